@@ -67,5 +67,5 @@ add_library(drover_pooler STATIC
   waiting_room.c
 )
 target_link_libraries(drover_pooler
-  PUBLIC drover_config drover_wire drover_fair_queue PkgConfig::EVENT Threads::Threads
+  PUBLIC drover_config drover_sql drover_wire drover_fair_queue PkgConfig::EVENT Threads::Threads
   PRIVATE PkgConfig::URING PkgConfig::XXHASH)

@@ -6,7 +6,7 @@
 #include "pooler/dial.h"
 #include "pooler/expect.h"
 #include "pooler/resident.h"
-#include "wire/sql_scan.h"
+#include "sql/sql_scan.h"
 
 /* What is known of a backend and holds no pointers: it travels to another worker as it is. */
 struct backend_facts {

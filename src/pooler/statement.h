@@ -6,7 +6,7 @@
 
 #include "pooler/engine.h"
 #include "pooler/hash.h"
-#include "wire/sql_scan.h"
+#include "sql/sql_scan.h"
 
 /* Charged for each statement and each name, beside the text, so that tiny ones add up too. */
 enum { STATEMENT_OVERHEAD = 192 };

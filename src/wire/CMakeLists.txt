@@ -10,14 +10,6 @@ add_library(drover_wire STATIC
   scram_exchange.c
   scram_keys.c
   scram_server.c
-  sql_call.c
-  sql_classifier.c
-  sql_command.c
-  sql_encoding.c
-  sql_findings.c
-  sql_lexer.c
-  sql_scan.c
-  sql_words.c
   startup.c
 )
 target_link_libraries(drover_wire PUBLIC drover_base PRIVATE OpenSSL::Crypto PkgConfig::IDN)

@@ -7,7 +7,7 @@ endif()
 option(DROVER_LIBFUZZER "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 
 add_library(fuzz_support STATIC support.c)
-target_link_libraries(fuzz_support PUBLIC drover_config drover_wire)
+target_link_libraries(fuzz_support PUBLIC drover_config drover_sql drover_wire)
 if(DROVER_LIBFUZZER)
   target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer)
   target_compile_definitions(drover_base PRIVATE __SANITIZE_ADDRESS__=1) # as gcc does by itself

@@ -1,6 +1,6 @@
 /* The first byte chooses the options, the second a chunk size. Chunks must change nothing. */
+#include "sql/sql_scan.h"
 #include "support.h"
-#include "wire/sql_scan.h"
 
 static void require_same(const struct sql_result *a, const struct sql_result *b)
 {

@@ -2,5 +2,4 @@ if(NOT TARGET drover_wire)
   return()
 endif()
 
-drover_unit_test(sql_scan drover_wire)
 drover_unit_test(scram drover_wire)

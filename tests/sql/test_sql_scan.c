@@ -1,6 +1,6 @@
 /* Each case is scanned whole, split at every byte, and one byte at a time: all must agree. */
 #include "base/buffer.h"
-#include "wire/sql_scan.h"
+#include "sql/sql_scan.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "wire/sql_classifier.h"
+#include "sql/sql_classifier.h"
 
 /* All zero: UTF-8, standard strings and no suspect functions. */
 struct sql_scan_options {

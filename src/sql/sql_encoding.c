@@ -1,4 +1,4 @@
-#include "wire/sql_encoding.h"
+#include "sql/sql_encoding.h"
 
 #include <strings.h>
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "wire/sql_encoding.h"
+#include "sql/sql_encoding.h"
 
 enum {
     SQL_MAX_IDENTIFIER = 63,

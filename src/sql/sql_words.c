@@ -1,4 +1,4 @@
-#include "wire/sql_words.h"
+#include "sql/sql_words.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* sql_words.h - the keywords and the built-in names that mean something to the scanner. */
 #pragma once
 
-#include "wire/sql_result.h"
+#include "sql/sql_result.h"
 
 // clang-format off
 enum sql_keyword {

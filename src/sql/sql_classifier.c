@@ -1,5 +1,5 @@
 /* Follows statements, and judges each token by the statement's verb and the token before it. */
-#include "wire/sql_classifier.h"
+#include "sql/sql_classifier.h"
 
 static void reset_statement(struct sql_classifier *classifier)
 {

@@ -2,7 +2,7 @@
  * Each state is a function that takes what it can of [next, end), which is never empty, and
  * returns where it stopped. One that takes nothing must change the state.
  */
-#include "wire/sql_lexer.h"
+#include "sql/sql_lexer.h"
 
 enum state {
     BETWEEN_TOKENS,

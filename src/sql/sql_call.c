@@ -3,7 +3,7 @@
  * An argument is understood if it is one literal or parameter, amid parentheses and casts that
  * cannot change it.
  */
-#include "wire/sql_classifier.h"
+#include "sql/sql_classifier.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -1,7 +1,7 @@
 /* sql_result.h - what the scanner found in a text of SQL. */
 #pragma once
 
-#include "wire/sql_lexer.h"
+#include "sql/sql_lexer.h"
 
 enum sql_flag {
     SQL_SETTINGS = 1 << 0,   /* may change a setting beyond the transaction */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "wire/sql_words.h"
+#include "sql/sql_words.h"
 
 /* A token, with what it means where it stands. */
 struct sql_term {

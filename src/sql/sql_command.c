@@ -3,7 +3,7 @@
  * CALL and LOAD. Few of them are reserved (`SET session.role = 1`, `PREPARE transaction AS`),
  * so they are collected first and understood at the end.
  */
-#include "wire/sql_classifier.h"
+#include "sql/sql_classifier.h"
 
 enum { MODE_ISOLATION = 1, MODE_READ_ONLY = 2, MODE_DEFERRABLE = 4 };
 

@@ -1,5 +1,5 @@
 /* sql_findings.c - record flags and facts, by the rules of the level at which they were seen. */
-#include "wire/sql_classifier.h"
+#include "sql/sql_classifier.h"
 
 #include "base/utf8.h"
 

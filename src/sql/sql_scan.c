@@ -1,5 +1,5 @@
 /* Joins a lexer to a classifier, and stacks more such pairs on the strings of a DO. */
-#include "wire/sql_scan.h"
+#include "sql/sql_scan.h"
 
 #include <strings.h>
 

@@ -1,0 +1,5 @@
+if(NOT TARGET drover_sql)
+  return()
+endif()
+
+drover_unit_test(sql_scan drover_sql drover_base)
