@@ -64,6 +64,10 @@ struct settings {
     int unix_socket_permissions;
     int listen_backlog_multiplier;
 
+    /* 0 leaves the system's default. Whole seconds, but whole milliseconds for the timeout. */
+    int64_t tcp_keepalives_idle, tcp_keepalives_interval, tcp_user_timeout;
+    int tcp_keepalives_count;
+
     /* At least one, in the order of their ids. A reload may change all of it. */
     struct node *nodes;
     size_t node_count;
@@ -75,7 +79,7 @@ struct settings {
 
     enum pool_mode pool_mode;
     int64_t connection_life_time, client_idle_limit, client_idle_in_transaction_limit;
-    int64_t pool_wait_timeout;
+    int64_t backend_life_time, pool_wait_timeout;
     int max_waiting_clients;
     struct string_list reset_query_list;
 

@@ -69,6 +69,8 @@ static const struct choice syslog_facilities[] = {
 #define IS_MODE .type = TYPE_MODE, .max = 0777
 #define IS_REAL .type = TYPE_REAL, .max = INT_MAX
 #define IS_TIME(bare) .type = TYPE_TIME, .unit = (bare), .max = US_PER_S * 86400 * 25000
+#define IS_WHOLE_TIME(bare, most) \
+    .type = TYPE_TIME, .unit = (bare), .max = (most) * (bare), .in_whole_units = true
 #define IS_BYTES .type = TYPE_BYTES, .unit = 1, .min = 1024, .max = INT64_C(1) << 40
 #define IS_CHOICE(list) .type = TYPE_CHOICE, .choices = (list)
 #define IS_FLAGS(list, between) .type = TYPE_FLAGS, .choices = (list), .separator = (between)
@@ -115,6 +117,23 @@ const struct setting setting_table[] = {
     { OF_ANY_NODE(connect_timeout), IS_TIME(US_PER_MS), .default_value = "10s",
       .description = "The longest that connecting to a backend may take. 0 means no limit." },
 
+    /* The upper limits are the kernel's. */
+    { .section = "Dead peers",
+      GLOBAL(tcp_keepalives_idle), IS_WHOLE_TIME(US_PER_S, 32767), .default_value = "1min",
+      .description = "After this much silence from a client or a backend, TCP sends a keepalive. "
+                     "Up to 32767s; 0 means the system's default. A reload applies this and the "
+                     "next three to new connections." },
+    { GLOBAL(tcp_keepalives_interval), IS_WHOLE_TIME(US_PER_S, 32767), .default_value = "10s",
+      .description = "The time after which an unanswered keepalive is repeated. Up to 32767s; 0 "
+                     "means the system's default." },
+    { GLOBAL(tcp_keepalives_count), IS_INT(0, 127), .default_value = "6",
+      .description = "How many keepalives may go unanswered before the connection is closed. 0 "
+                     "means the system's default." },
+    { GLOBAL(tcp_user_timeout), IS_WHOLE_TIME(US_PER_MS, INT_MAX), .default_value = "0",
+      .description = "A connection whose data stays unacknowledged for this long is closed. This "
+                     "also ends a live peer that does not read for that long. Up to 24 days; 0 "
+                     "means the system's default." },
+
     { .section = "Following the primary",
       GLOBAL(sr_check_period), IS_TIME(US_PER_S), .default_value = "10s",
       .description = "How often each of several nodes is asked for its role. 0 asks only at the "
@@ -153,6 +172,9 @@ const struct setting setting_table[] = {
       .derive_default = derive_connection_life_time,
       .derived_default = "0 in session mode, 10min in transaction mode",
       .description = "A backend that has been unused for this long is closed. 0 means never." },
+    { GLOBAL(backend_life_time), IS_TIME(US_PER_S), .default_value = "1h",
+      .description = "A backend that has been open this long, less up to a tenth so that not all "
+                     "go at once, is replaced between uses. 0 means never." },
     { GLOBAL(client_idle_limit), IS_TIME(US_PER_S), .default_value = "0",
       .description = "A client that has been silent for this long is disconnected. 0 means never." },
     { GLOBAL(client_idle_in_transaction_limit), IS_TIME(US_PER_S), .default_value = "0",

@@ -46,9 +46,10 @@ struct setting {
     enum setting_scope scope;
     char separator;
     bool needs_restart;
-    bool is_path;       /* a relative one starts at the settings file */
-    bool is_secret;     /* as every TYPE_PASSWORD is */
-    bool takes_boolean; /* a choice whose "on" and "off" may be spelt as any boolean */
+    bool is_path;        /* a relative one starts at the settings file */
+    bool is_secret;      /* as every TYPE_PASSWORD is */
+    bool in_whole_units; /* a time that is rounded up to a multiple of `unit` */
+    bool takes_boolean;  /* a choice whose "on" and "off" may be spelt as any boolean */
 };
 
 enum { MAX_SETTINGS = 128 };

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/param.h>
 
 struct unit {
     const char *name;
@@ -102,6 +103,8 @@ static bool parse_number(const struct setting *setting, const char *text, void *
     /* 0 often means "never", which a small value must not turn into. */
     if (quantity - (double)rounded >= 0.5 || (rounded == 0 && quantity > 0))
         rounded++;
+    if (setting->in_whole_units)
+        rounded = roundup(rounded, setting->unit);
     if (setting->type == TYPE_REAL)
         *(double *)field = quantity;
     else if (value_size(setting) == sizeof(int64_t))

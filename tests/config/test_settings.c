@@ -99,6 +99,11 @@ static void values_mean_what_they_do_in_pgpool(void **state)
         { "child_life_time = 0.1us", "child_life_time=1us;" },
         { "connect_timeout = 2500", "connect_timeout0=2500ms;" },
         { "max_prepared_bytes = 2048kB", "max_prepared_bytes=2MB;" },
+        { "backend_life_time = 7200", "backend_life_time=2h;" },
+        { "tcp_keepalives_idle = 32767", "tcp_keepalives_idle=32767s;" },
+        { "tcp_keepalives_interval = 200ms", "tcp_keepalives_interval=1s;" },
+        { "tcp_user_timeout = 1500", "tcp_user_timeout=1500ms;" },
+        { "tcp_user_timeout = 1us", "tcp_user_timeout=1ms;" },
         { "ssl = Y", "\nssl=on;" },
         { "connection_cache = of", "connection_cache=off;" },
         { "serialize_accept = tr", "serialize_accept=on;" },
@@ -173,6 +178,10 @@ static void mistakes_name_the_line_the_setting_and_the_remedy(void **state)
         { "backend_clustering_mode = 'snapshot_isolation'", "diverge" },
         { "failover_command = '/bin/promote %d'", ":1: failover_command is not supported" },
         { "follow_master_command = 'x'", "follow_master_command is not supported" },
+        { "tcp_keepalives_idle = 10h", "from 0 to 32767s" },
+        { "tcp_keepalives_interval = 32768", "from 0 to 32767s" },
+        { "tcp_keepalives_count = 128", "from 0 to 127" },
+        { "tcp_user_timeout = 25d", "from 0 to 2147483647ms" },
     };
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         load(cases[i][0]);
