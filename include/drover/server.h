@@ -250,6 +250,15 @@ void drover_server_on_reload(drover_server *server, enum drover_role role,
                              drover_reload_hook *hook);
 
 /*
+ * In the supervisor: a reload was refused, by the configure hook or by the library, and the old
+ * settings stay. Every reload ends in either this hook or the supervisor's reload hook. One that
+ * comes during a stop or an upgrade ends here without a call of the configure hook. `message` is
+ * the line that is logged and that drover_control() gives; it lasts for the call.
+ */
+typedef void drover_reload_refused_hook(drover_server *server, const char *message);
+void drover_server_on_reload_refused(drover_server *server, drover_reload_refused_hook *hook);
+
+/*
  * In an evented child, the lobby or a helper: the phase, or the reason for it, has changed; ask
  * drover_server_phase(). A phase may be skipped. The process ends once it is past RUNNING and has
  * no connection, arrival, waiter or hold left, or when this hook returns in phase STOPPING.

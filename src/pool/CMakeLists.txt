@@ -1,4 +1,4 @@
-target_sources(drover_objects PRIVATE acquire.c fair_queue.c keeper.c places.c pool.c)
+target_sources(drover_objects PRIVATE acquire.c fair_queue.c places.c pool.c)
 # A detached thread may still be on its way out when a pool has been freed: its code must stay.
 target_link_options(drover PRIVATE LINKER:-z,nodelete)
 

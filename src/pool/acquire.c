@@ -4,16 +4,16 @@
  * Threads and event loops differ only in how they are told. Invariant: an answer is given under the
  * lock, and a waiter leaves under the lock only if it has none; so a lease cannot be lost between.
  */
-#include "pool/pool_private.h"
+#include "pool/places.h"
 
 #include <stdlib.h>
 
 /*
- * How long a newcomer counts on a spare creation before it orders its own. With no patience, two
+ * How long a newcomer counts on a spare creation before it orders its own. With no such time, two
  * threads that take turns on one resource would order a creation at every turn, until the first is
  * done; with no end to it, one creation that hangs would stop the pool from growing.
  */
-#define PATIENCE_US (50 * US_PER_MS)
+#define SPARE_CREATION_WAIT_US (50 * US_PER_MS)
 
 enum { STILL_WAITING = 1 };
 
@@ -40,14 +40,15 @@ static void seek(drover_pool_request *request)
     else if (idle)
         drover__pool_answer(request, idle, 0);
     else
-        request->patient = !request->notify && pool->spare_creations >= pool->queue.waiter_count;
+        request->defers_creation =
+            !request->notify && pool->spare_creations >= pool->queue.waiter_count;
     drover__pool_grow(pool);
 }
 
 static void join(drover_pool_request *request, int64_t now)
 {
     drover_pool *pool = request->pool;
-    pool->visitors++;
+    pool->users++;
     drover__fair_enqueue(&pool->queue, &request->queued, now);
     seek(request);
 }
@@ -116,7 +117,7 @@ static void leave(drover_pool_request *request)
     drover__pool_withdraw(request);
     if (request->granted)
         futex_wake(drover__pool_put(request->granted, clock_now_us()));
-    drover__pool_end_visit(pool);
+    drover__pool_end_use(pool);
 }
 
 /* Sleeps until the request has an answer or the deadline has passed. Returns the time. */
@@ -124,14 +125,14 @@ static int64_t sleep_in_queue(drover_pool_request *request, int64_t deadline)
 {
     drover_pool *pool = request->pool;
     int64_t now = clock_now_us();
-    int64_t patience_ends = now + PATIENCE_US;
+    int64_t deferral_ends = now + SPARE_CREATION_WAIT_US;
     while (fair_waiter_is_queued(&request->queued) && now < deadline) {
-        if (request->patient && now >= patience_ends) {
-            request->patient = false;
+        if (request->defers_creation && now >= deferral_ends) {
+            request->defers_creation = false;
             drover__pool_grow(pool);
             continue;
         }
-        int64_t until = request->patient ? earlier_of(patience_ends, deadline) : deadline;
+        int64_t until = request->defers_creation ? min64(deferral_ends, deadline) : deadline;
         request->asleep = 1;
         pthread_mutex_unlock(&pool->lock);
         futex_sleep(&request->asleep, until);

@@ -7,12 +7,30 @@
  *
  * Invariant: while the pool has room, every waiter has ordered a creation or counts on a spare.
  */
-#include "pool/pool_private.h"
+#include "pool/places.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* After a failed creation, so that a minimum size does not hammer a server that is down. */
 #define REFILL_PAUSE_US (500 * US_PER_MS)
+
+/* When the resource that has idled longest passes the idle limit, or NEVER. */
+static int64_t idle_expiry(const drover_pool *pool)
+{
+    struct fair_resource *longest = drover__fair_longest_idle(&pool->queue);
+    if (!pool->idle_limit || !longest || pool_lasting_size(pool) - pool->creating <= pool->min_size)
+        return NEVER;
+    return longest->idle_since + pool->idle_limit;
+}
+
+static void wake_keeper_by(drover_pool *pool, int64_t due)
+{
+    if (pool->has_keeper && due < pool->keeper_due) {
+        pool->keeper_due = due;
+        pthread_cond_signal(&pool->keeper_wake);
+    }
+}
 
 void drover__pool_withdraw(drover_pool_request *request)
 {
@@ -46,20 +64,21 @@ void drover__pool_answer(drover_pool_request *request, drover_lease *lease, int 
     futex_wake(settle(request, lease, error));
 }
 
-static void signal_if_deserted(drover_pool *pool)
+static void signal_if_unused(drover_pool *pool)
 {
-    if (pool->closed && pool->size == 0 && pool->visitors == 0)
-        pthread_cond_signal(&pool->deserted);
+    if (pool->closed && pool->size == 0 && pool->users == 0)
+        pthread_cond_signal(&pool->unused);
 }
 
-void drover__pool_end_visit(drover_pool *pool)
+void drover__pool_end_use(drover_pool *pool)
 {
-    pool->visitors--;
-    signal_if_deserted(pool);
+    pool->users--;
+    signal_if_unused(pool);
 }
 
 static drover_lease *new_place(drover_pool *pool)
 {
+    assert(pool->size < pool->max_size);
     drover_lease *lease = calloc(1, sizeof *lease);
     if (!lease)
         return NULL;
@@ -83,9 +102,10 @@ void drover__pool_destroy(drover_lease *lease)
         pool->destroying--;
         pool->stats[DROVER_POOL_DESTROYED]++;
     }
+    assert(pool->size > pool->creating + pool->destroying);
     free(lease);
     pool->size--;
-    signal_if_deserted(pool);
+    signal_if_unused(pool);
 }
 
 void drover__pool_retire(drover_lease *lease)
@@ -106,8 +126,7 @@ uint32_t *drover__pool_put(drover_lease *lease, int64_t now)
     if (due)
         return settle(request_of(due), lease, 0);
     lease->fresh = false;
-    drover__pool_wake_keeper_by(pool,
-                                earlier_of(lease_expiry(lease), drover__pool_idle_expiry(pool)));
+    wake_keeper_by(pool, min64(lease_expiry(lease), idle_expiry(pool)));
     return NULL;
 }
 
@@ -184,7 +203,7 @@ static void give_place(drover_pool *pool, drover_pool_request *request)
         drover_lease *empty = new_place(pool);
         drover__pool_answer(request, empty, empty ? 0 : -ENOMEM);
     } else {
-        request->patient = false;
+        request->defers_creation = false;
         start_creation(pool, request);
     }
 }
@@ -198,7 +217,7 @@ void drover__pool_grow(drover_pool *pool)
     while (next && pool->size < pool->max_size) {
         drover_pool_request *request = request_of(next);
         next = drover__fair_next_waiter(&pool->queue, next);
-        if (request->patient && spares > 0)
+        if (request->defers_creation && spares > 0)
             spares--;
         else if (!request->ordered)
             give_place(pool, request);
@@ -206,7 +225,7 @@ void drover__pool_grow(drover_pool *pool)
     while (pool->size < pool->min_size && clock_now_us() >= pool->refill_at)
         start_creation(pool, NULL);
     if (pool->size < pool->min_size)
-        drover__pool_wake_keeper_by(pool, pool->refill_at);
+        wake_keeper_by(pool, pool->refill_at);
 }
 
 void *drover_lease_resource(const drover_lease *lease)
@@ -241,4 +260,64 @@ void drover_lease_discard(drover_lease *lease)
         note_failed_creation(pool, NULL, 0);
     drover__pool_retire(lease);
     pthread_mutex_unlock(&pool->lock);
+}
+
+/*
+ * The keeper is the thread that keeps the time limits and the minimum size while nobody calls the
+ * pool. It sleeps until the next of them is due. Invariant: whoever makes something due before
+ * keeper_due wakes it, and nobody else does, so that a busy pool does not pay for it.
+ */
+
+/* Returns when the next idle resource must go, and which that is. */
+static int64_t next_expiry(const drover_pool *pool, struct fair_resource **which)
+{
+    int64_t due = idle_expiry(pool);
+    *which = drover__fair_longest_idle(&pool->queue);
+    struct fair_resource *idle = NULL;
+    while (pool->lifetime_limit && (idle = drover__fair_next_idle(&pool->queue, idle))) {
+        if (lease_expiry(lease_of(idle)) < due) {
+            due = lease_expiry(lease_of(idle));
+            *which = idle;
+        }
+    }
+    return due;
+}
+
+static void *run_keeper(void *argument)
+{
+    drover_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->closed) {
+        drover__pool_grow(pool);
+        struct fair_resource *expiring;
+        int64_t due = next_expiry(pool, &expiring);
+        int64_t now = clock_now_us();
+        if (due <= now) {
+            drover__fair_take(&pool->queue, expiring);
+            drover__pool_destroy(lease_of(expiring));
+            continue;
+        }
+        if (pool->size < pool->min_size)
+            due = min64(due, pool->refill_at);
+        /* Though its reason may be on loan by now: or its next release would wake us again. */
+        if (pool->keeper_due > now)
+            due = min64(due, pool->keeper_due);
+        pool->keeper_due = due;
+        thread_wait_until(&pool->keeper_wake, &pool->lock, due);
+    }
+    drover__pool_end_use(pool);
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+int drover__pool_need_keeper(drover_pool *pool)
+{
+    if (!pool->has_keeper) {
+        int error = thread_start(run_keeper, pool);
+        if (error)
+            return error;
+        pool->has_keeper = true;
+        pool->users++;
+    }
+    return 0;
 }

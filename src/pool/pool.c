@@ -1,10 +1,10 @@
 /*
  * pool.c - a pool's beginning and end, its settings and its statistics.
  *
- * Invariant: the pool is freed only when it has no place and no visitor, and every thread that
+ * Invariant: the pool is freed only when it has no place and no user, and every thread that
  * touches it is one of those until it lets go of the lock for the last time.
  */
-#include "pool/pool_private.h"
+#include "pool/places.h"
 
 #include <stdlib.h>
 
@@ -23,7 +23,7 @@ int drover_pool_new(drover_pool **pool, size_t max_size, drover_pool_create_fn *
         .max_size = max_size,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .keeper_wake = PTHREAD_COND_INITIALIZER,
-        .deserted = PTHREAD_COND_INITIALIZER,
+        .unused = PTHREAD_COND_INITIALIZER,
     };
     drover__fair_init(&made->queue);
     *pool = made;
@@ -64,13 +64,13 @@ void drover_pool_free(drover_pool *pool)
         return;
     drover_pool_close(pool);
     pthread_mutex_lock(&pool->lock);
-    while (pool->size > 0 || pool->visitors > 0)
-        thread_wait_until(&pool->deserted, &pool->lock, NEVER);
+    while (pool->size > 0 || pool->users > 0)
+        thread_wait_until(&pool->unused, &pool->lock, NEVER);
     pthread_mutex_unlock(&pool->lock);
 
     if (pool->has_last_used)
         pthread_key_delete(pool->last_used);
-    pthread_cond_destroy(&pool->deserted);
+    pthread_cond_destroy(&pool->unused);
     pthread_cond_destroy(&pool->keeper_wake);
     pthread_mutex_destroy(&pool->lock);
     free(pool);

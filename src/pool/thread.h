@@ -1,7 +1,7 @@
 /* thread.h - the threads and timed waits that the libraries use behind their caller's back. */
 #pragma once
 
-#include "base/clock.h"
+#include "base/deadline.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -10,33 +10,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define NEVER INT64_MAX
-
 /* A 32-bit system has one call for each size of time_t. */
 #ifdef SYS_futex_time64
 #define FUTEX_CALL (sizeof(time_t) > sizeof(long) ? SYS_futex_time64 : SYS_futex)
 #else
 #define FUTEX_CALL SYS_futex
 #endif
-
-static inline int64_t deadline_after_ms(int64_t now, int timeout_ms)
-{
-    return timeout_ms < 0 ? NEVER : now + timeout_ms * US_PER_MS;
-}
-
-/* As poll() wants it: rounded up, and -1 for NEVER. */
-static inline int ms_until(int64_t deadline)
-{
-    if (deadline == NEVER)
-        return -1;
-    int64_t left = deadline - clock_now_us();
-    return left > 0 ? (int)((left + US_PER_MS - 1) / US_PER_MS) : 0;
-}
-
-static inline int64_t earlier_of(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
 
 /* Starts a detached thread that takes none of the application's signals. Returns 0 or -ENOMEM. */
 static inline int thread_start(void *(*run)(void *), void *argument)

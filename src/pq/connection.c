@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define DEFAULT_CONNECT_TIMEOUT "10"
-#define CANCEL_PATIENCE_US US_PER_S
+#define CANCEL_WAIT_US US_PER_S
 enum { LEAST_CONNECT_TIMEOUT_S = 2 }; /* as in libpq */
 
 static void drop_notice(void *context, const char *message)
@@ -162,7 +162,7 @@ static void forget_cancels_at_fork(void)
 
 void drover__pq_await_cancels(void)
 {
-    int64_t deadline = clock_now_us() + CANCEL_PATIENCE_US;
+    int64_t deadline = clock_now_us() + CANCEL_WAIT_US;
     struct timespec pause = timespec_from_us(US_PER_MS);
     int cancel_state = thread_shield();
     while (cancels_under_way > 0 && clock_now_us() < deadline)

@@ -38,7 +38,7 @@ int drover_pq_group_new(drover_pq_group **group, drover_pq_pool *pool)
     return 0;
 }
 
-static void free_query(struct query *query)
+static void free_query(struct pq_query *query)
 {
     drover__pq_statement_clear(&query->statement);
     PQclear(query->result);
@@ -53,7 +53,8 @@ static bool make_room(drover_pq_group *group)
     if (group->capacity > INT_MAX / 2)
         return false;
     int capacity = group->capacity ? 2 * group->capacity : 8;
-    struct query **queries = reallocarray(group->queries, (size_t)capacity, sizeof(struct query *));
+    struct pq_query **queries =
+        reallocarray(group->queries, (size_t)capacity, sizeof(struct pq_query *));
     if (!queries)
         return false;
     group->queries = queries;
@@ -67,10 +68,10 @@ int drover_pq_group_add_params(drover_pq_group *group, const char *sql, int coun
 {
     if (group->state != GROUP_NEW)
         return -EALREADY;
-    struct query *query = make_room(group) ? malloc(sizeof *query) : NULL;
+    struct pq_query *query = make_room(group) ? malloc(sizeof *query) : NULL;
     if (!query)
         return -ENOMEM;
-    *query = (struct query){
+    *query = (struct pq_query){
         .group = group, .watched = -1, .cancelling = -1, .due = NEVER, .status = -EINPROGRESS
     };
     list_init(&query->served);
@@ -96,7 +97,7 @@ int drover_pq_group_add(drover_pq_group *group, const char *sql, int count,
 /* Runs in any thread, under the pool's lock. */
 static void note_served(void *context)
 {
-    struct query *query = context;
+    struct pq_query *query = context;
     drover_pq_group *group = query->group;
     pthread_mutex_lock(&group->served_lock);
     if (list_empty(&group->served))
@@ -105,7 +106,7 @@ static void note_served(void *context)
     pthread_mutex_unlock(&group->served_lock);
 }
 
-static struct query *next_served(drover_pq_group *group)
+static struct pq_query *next_served(drover_pq_group *group)
 {
     pthread_mutex_lock(&group->served_lock);
     struct list *link = list_pop_front(&group->served);
@@ -113,14 +114,14 @@ static struct query *next_served(drover_pq_group *group)
     if (!link)
         eventfd_read(group->doorbell, &rings);
     pthread_mutex_unlock(&group->served_lock);
-    return link ? container_of(link, struct query, served) : NULL;
+    return link ? container_of(link, struct pq_query, served) : NULL;
 }
 
 static void set_timer(drover_pq_group *group)
 {
     int64_t due = group->stop_status ? group->abandon_at : group->deadline;
     list_for_each (link, &group->active)
-        due = earlier_of(due, container_of(link, struct query, active)->due);
+        due = min64(due, container_of(link, struct pq_query, active)->due);
     if (group->ended == group->count)
         due = clock_now_us();
     /* Setting it also clears an expiry that has not been read. */
@@ -129,7 +130,7 @@ static void set_timer(drover_pq_group *group)
 }
 
 /* From the last, so that no connection is handed along queries that are about to leave. */
-static void for_each_query(drover_pq_group *group, void (*action)(struct query *))
+static void for_each_query(drover_pq_group *group, void (*action)(struct pq_query *))
 {
     for (int i = group->count - 1; i >= 0; i--)
         action(group->queries[i]);
@@ -150,7 +151,7 @@ static void do_what_is_due(drover_pq_group *group)
     if (group->stop_status && now >= group->abandon_at)
         for_each_query(group, drover__pq_query_abandon);
     list_for_each (link, &group->active) {
-        struct query *query = container_of(link, struct query, active);
+        struct pq_query *query = container_of(link, struct pq_query, active);
         if (now >= query->due)
             drover__pq_query_tick(query);
     }
@@ -166,7 +167,7 @@ static bool turn(drover_pq_group *group, int timeout_ms)
         if (events[i].data.ptr)
             drover__pq_query_advance(events[i].data.ptr);
     do_what_is_due(group);
-    struct query *served;
+    struct pq_query *served;
     for (int i = 0; i < STEPS_PER_TURN && (served = next_served(group)); i++)
         drover__pq_query_take(served);
     set_timer(group);
@@ -234,7 +235,7 @@ static int join_queue(drover_pq_group *group)
 {
     int error = 0;
     for (int i = 0; i < group->count && !error; i++) {
-        struct query *query = group->queries[i];
+        struct pq_query *query = group->queries[i];
         error = drover_pool_request_new(&query->request, group->pool->base, note_served, query);
     }
     if (error)
@@ -315,7 +316,7 @@ void drover_pq_group_free(drover_pq_group *group)
 
 /* Results */
 
-static const struct query *query_at(const drover_pq_group *group, int index)
+static const struct pq_query *query_at(const drover_pq_group *group, int index)
 {
     return index >= 0 && index < group->count ? group->queries[index] : NULL;
 }
@@ -327,19 +328,19 @@ int drover_pq_group_count(const drover_pq_group *group)
 
 int drover_pq_group_status(const drover_pq_group *group, int index)
 {
-    const struct query *query = query_at(group, index);
+    const struct pq_query *query = query_at(group, index);
     return query ? query->status : -EINVAL;
 }
 
 const PGresult *drover_pq_group_result(const drover_pq_group *group, int index)
 {
-    const struct query *query = query_at(group, index);
+    const struct pq_query *query = query_at(group, index);
     return query && query->state == QUERY_ENDED ? query->result : NULL;
 }
 
 const char *drover_pq_group_error(const drover_pq_group *group, int index)
 {
-    const struct query *query = query_at(group, index);
+    const struct pq_query *query = query_at(group, index);
     if (query && query->message)
         return query->message;
     switch (drover_pq_group_status(group, index)) {

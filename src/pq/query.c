@@ -8,6 +8,7 @@
 #include "pool/thread.h"
 #include "pq/group.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,20 +28,20 @@
 
 #define SQLSTATE_QUERY_CANCELED "57014"
 
-static bool add_to_set(struct query *query, int fd, uint32_t events)
+static bool add_to_set(struct pq_query *query, int fd, uint32_t events)
 {
     struct epoll_event event = { .events = events, .data.ptr = query };
     return epoll_ctl(query->group->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static void unwatch(struct query *query)
+static void unwatch(struct pq_query *query)
 {
     if (query->watched >= 0)
         epoll_ctl(query->group->epoll, EPOLL_CTL_DEL, query->watched, NULL);
     query->watched = -1;
 }
 
-static void forget_cancel(struct query *query)
+static void forget_cancel(struct pq_query *query)
 {
     if (query->cancelling < 0)
         return;
@@ -49,7 +50,7 @@ static void forget_cancel(struct query *query)
     query->cancelling = -1;
 }
 
-void drover__pq_query_leave_queue(struct query *query)
+void drover__pq_query_leave_queue(struct pq_query *query)
 {
     drover_pool_request_free(query->request);
     query->request = NULL;
@@ -58,7 +59,7 @@ void drover__pq_query_leave_queue(struct query *query)
     pthread_mutex_unlock(&query->group->served_lock);
 }
 
-static void give_back(struct query *query)
+static void give_back(struct pq_query *query)
 {
     if (!drover_lease_resource(query->lease)) {
         PQfinish(query->conn);
@@ -74,8 +75,9 @@ static void give_back(struct query *query)
     query->conn = NULL;
 }
 
-static void end(struct query *query, int status)
+static void end(struct pq_query *query, int status)
 {
+    assert(query->state != QUERY_ENDED);
     unwatch(query);
     if (query->request)
         drover__pq_query_leave_queue(query);
@@ -90,7 +92,7 @@ static void end(struct query *query, int status)
     query->group->failed += status != 0;
 }
 
-static void set_message(struct query *query, const char *message)
+static void set_message(struct pq_query *query, const char *message)
 {
     size_t size = strlen(message) + 1;
     query->message = size > 1 ? malloc(size) : NULL;
@@ -104,7 +106,7 @@ static bool is_error(const PGresult *result)
 }
 
 /* Rows count only with the server's word that their transaction ended well. */
-static void fail(struct query *query, int status, const char *message)
+static void fail(struct pq_query *query, int status, const char *message)
 {
     if (is_error(query->result)) {
         message = PQresultErrorMessage(query->result);
@@ -116,13 +118,13 @@ static void fail(struct query *query, int status, const char *message)
     end(query, status);
 }
 
-static void fail_connection(struct query *query)
+static void fail_connection(struct pq_query *query)
 {
     fail(query, PQstatus(query->conn) == CONNECTION_BAD ? -ECONNRESET : -ENOMEM,
          PQerrorMessage(query->conn));
 }
 
-static void fail_login(struct query *query)
+static void fail_login(struct pq_query *query)
 {
     char reason[PQ_ERROR_SIZE];
     (void)snprintf(reason, sizeof reason, "%s%s",
@@ -132,7 +134,7 @@ static void fail_login(struct query *query)
     fail(query, -ECONNREFUSED, reason);
 }
 
-static void watch(struct query *query, uint32_t events)
+static void watch(struct pq_query *query, uint32_t events)
 {
     if (add_to_set(query, PQsocket(query->conn), events))
         query->watched = PQsocket(query->conn);
@@ -141,7 +143,7 @@ static void watch(struct query *query, uint32_t events)
 }
 
 /* Ends a query whose answer is complete. */
-static void conclude(struct query *query)
+static void conclude(struct pq_query *query)
 {
     if (!is_error(query->result)) {
         end(query, 0);
@@ -159,7 +161,7 @@ static void conclude(struct query *query)
 }
 
 /* An error replaces rows, as when a deferred constraint fails at the commit. */
-static void keep_result(struct query *query, PGresult *result)
+static void keep_result(struct pq_query *query, PGresult *result)
 {
     if (is_error(query->result)) {
         PQclear(result);
@@ -169,7 +171,7 @@ static void keep_result(struct query *query, PGresult *result)
     }
 }
 
-static void await_answer(struct query *query, bool unsent)
+static void await_answer(struct pq_query *query, bool unsent)
 {
     bool encrypted = PQsslInUse(query->conn) || PQgssEncInUse(query->conn);
     if (!query->group->stop_status)
@@ -177,7 +179,7 @@ static void await_answer(struct query *query, bool unsent)
     watch(query, unsent ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
-static void collect_results(struct query *query)
+static void collect_results(struct pq_query *query)
 {
     /* PQflush() reads too, and what it has read makes no socket ready: so it goes first. */
     int unsent = PQflush(query->conn);
@@ -203,7 +205,7 @@ static void collect_results(struct query *query)
     await_answer(query, unsent);
 }
 
-static void read_answer(struct query *query)
+static void read_answer(struct pq_query *query)
 {
     unwatch(query);
     if (!PQconsumeInput(query->conn))
@@ -212,9 +214,9 @@ static void read_answer(struct query *query)
         collect_results(query);
 }
 
-static void send_query(struct query *query)
+static void send_query(struct pq_query *query)
 {
-    const struct statement *s = &query->statement;
+    const struct pq_statement *s = &query->statement;
     query->state = QUERY_RUNNING;
     if (PQsetnonblocking(query->conn, 1) != 0 ||
         !PQsendQueryParams(query->conn, s->sql, s->count, s->types, (const char *const *)s->values,
@@ -224,7 +226,7 @@ static void send_query(struct query *query)
         collect_results(query);
 }
 
-static void continue_login(struct query *query)
+static void continue_login(struct pq_query *query)
 {
     unwatch(query);
     PostgresPollingStatusType need = PQconnectPoll(query->conn);
@@ -240,7 +242,7 @@ static void continue_login(struct query *query)
     }
 }
 
-static void begin_login(struct query *query)
+static void begin_login(struct pq_query *query)
 {
     query->state = QUERY_CONNECTING;
     query->conn = drover__pq_connect_start(query->group->pool->conninfo);
@@ -258,7 +260,7 @@ static void begin_login(struct query *query)
  * libpq cannot be told to give up on an address. But if the TCP handshake is what hangs, aborting
  * that makes it try the next, as its blocking form would.
  */
-static void time_out_login(struct query *query)
+static void time_out_login(struct pq_query *query)
 {
     query->login_timed_out = true;
     if (PQstatus(query->conn) == CONNECTION_STARTED &&
@@ -268,7 +270,7 @@ static void time_out_login(struct query *query)
         fail_login(query);
 }
 
-void drover__pq_query_take(struct query *query)
+void drover__pq_query_take(struct pq_query *query)
 {
     int error = drover_pool_request_take(query->request, &query->lease);
     if (error) {
@@ -285,7 +287,7 @@ void drover__pq_query_take(struct query *query)
         begin_login(query);
 }
 
-void drover__pq_query_advance(struct query *query)
+void drover__pq_query_advance(struct pq_query *query)
 {
     struct pollfd cancelled = { .fd = query->cancelling };
     if (query->cancelling >= 0 && poll(&cancelled, 1, 0) > 0)
@@ -299,7 +301,7 @@ void drover__pq_query_advance(struct query *query)
         conclude(query);
 }
 
-static void cancel(struct query *query)
+static void cancel(struct pq_query *query)
 {
     query->due = clock_now_us() + CANCEL_INTERVAL_US;
     if (query->state != QUERY_RUNNING || query->cancelling >= 0)
@@ -310,7 +312,7 @@ static void cancel(struct query *query)
         (void)add_to_set(query, query->cancelling, EPOLLIN);
 }
 
-void drover__pq_query_tick(struct query *query)
+void drover__pq_query_tick(struct pq_query *query)
 {
     if (query->state == QUERY_CONNECTING) {
         time_out_login(query);
@@ -321,7 +323,7 @@ void drover__pq_query_tick(struct query *query)
         cancel(query);
 }
 
-void drover__pq_query_stop(struct query *query)
+void drover__pq_query_stop(struct pq_query *query)
 {
     if (query->state == QUERY_RUNNING)
         cancel(query);
@@ -329,7 +331,7 @@ void drover__pq_query_stop(struct query *query)
         drover__pq_query_abandon(query);
 }
 
-void drover__pq_query_abandon(struct query *query)
+void drover__pq_query_abandon(struct pq_query *query)
 {
     if (query->state == QUERY_SETTLING)
         conclude(query);

@@ -1,24 +1,24 @@
-/* statement.c - a query's own copy of its SQL and parameters, which may be sent much later. */
-#include "pq/group.h"
+#include "pq/statement.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { TEXT = 0, BINARY = 1, MAX_PARAMETERS = 65535 };
+enum { PQ_FORMAT_TEXT = 0, PQ_FORMAT_BINARY = 1, MAX_PARAMETERS = 65535 };
 
 static bool is_format(int format)
 {
-    return format == TEXT || format == BINARY;
+    return format == PQ_FORMAT_TEXT || format == PQ_FORMAT_BINARY;
 }
 
-static int copy_value(struct statement *copy, int i, const char *value, const int *length)
+static int copy_value(struct pq_statement *copy, int i, const char *value, const int *length)
 {
     if (!is_format(copy->formats[i]))
         return -EINVAL;
     if (!value)
         return 0;
-    if (copy->formats[i] == TEXT) {
+    if (copy->formats[i] == PQ_FORMAT_TEXT) {
         copy->values[i] = strdup(value);
         return copy->values[i] ? 0 : -ENOMEM;
     }
@@ -32,9 +32,9 @@ static int copy_value(struct statement *copy, int i, const char *value, const in
     return 0;
 }
 
-int drover__pq_statement_copy(struct statement *copy, const char *sql, int count, const Oid *types,
-                              const char *const *values, const int *lengths, const int *formats,
-                              int result_format)
+int drover__pq_statement_copy(struct pq_statement *copy, const char *sql, int count,
+                              const Oid *types, const char *const *values, const int *lengths,
+                              const int *formats, int result_format)
 {
     if (!sql || count < 0 || count > MAX_PARAMETERS || (count > 0 && !values) ||
         !is_format(result_format))
@@ -56,13 +56,13 @@ int drover__pq_statement_copy(struct statement *copy, const char *sql, int count
     int error = 0;
     for (int i = 0; i < count && !error; i++) {
         copy->types[i] = types ? types[i] : 0;
-        copy->formats[i] = formats ? formats[i] : TEXT;
+        copy->formats[i] = formats ? formats[i] : PQ_FORMAT_TEXT;
         error = copy_value(copy, i, values[i], lengths ? &lengths[i] : NULL);
     }
     return error;
 }
 
-void drover__pq_statement_clear(struct statement *statement)
+void drover__pq_statement_clear(struct pq_statement *statement)
 {
     for (int i = 0; i < statement->count; i++)
         free(statement->values[i]);
@@ -71,5 +71,5 @@ void drover__pq_statement_clear(struct statement *statement)
     free(statement->values);
     free(statement->lengths);
     free(statement->formats);
-    *statement = (struct statement){ 0 };
+    *statement = (struct pq_statement){ 0 };
 }

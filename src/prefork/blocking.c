@@ -3,7 +3,9 @@
  * Any wait may end early, for any reason or none: each round of the loop works out afresh what is
  * due. A client costs the gate, one poll and one accept, and no other system call.
  */
-#include "prefork/backoff.h"
+#include "prefork/blocking.h"
+
+#include "base/backoff.h"
 #include "prefork/client.h"
 #include "prefork/gate.h"
 #include "prefork/process.h"
@@ -13,15 +15,15 @@
 /* A lobby with waiters that shows no sign of life for this long loses its precedence. */
 #define LOBBY_SILENCE_US (400 * US_PER_MS)
 /* How much longer the last idle child stays, while others that expired with it are replaced. */
-#define REPRIEVE_US (200 * US_PER_MS)
+#define LAST_IDLE_EXTENSION_US (200 * US_PER_MS)
 
-struct child {
+struct blocking_child {
     drover_server *server;
     struct gate gate;
     struct backoff backoff;
     int64_t served_us; /* when the last client that counted left; 0 before the first */
     int64_t active_us; /* when the last client or tick ended; 0 before the first client */
-    bool reprieved;
+    bool extended;
 };
 
 static volatile sig_atomic_t tick_requested;
@@ -38,7 +40,7 @@ void drover_server_schedule_idle(drover_server *server, int64_t delay)
     server->tick_due_us = never ? NEVER : clock_now_us() + delay * US_PER_MS;
 }
 
-static int64_t tick_due(const struct child *child)
+static int64_t tick_due(const struct blocking_child *child)
 {
     const drover_server *server = child->server;
     if (!server->hooks.idle)
@@ -51,7 +53,7 @@ static int64_t tick_due(const struct child *child)
     return child->active_us && interval_us ? child->active_us + interval_us : NEVER;
 }
 
-static void tick(struct child *child)
+static void tick(struct blocking_child *child)
 {
     drover_server *server = child->server;
     tick_requested = false;
@@ -62,15 +64,15 @@ static void tick(struct child *child)
         child->active_us = clock_now_us();
 }
 
-static int64_t expiry(const struct child *child)
+static int64_t expiry(const struct blocking_child *child)
 {
     int64_t life_us = setting_us(child->server, DROVER_CHILD_LIFE_TIME);
     if (!life_us || !child->served_us)
         return NEVER;
-    return child->served_us + life_us + (child->reprieved ? REPRIEVE_US : 0);
+    return child->served_us + life_us + (child->extended ? LAST_IDLE_EXTENSION_US : 0);
 }
 
-static bool is_spent(struct child *child, int64_t now_us)
+static bool is_spent(struct blocking_child *child, int64_t now_us)
 {
     drover_server *server = child->server;
     int64_t limit = setting(server, DROVER_CHILD_MAX_CONNECTIONS);
@@ -79,9 +81,9 @@ static bool is_spent(struct child *child, int64_t now_us)
     if (now_us < expiry(child))
         return false;
     drover__idle_clear(server, server->slot);
-    if (child->reprieved || drover__idle_count(server) > 0)
+    if (child->extended || drover__idle_count(server) > 0)
         return true;
-    child->reprieved = true;
+    child->extended = true;
     return false;
 }
 
@@ -92,7 +94,7 @@ static bool lobby_comes_first(const drover_server *server)
 }
 
 /* With the gate held. Returns 0 with a client, -EAGAIN without, or an error. */
-static int take_client(struct child *child, int64_t deadline_us, drover_client *client)
+static int take_client(struct blocking_child *child, int64_t deadline_us, drover_client *client)
 {
     drover_server *server = child->server;
     int found;
@@ -142,7 +144,7 @@ static void relieve_lobby(const drover_server *server)
         drover__bell_ring(server->lobby_bell);
 }
 
-static void serve(struct child *child, drover_client *client)
+static void serve(struct blocking_child *child, drover_client *client)
 {
     drover_server *server = child->server;
     int64_t served = server->self->served;
@@ -159,13 +161,13 @@ static void serve(struct child *child, drover_client *client)
     child->active_us = clock_now_us();
     if (server->self->served > served) {
         child->served_us = child->active_us;
-        child->reprieved = false;
+        child->extended = false;
     }
     if (child->served_us)
         child->gate.ticket = ++server->hub->last_ticket;
 }
 
-static void wait_and_serve(struct child *child)
+static void wait_and_serve(struct blocking_child *child)
 {
     drover_server *server = child->server;
     int64_t deadline_us = min64(tick_due(child), expiry(child));
@@ -195,8 +197,8 @@ int drover__blocking_main(drover_server *server)
     if (error)
         return error;
     drover__process_note_mask();
-    struct child child = { .server = server };
-    drover__gate_init(&child.gate, server);
+    struct blocking_child child = { .server = server,
+                                    .gate = { .server = server, .ticket = 1, .epoll_fd = -1 } };
     while (drover__process_phase(server) == DROVER_PHASE_RUNNING && !server->self->retire) {
         int64_t now_us = clock_now_us();
         /* Hooks may use up a poke, so whatever follows one is a new round. */
@@ -212,6 +214,6 @@ int drover__blocking_main(drover_server *server)
         }
     }
     drover__idle_clear(server, server->slot);
-    drover__call_exit_hook(server);
+    drover__process_exit(server);
     return 0;
 }

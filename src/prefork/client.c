@@ -6,12 +6,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/fd_passing.h"
 #include "prefork/process.h"
-
-union descriptor_control {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int))];
-};
 
 /* Linux reports a new connection's own network errors through accept(). */
 static bool concerns_one_client(int error)
@@ -37,10 +33,10 @@ static bool concerns_one_client(int error)
 int drover__client_accept(drover_server *server, int listener, bool nonblocking,
                           drover_client *client)
 {
-    *client = (drover_client){ .passport.address_size = sizeof client->passport.address };
+    *client = (drover_client){ .header.address_size = sizeof client->header.address };
     client->fd =
-        accept4(listener, (struct sockaddr *)&client->passport.address,
-                &client->passport.address_size, SOCK_CLOEXEC | (nonblocking ? SOCK_NONBLOCK : 0));
+        accept4(listener, (struct sockaddr *)&client->header.address, &client->header.address_size,
+                SOCK_CLOEXEC | (nonblocking ? SOCK_NONBLOCK : 0));
     if (client->fd < 0)
         return concerns_one_client(errno) ? -EAGAIN : -errno;
     count_one(server, DROVER_TOTAL_ACCEPTS);
@@ -49,20 +45,8 @@ int drover__client_accept(drover_server *server, int listener, bool nonblocking,
 
 int drover__client_send(int channel, const drover_client *client)
 {
-    struct passport passport = client->passport;
-    struct iovec parts[] = { { &passport, sizeof passport }, { client->note, client->note_size } };
-    union descriptor_control control = { .space = { 0 } };
-    control.header.cmsg_len = CMSG_LEN(sizeof(int));
-    control.header.cmsg_level = SOL_SOCKET;
-    control.header.cmsg_type = SCM_RIGHTS;
-    struct msghdr message = {
-        .msg_iov = parts,
-        .msg_iovlen = 2,
-        .msg_control = &control,
-        .msg_controllen = sizeof control,
-    };
-    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &client->fd, sizeof(int));
-    return sendmsg(channel, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return fd_message_send(channel, NULL, 0, span_of(&client->header, sizeof client->header),
+                           span_of(client->note, client->note_size), client->fd);
 }
 
 int drover__client_receive(int channel, bool nonblocking, drover_client *client)
@@ -76,22 +60,15 @@ int drover__client_receive(int channel, bool nonblocking, drover_client *client)
         return -errno;
     close(spare);
 
-    struct iovec parts[] = { { &client->passport, sizeof client->passport },
-                             { note, sizeof note } };
-    union descriptor_control control;
-    struct msghdr message = {
-        .msg_iov = parts,
-        .msg_iovlen = 2,
-        .msg_control = &control,
-        .msg_controllen = sizeof control,
-    };
-    ssize_t size = recvmsg(channel, &message, MSG_CMSG_CLOEXEC);
-    if (size < 0)
-        return -errno;
-    if (!CMSG_FIRSTHDR(&message))
-        return -EAGAIN;
-    memcpy(&client->fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int));
-    client->note_size = (size_t)size - sizeof client->passport;
+    struct fd_message message = { .header = &client->header,
+                                  .header_size = sizeof client->header,
+                                  .body = note,
+                                  .body_size = sizeof note };
+    int error = fd_message_receive(channel, &message);
+    if (error || message.fd < 0)
+        return error && error != -EBADMSG ? error : -EAGAIN;
+    client->fd = message.fd;
+    client->note_size = message.body_size;
     client->note = client->note_size ? note : NULL;
     ioctl(client->fd, FIONBIO, &(int){ nonblocking });
     return 0;
@@ -148,8 +125,8 @@ int drover_client_fd(const drover_client *client)
 const struct sockaddr *drover_client_address(const drover_client *client, socklen_t *size)
 {
     if (size)
-        *size = client->passport.address_size;
-    return (const struct sockaddr *)&client->passport.address;
+        *size = client->header.address_size;
+    return (const struct sockaddr *)&client->header.address;
 }
 
 const void *drover_client_note(const drover_client *client, size_t *size)
@@ -160,6 +137,6 @@ const void *drover_client_note(const drover_client *client, size_t *size)
 
 int64_t drover_client_waited(const drover_client *client)
 {
-    int64_t arrived_us = client->passport.arrived_us;
+    int64_t arrived_us = client->header.arrived_us;
     return arrived_us ? (clock_now_us() - arrived_us) / US_PER_MS : 0;
 }

@@ -1,16 +1,16 @@
 /* client.h - a client on its way to a hook: from a listener, or handed on by the lobby. */
 #pragma once
 
-#include "prefork/instance.h"
+#include "prefork/hub.h"
 
 struct drover_client {
     int fd;
     /* This part crosses the hand-off socket, followed by the note. */
-    struct passport {
+    struct handoff_header {
         int64_t arrived_us; /* 0 if it never was in the lobby */
         socklen_t address_size;
         struct sockaddr_storage address;
-    } passport;
+    } header;
     void *note;
     size_t note_size;
 };

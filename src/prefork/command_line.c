@@ -1,4 +1,4 @@
-/* command_line.c - asks the kernel, so that the application need not hand over argv. */
+/* command_line.c - finds the arguments by itself, so that the application need not pass argv. */
 #include "prefork/command_line.h"
 
 #include <argz.h>
@@ -10,19 +10,16 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-/* The file does not tell its size. The text gets one NUL more than `size` counts. */
-static int read_all(FILE *file, char **text, size_t *size)
+/* Where the kernel put the arguments, one after another. */
+static char *original;
+static size_t original_size;
+
+/* glibc gives a constructor the arguments of main(), also after dlopen(). */
+__attribute__((constructor)) static void find_arguments(int argc, char **argv)
 {
-    size_t capacity = 0;
-    for (*size = 0; *size == capacity; *size += fread(*text + *size, 1, capacity - *size, file)) {
-        capacity = 2 * capacity + 256;
-        char *larger = realloc(*text, capacity + 1);
-        if (!larger)
-            return -ENOMEM;
-        *text = larger;
-    }
-    (*text)[*size] = '\0';
-    return 0;
+    original = program_invocation_name;
+    for (int i = 0; i < argc && argv[i]; i++)
+        original_size += strlen(original + original_size) + 1;
 }
 
 /* The path as exec() was given it, links unresolved: an upgrade may be a link that was moved. */
@@ -38,14 +35,11 @@ static char *program_path(void)
 
 int drover__command_line_read(struct command_line *line)
 {
-    FILE *file = fopen("/proc/self/cmdline", "re");
-    if (!file)
-        return errno == ENOMEM ? -ENOMEM : 0;
-    size_t size;
-    int error = read_all(file, &line->text, &size);
-    (void)fclose(file);
-    if (error)
-        return error;
+    size_t size = original_size;
+    line->text = calloc(1, size + 1);
+    if (!line->text)
+        return -ENOMEM;
+    memcpy(line->text, original, size);
     if (size > 0 && line->text[size - 1] != '\0')
         size++; /* the application has written a title over its arguments */
     line->arguments = calloc(argz_count(line->text, size) + 1, sizeof *line->arguments);

@@ -2,8 +2,7 @@
 #pragma once
 
 struct command_line {
-    char *program; /* NULL if it is unknown, for want of /proc */
-    char **arguments;
+    char *program, **arguments;
     char *text; /* what the arguments point into */
 };
 

@@ -15,7 +15,7 @@
 /* A century: microseconds added to the clock cannot overflow. */
 #define MAX_TIME (INT64_C(36500) * 86400 * 1000)
 
-static const struct rule {
+static const struct setting_range {
     const char *name;
     int64_t initial, min, max;
     bool fixed;
@@ -89,7 +89,7 @@ int drover_config_set(drover_config *config, enum drover_setting setting, int64_
 {
     if ((unsigned)setting >= SETTING_COUNT)
         return reject(config, -EINVAL, "there is no setting number %d", (int)setting);
-    const struct rule *rule = &rules[setting];
+    const struct setting_range *rule = &rules[setting];
     if (value < rule->min || value > rule->max)
         return reject(config, -EINVAL, "%s is %" PRId64 ", but must be %" PRId64 " to %" PRId64,
                       rule->name, value, rule->min, rule->max);
@@ -118,7 +118,7 @@ static int add_endpoint(drover_config *config, enum endpoint_kind kind, const ch
 {
     if (config->endpoint_count == DROVER_MAX_LISTENERS)
         return reject(config, -EINVAL, "more than %d listeners", DROVER_MAX_LISTENERS);
-    struct endpoint endpoint = { .kind = kind, .number = number, .place = strdup(place) };
+    struct listen_request endpoint = { .kind = kind, .number = number, .place = strdup(place) };
     if (!endpoint.place)
         return out_of_memory(config);
     (void)snprintf(endpoint.name, sizeof endpoint.name, "%s", name);
@@ -142,8 +142,9 @@ int drover_config_listen(drover_config *config, const char *host, int port)
 
 int drover_config_bind(drover_config *config, const char *name, const char *host, int port)
 {
-    if (!*name || strlen(name) >= NAME_SIZE)
-        return reject(config, -EINVAL, "a socket's name must have 1 to %d bytes", NAME_SIZE - 1);
+    if (!*name || strlen(name) >= SHORT_NAME_SIZE)
+        return reject(config, -EINVAL, "a socket's name must have 1 to %d bytes",
+                      SHORT_NAME_SIZE - 1);
     return add_tcp(config, name, host, port);
 }
 
@@ -220,7 +221,7 @@ static bool same_endpoints(const drover_config *a, const drover_config *b)
     if (a->endpoint_count != b->endpoint_count)
         return false;
     for (size_t i = 0; i < a->endpoint_count; i++) {
-        const struct endpoint *x = &a->endpoints[i], *y = &b->endpoints[i];
+        const struct listen_request *x = &a->endpoints[i], *y = &b->endpoints[i];
         if (x->kind != y->kind || x->number != y->number || !same_text(x->place, y->place) ||
             !same_text(x->name, y->name))
             return false;

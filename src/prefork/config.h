@@ -8,28 +8,28 @@
 #define MAX_CHILDREN 16384
 #define MAX_HELPERS 16
 #define MAX_PAYLOAD ((size_t)256 << 20)
-#define NAME_SIZE 32
+#define SHORT_NAME_SIZE 32
 #define MESSAGE_SIZE 1024
 
 /* No pointers: a reload copies this through shared memory. */
-struct settings {
+struct prefork_settings {
     int64_t value[SETTING_COUNT];
 };
 
 enum endpoint_kind { ENDPOINT_TCP, ENDPOINT_UNIX, ENDPOINT_ADOPTED };
 
 /* A request to listen; it may yield several sockets. */
-struct endpoint {
+struct listen_request {
     enum endpoint_kind kind;
-    int number;           /* a port, or an adopted descriptor */
-    char *place;          /* a host or a path */
-    char name[NAME_SIZE]; /* "" if children accept from it */
+    int number;                 /* a port, or an adopted descriptor */
+    char *place;                /* a host or a path */
+    char name[SHORT_NAME_SIZE]; /* "" if children accept from it */
 };
 
 struct drover_config {
-    struct settings settings;
+    struct prefork_settings settings;
     char *text[TEXT_SETTING_COUNT];
-    struct endpoint endpoints[DROVER_MAX_LISTENERS];
+    struct listen_request endpoints[DROVER_MAX_LISTENERS];
     size_t endpoint_count;
     void *payload;
     size_t payload_size;

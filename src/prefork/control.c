@@ -11,16 +11,15 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "prefork/brood.h"
 #include "prefork/outcome.h"
-#include "prefork/patience.h"
 #include "prefork/pidfile.h"
-#include "prefork/upgrade.h"
+#include "prefork/process.h"
 
 #define NO_COMMAND (-1)
-#define CALLER_PATIENCE_US (5 * US_PER_S)
+#define COMMAND_TIMEOUT_US (5 * US_PER_S)
+#define ACCEPT_RETRY_US (100 * US_PER_MS)
 /* After its last word the supervisor still has to return to the application, and exit. */
-#define EXIT_PATIENCE_US (5 * US_PER_S)
+#define EXIT_TIMEOUT_US (5 * US_PER_S)
 
 static socklen_t name_socket(int pid_fd, pid_t pid, struct sockaddr_un *address)
 {
@@ -39,40 +38,42 @@ static struct ucred peer_of(int fd)
     return peer;
 }
 
-int drover__control_open(struct supervisor *supervisor)
+int drover__control_open(struct control *control)
 {
-    drover_server *server = supervisor->server;
+    drover_server *server = control->server;
     if (server->pid_fd < 0)
         return 0;
     struct sockaddr_un address;
     socklen_t size = name_socket(server->pid_fd, server->supervisor, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    supervisor->control_fd = fd;
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, MAX_CALLERS) < 0)
+    control->fd = fd;
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, size) < 0 ||
+        listen(fd, MAX_CONTROL_CALLERS) < 0)
         return drover__fail_errno(server, "could not open the control socket");
     return 0;
 }
 
-static void dismiss(struct supervisor *supervisor, size_t index)
+static void dismiss(struct control *control, size_t index)
 {
-    close(supervisor->callers[index].fd);
-    supervisor->callers[index] = supervisor->callers[--supervisor->caller_count];
+    assert(index < control->caller_count);
+    close(control->callers[index].fd);
+    control->callers[index] = control->callers[--control->caller_count];
 }
 
-void drover__control_close(struct supervisor *supervisor)
+void drover__control_close(struct control *control)
 {
-    close_fd(&supervisor->control_fd);
-    while (supervisor->caller_count)
-        dismiss(supervisor, 0);
+    close_fd(&control->fd);
+    while (control->caller_count)
+        dismiss(control, 0);
 }
 
-void drover__control_answer(struct supervisor *supervisor, enum drover_command command, int error,
+void drover__control_answer(struct control *control, enum drover_command command, int error,
                             const char *text)
 {
-    for (size_t i = supervisor->caller_count; i-- > 0;) {
-        if (supervisor->callers[i].command == (int)command) {
-            outcome_send(supervisor->callers[i].fd, error, text);
-            dismiss(supervisor, i);
+    for (size_t i = control->caller_count; i-- > 0;) {
+        if (control->callers[i].command == (int)command) {
+            outcome_send(control->callers[i].fd, error, text);
+            dismiss(control, i);
         }
     }
 }
@@ -87,64 +88,51 @@ static void turn_away(int fd, int error, const char *text)
     close(fd);
 }
 
-static void take_callers(struct supervisor *supervisor)
+static void take_callers(struct control *control)
 {
-    for (int i = 0; i < MAX_CALLERS; i++) {
-        int fd = accept4(supervisor->control_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    for (int i = 0; i < MAX_CONTROL_CALLERS; i++) {
+        int fd = accept4(control->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (fd < 0) {
-            supervisor->control_resting = errno != EAGAIN;
+            control->resume_us = errno == EAGAIN ? 0 : clock_now_us() + ACCEPT_RETRY_US;
             return;
         }
         uid_t uid = peer_of(fd).uid;
         if (uid != 0 && uid != geteuid())
             turn_away(fd, -EPERM, "only root and the server's own user may give it commands");
-        else if (supervisor->caller_count == MAX_CALLERS)
+        else if (control->caller_count == MAX_CONTROL_CALLERS)
             turn_away(fd, -EBUSY, "too many commands are waiting");
         else
-            supervisor->callers[supervisor->caller_count++] =
-                (struct caller){ fd, NO_COMMAND, clock_now_us() };
+            control->callers[control->caller_count++] =
+                (struct control_caller){ fd, NO_COMMAND, clock_now_us() };
     }
 }
 
-static void obey(struct supervisor *supervisor, size_t index, int command)
+static void obey(struct control *control, size_t index, int command)
 {
-    drover_server *server = supervisor->server;
-    int error;
-    if (command == DROVER_COMMAND_STOP_SMART || command == DROVER_COMMAND_STOP_FAST) {
-        supervisor->callers[index].command = command;
-        drover__shutdown_stop(supervisor, command == DROVER_COMMAND_STOP_FAST);
+    control->callers[index].command = command;
+    int error = control->obey(control, command);
+    if (error == ANSWER_LATER)
         return;
-    }
-    if (command == DROVER_COMMAND_RELOAD)
-        error = drover__reload(supervisor);
-    else if (command == DROVER_COMMAND_UPGRADE)
-        error = drover__upgrade_begin(supervisor);
-    else
-        error = drover__fail(server, -EINVAL, "the server knows no command number %d", command);
-    if (command == DROVER_COMMAND_UPGRADE && !error) {
-        supervisor->callers[index].command = command;
-        return;
-    }
-    outcome_send(supervisor->callers[index].fd, error, error ? server->error : "settings reloaded");
-    dismiss(supervisor, index);
+    outcome_send(control->callers[index].fd, error, control->server->error);
+    dismiss(control, index);
 }
 
-void drover__control_serve(struct supervisor *supervisor)
+void drover__control_serve(struct control *control)
 {
-    take_callers(supervisor);
+    take_callers(control);
     /* Obeying one caller may dismiss others. Whoever is missed for that is heard the next time. */
-    for (size_t i = supervisor->caller_count; i-- > 0;) {
-        if (i >= supervisor->caller_count)
+    for (size_t i = control->caller_count; i-- > 0;) {
+        if (i >= control->caller_count)
             continue;
-        const struct caller *caller = &supervisor->callers[i];
+        const struct control_caller *caller = &control->callers[i];
         unsigned char command;
         ssize_t size = recv(caller->fd, &command, 1, 0);
         bool silent = size < 0 && errno == EAGAIN;
         if (size == 1 && caller->command == NO_COMMAND)
-            obey(supervisor, i, command);
+            obey(control, i, command);
         else if (!silent || (caller->command == NO_COMMAND &&
-                             clock_now_us() - caller->connected_us > CALLER_PATIENCE_US))
-            dismiss(supervisor, i);
+                             clock_now_us() - caller->connected_us > COMMAND_TIMEOUT_US))
+            dismiss(control, i);
     }
 }
 
@@ -167,14 +155,14 @@ static int call(int pid_fd, pid_t *pid)
     return error ? error : fd;
 }
 
-static int call_patiently(const char *pid_file, pid_t *pid)
+static int call_with_retries(const char *pid_file, pid_t *pid)
 {
     int pid_fd = open(pid_file, O_RDONLY | O_CLOEXEC);
     if (pid_fd < 0)
         return errno == ENOENT ? -ESRCH : -errno;
     int fd = call(pid_fd, pid);
     /* The file may be changing hands. */
-    for (int i = 0; (fd == -EAGAIN || fd == -ECONNREFUSED) && wait_for_the_dying(i); i++)
+    for (int i = 0; (fd == -EAGAIN || fd == -ECONNREFUSED) && pause_before_retry(i); i++)
         fd = call(pid_fd, pid);
     close(pid_fd);
     return fd;
@@ -182,7 +170,7 @@ static int call_patiently(const char *pid_file, pid_t *pid)
 
 static void wait_for_exit(pid_t pid)
 {
-    int64_t deadline_us = clock_now_us() + EXIT_PATIENCE_US;
+    int64_t deadline_us = clock_now_us() + EXIT_TIMEOUT_US;
     struct timespec pause = timespec_from_us(2 * US_PER_MS);
     while (drover__process_exists(pid) && clock_now_us() < deadline_us)
         nanosleep(&pause, NULL);
@@ -191,7 +179,7 @@ static void wait_for_exit(pid_t pid)
 int drover_control(const char *pid_file, enum drover_command command, char *message, size_t size)
 {
     pid_t pid = 0;
-    int fd = call_patiently(pid_file, &pid);
+    int fd = call_with_retries(pid_file, &pid);
     if (fd == -ESRCH)
         (void)snprintf(message, size, "no server is running (pid file \"%s\")", pid_file);
     else if (fd < 0)

@@ -1,15 +1,35 @@
 /* control.h - commands from other processes, which unlike signals get an answer. */
 #pragma once
 
-#include "prefork/supervisor.h"
+#include "prefork/server.h"
+
+#define MAX_CONTROL_CALLERS 16
+#define ANSWER_LATER 1
+
+/* A process that has connected to give a command. */
+struct control_caller {
+    int fd;
+    int command; /* -1 until it has said */
+    int64_t connected_us;
+};
+
+struct control {
+    /* Returns ANSWER_LATER; or else 0 or an error, with the answer's text in server->error. */
+    int (*obey)(struct control *control, int command);
+    drover_server *server;
+    int fd;
+    int64_t resume_us; /* accept() failed: leave the socket alone until then */
+    struct control_caller callers[MAX_CONTROL_CALLERS];
+    size_t caller_count;
+};
 
 /* Does nothing for a server without a pid file. */
-int drover__control_open(struct supervisor *supervisor);
-void drover__control_close(struct supervisor *supervisor);
+int drover__control_open(struct control *control);
+void drover__control_close(struct control *control);
 
 /* Takes new callers and carries out their commands, without waiting for any. */
-void drover__control_serve(struct supervisor *supervisor);
+void drover__control_serve(struct control *control);
 
 /* Answers and dismisses everyone who gave that command. */
-void drover__control_answer(struct supervisor *supervisor, enum drover_command command, int error,
+void drover__control_answer(struct control *control, enum drover_command command, int error,
                             const char *text);

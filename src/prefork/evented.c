@@ -4,11 +4,13 @@
  * the turn until it has clearly more connections than the least loaded child. Passing the turn
  * costs system calls, so the margin is wider while connections come and go quickly.
  */
-#include "prefork/backoff.h"
+#include "prefork/evented.h"
+
+#include "base/backoff.h"
 #include "prefork/client.h"
+#include "prefork/gate.h"
 #include "prefork/loop.h"
 #include "prefork/process.h"
-#include "prefork/turn.h"
 
 #define MARGIN_DIVISOR 32
 #define CHURN_MARGIN 4
@@ -18,7 +20,7 @@
 #define FLOOD_BATCH 32
 #define RECYCLE_RETRY_US US_PER_S
 
-struct child {
+struct evented_child {
     drover_server *server;
     struct watch watch;
     struct event *retry, *aging;
@@ -26,7 +28,7 @@ struct child {
     unsigned streak;
 };
 
-static void stand_aside(struct child *child)
+static void stand_aside(struct evented_child *child)
 {
     drover__idle_clear(child->server, child->server->slot);
     drover__turn_withdraw(child->server, child->server->slot);
@@ -34,7 +36,7 @@ static void stand_aside(struct child *child)
 }
 
 /* Enlists again every time, since the supervisor withdraws a child that seems stuck. */
-static void follow_turn(struct child *child)
+static void follow_turn(struct evented_child *child)
 {
     drover_server *server = child->server;
     if (drover__process_phase(server) != DROVER_PHASE_RUNNING ||
@@ -47,7 +49,7 @@ static void follow_turn(struct child *child)
 }
 
 /* Draining children may live long, so the supervisor bounds their number. */
-static void recycle(struct child *child)
+static void recycle(struct evented_child *child)
 {
     drover_server *server = child->server;
     if (!server->hub->may_recycle || drover__process_phase(server) != DROVER_PHASE_RUNNING)
@@ -58,7 +60,7 @@ static void recycle(struct child *child)
     drover__process_poke_self(server);
 }
 
-static void check_age(struct child *child)
+static void check_age(struct evented_child *child)
 {
     drover_server *server = child->server;
     int64_t life_us = setting_us(server, DROVER_CHILD_LIFE_TIME);
@@ -71,7 +73,7 @@ static void check_age(struct child *child)
     drover__timer_start(child->aging, left_us > 0 ? left_us : RECYCLE_RETRY_US);
 }
 
-static void share_load(struct child *child)
+static void share_load(struct evented_child *child)
 {
     drover_server *server = child->server;
     int next = drover__turn_next(server);
@@ -85,7 +87,7 @@ static void share_load(struct child *child)
     }
 }
 
-static void serve(struct child *child, drover_client *client)
+static void serve(struct evented_child *child, drover_client *client)
 {
     drover_server *server = child->server;
     drover__client_count_taken(server);
@@ -100,7 +102,7 @@ static void serve(struct child *child, drover_client *client)
         share_load(child);
 }
 
-static void back_off(struct child *child, int error)
+static void back_off(struct evented_child *child, int error)
 {
     int64_t now_us = clock_now_us();
     drover__client_complain(child->server, error);
@@ -112,7 +114,7 @@ static void back_off(struct child *child, int error)
 static void on_arrival(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
-    struct child *child = context;
+    struct evented_child *child = context;
     drover_server *server = child->server;
     int batch = child->streak < FLOOD_STREAK ? 1 : FLOOD_BATCH;
     for (int i = 0; i < batch && child->watch.on; i++) {
@@ -137,7 +139,7 @@ static void on_arrival(evutil_socket_t fd, short events, void *context)
 
 static void attend(void *context)
 {
-    struct child *child = context;
+    struct evented_child *child = context;
     check_age(child);
     follow_turn(child);
     if (child->server->told_phase != DROVER_PHASE_RUNNING)
@@ -152,22 +154,20 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 
 static int open_child(void *context)
 {
-    struct child *child = context;
+    struct evented_child *child = context;
     drover_server *server = child->server;
     child->retry = evtimer_new(server->base, on_timer, child);
     child->aging = evtimer_new(server->base, on_timer, child);
     bool whole = child->retry && child->aging &&
                  drover__watch_add(&child->watch, server->base, server->handoff[HANDOFF_CHILDREN],
-                                   on_arrival, child);
-    for (size_t i = 0; whole && i < server->listeners.count; i++)
-        whole = drover__watch_add(&child->watch, server->base, server->listeners.at[i].fd,
-                                  on_arrival, child);
+                                   on_arrival, child) &&
+                 drover__watch_listeners(&child->watch, server, on_arrival, child);
     return whole ? 0 : -ENOMEM;
 }
 
 static void close_child(void *context)
 {
-    struct child *child = context;
+    struct evented_child *child = context;
     drover__watch_free(&child->watch);
     if (child->retry)
         event_free(child->retry);
@@ -177,7 +177,7 @@ static void close_child(void *context)
 
 int drover__evented_main(drover_server *server)
 {
-    struct child child = { .server = server };
+    struct evented_child child = { .server = server };
     return drover__loop_run(server,
                             &(struct loop_client){ &child, open_child, attend, close_child });
 }

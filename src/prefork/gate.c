@@ -7,21 +7,197 @@
 #include "prefork/gate.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/sem.h>
 
 #include "prefork/process.h"
-#include "prefork/sysv.h"
-#include "prefork/turn.h"
 
+#define SYSV_LONGEST_WAIT_US (86400 * US_PER_S)
 #define SYSV_RETRY_US (20 * US_PER_MS)
 
-struct gate_ops {
-    bool (*enter)(struct gate *gate, int64_t deadline_us);
-    int (*wait)(struct gate *gate, int64_t deadline_us);
-    void (*leave)(struct gate *gate);
+/*
+ * The turn: the right to accept, under the posix gate and among evented children, without a lock.
+ * One word names the holder, and each child that wants the turn shows a ticket. Every step is a
+ * single store, so there is no list to mend after a death. A child writes its ticket and then reads
+ * the word; a passer writes the word and then reads the tickets: so one of them sees the other.
+ */
+
+/* Tickets rise with time, so this is the child that became idle last, and is warmest. */
+static int highest_ticket(const drover_server *server)
+{
+    int best = NOBODY, used = server->scoreboard->slots_used;
+    uint64_t highest = 0;
+    for (int i = 0; i < used; i++) {
+        uint64_t ticket = server->hub->tickets[i];
+        if (ticket > highest) {
+            highest = ticket;
+            best = i;
+        }
+    }
+    return best;
+}
+
+static int least_loaded(const drover_server *server)
+{
+    int best = NOBODY, used = server->scoreboard->slots_used;
+    int64_t least = INT64_MAX;
+    for (int i = 0; i < used; i++) {
+        int64_t open = server->hub->tickets[i] ? slot_at(server, i)->open : INT64_MAX;
+        if (open < least) {
+            least = open;
+            best = i;
+        }
+    }
+    return best;
+}
+
+int drover__turn_next(const drover_server *server)
+{
+    return setting(server, DROVER_EVENTED) ? least_loaded(server) : highest_ticket(server);
+}
+
+static void wake(const drover_server *server, int slot)
+{
+    if (setting(server, DROVER_EVENTED))
+        drover__poke(server, slot);
+    else
+        sem_post(&server->hub->wake[slot]);
+}
+
+bool drover__turn_enlist(drover_server *server, uint64_t ticket)
+{
+    assert(ticket > 0);
+    int holder = NOBODY;
+    server->hub->tickets[server->slot] = ticket;
+    return atomic_compare_exchange_strong(&server->hub->holder, &holder, server->slot) ||
+           holder == server->slot;
+}
+
+void drover__turn_pass(drover_server *server, int from)
+{
+    struct hub *hub = server->hub;
+    while (hub->holder == from) {
+        int next = drover__turn_next(server);
+        if (next == from || !atomic_compare_exchange_strong(&hub->holder, &from, next))
+            return;
+        if (next != NOBODY && hub->tickets[next]) {
+            wake(server, next);
+            return;
+        }
+        from = next; /* it withdrew meanwhile, or it is nobody and someone may have come since */
+    }
+}
+
+void drover__turn_withdraw(drover_server *server, int slot)
+{
+    server->hub->tickets[slot] = 0;
+    drover__turn_pass(server, slot);
+}
+
+void drover__turn_repair(drover_server *server)
+{
+    int holder = server->hub->holder;
+    if (holder != NOBODY && server->hub->tickets[holder])
+        wake(server, holder);
+    else
+        drover__turn_pass(server, holder);
+}
+
+/*
+ * The System V semaphore, unlike all else, outlives its processes. The supervisor removes it, or
+ * else its orphans do. If all are killed at once it stays, but its key comes from the address that
+ * the server listens on, so the next start there finds and removes it.
+ */
+
+union semun {
+    int val;
+    struct semid_ds *buf;
 };
+
+/* An upgrade needs two at once, so generations alternate between two keys. */
+static key_t key_of(const drover_server *server, uint32_t generation)
+{
+    uint32_t hash = drover__listener_hash(&server->listeners.at[0]);
+    return (key_t)(UINT32_C(0x40000000) | (hash << 1 & 0x3ffffffe) | generation % 2);
+}
+
+static void remove_by_key(key_t key)
+{
+    struct semid_ds status = { 0 };
+    int id = semget(key, 0, 0);
+    if (id >= 0 && semctl(id, 0, IPC_STAT, (union semun){ .buf = &status }) == 0 &&
+        status.sem_nsems == 1 && status.sem_perm.cuid == geteuid())
+        semctl(id, 0, IPC_RMID);
+}
+
+void drover__sysv_remove_stale(const drover_server *server)
+{
+    remove_by_key(key_of(server, server->generation));
+    if (server->generation == 1)
+        remove_by_key(key_of(server, 0));
+}
+
+void drover__sysv_remove_next(const drover_server *server)
+{
+    remove_by_key(key_of(server, server->generation + 1));
+}
+
+int drover__sysv_create(drover_server *server)
+{
+    if (server->hub->semaphore >= 0 && semctl(server->hub->semaphore, 0, GETVAL) >= 0)
+        return 0;
+    int id = semget(key_of(server, server->generation), 1, IPC_CREAT | IPC_EXCL | 0600);
+    if (id < 0 && errno == EEXIST)
+        id = semget(IPC_PRIVATE, 1, 0600);
+    if (id < 0)
+        return drover__fail_errno(server, "could not create the semaphore for accept_lock = sysv");
+    server->hub->semaphore = id;
+    drover__sysv_force_open(server);
+    return 0;
+}
+
+void drover__sysv_remove(drover_server *server)
+{
+    int id = atomic_exchange(&server->hub->semaphore, -1);
+    if (id >= 0)
+        semctl(id, 0, IPC_RMID);
+}
+
+/* SETVAL also cancels what SEM_UNDO would do when the old holder exits. */
+void drover__sysv_force_open(drover_server *server)
+{
+    server->hub->sysv_holder = NOBODY;
+    semctl(server->hub->semaphore, 0, SETVAL, (union semun){ .val = 1 });
+}
+
+/* A holder that was evicted gives nothing back, so two holders soon become one again. */
+static void sysv_unlock(drover_server *server)
+{
+    struct sembuf give = { .sem_op = 1, .sem_flg = SEM_UNDO };
+    int self = server->slot;
+    if (atomic_compare_exchange_strong(&server->hub->sysv_holder, &self, NOBODY))
+        semop(server->hub->semaphore, &give, 1);
+}
+
+/* Fails with -EAGAIN at the deadline, -EINTR, or as semtimedop() does. */
+static int sysv_lock(drover_server *server, int64_t deadline_us)
+{
+    struct sembuf take = { .sem_op = -1, .sem_flg = SEM_UNDO };
+    int64_t wait_us = min64(SYSV_LONGEST_WAIT_US, max64(0, deadline_us - clock_now_us()));
+    const struct timespec *timeout = drover__process_admit_pokes(wait_us);
+    int error = semtimedop(server->hub->semaphore, &take, 1, timeout) < 0 ? -errno : 0;
+    bool poked = drover__process_block_pokes();
+    if (!error)
+        server->hub->sysv_holder = server->slot;
+    if (!error && poked) {
+        sysv_unlock(server);
+        return -EINTR;
+    }
+    return error;
+}
+
+/* The four kinds of gate for blocking children. */
 
 static int poll_until(struct pollfd *fds, size_t count, int64_t deadline_us)
 {
@@ -118,11 +294,8 @@ static int wait_with_epoll(struct gate *gate, int64_t deadline_us)
     if (error)
         return error;
 
-    int timeout = -1;
-    if (deadline_us != NEVER)
-        timeout = (int)min64(INT_MAX, max64(0, deadline_us - clock_now_us() + 999) / US_PER_MS);
     struct epoll_event events[DROVER_MAX_LISTENERS + 1];
-    int count = epoll_pwait(gate->epoll_fd, events, DROVER_MAX_LISTENERS + 1, timeout,
+    int count = epoll_pwait(gate->epoll_fd, events, DROVER_MAX_LISTENERS + 1, ms_until(deadline_us),
                             drover__process_wait_mask());
     if (count < 0)
         return errno == EINTR ? FOUND_NOTHING : -errno;
@@ -150,11 +323,6 @@ static void leave_epoll(struct gate *gate)
     }
 }
 
-static void leave_posix(struct gate *gate)
-{
-    drover__turn_withdraw(gate->server, gate->server->slot);
-}
-
 static bool enter_posix(struct gate *gate, int64_t deadline_us)
 {
     drover_server *server = gate->server;
@@ -169,54 +337,42 @@ static bool enter_posix(struct gate *gate, int64_t deadline_us)
     }
     if (server->hub->holder == server->slot)
         return true;
-    leave_posix(gate);
+    drover__turn_withdraw(server, server->slot);
     return false;
 }
 
 static bool enter_sysv(struct gate *gate, int64_t deadline_us)
 {
-    int error = drover__sysv_lock(gate->server, deadline_us);
+    int error = sysv_lock(gate->server, deadline_us);
     /* The semaphore is gone, and the supervisor is about to make another. */
     if (error && error != -EINTR && error != -EAGAIN)
         drover__gate_sleep(min64(deadline_us, clock_now_us() + SYSV_RETRY_US));
     return !error;
 }
 
-static void leave_sysv(struct gate *gate)
-{
-    drover__sysv_unlock(gate->server);
-}
-
-static const struct gate_ops kinds[] = {
-    [GATE_OFF] = { NULL, wait_with_poll, NULL },
-    [GATE_POSIX] = { enter_posix, wait_with_poll, leave_posix },
-    [GATE_SYSV] = { enter_sysv, wait_with_poll, leave_sysv },
-    [GATE_EPOLL] = { NULL, wait_with_epoll, leave_epoll },
-};
-
-void drover__gate_init(struct gate *gate, drover_server *server)
-{
-    *gate = (struct gate){ .server = server, .ticket = 1, .epoll_fd = -1 };
-}
-
 bool drover__gate_enter(struct gate *gate, int64_t deadline_us)
 {
-    enum gate_kind kind = drover__gate_kind(&gate->server->settings);
-    if (kind != GATE_EPOLL)
+    gate->kind = drover__gate_kind(&gate->server->settings);
+    if (gate->kind != GATE_EPOLL)
         close_fd(&gate->epoll_fd);
-    gate->ops = &kinds[kind];
-    return !gate->ops->enter || gate->ops->enter(gate, deadline_us);
+    if (gate->kind == GATE_POSIX)
+        return enter_posix(gate, deadline_us);
+    return gate->kind != GATE_SYSV || enter_sysv(gate, deadline_us);
 }
 
 int drover__gate_wait(struct gate *gate, int64_t deadline_us)
 {
-    return gate->ops->wait(gate, deadline_us);
+    return (gate->kind == GATE_EPOLL ? wait_with_epoll : wait_with_poll)(gate, deadline_us);
 }
 
 void drover__gate_leave(struct gate *gate)
 {
-    if (gate->ops->leave)
-        gate->ops->leave(gate);
+    if (gate->kind == GATE_POSIX)
+        drover__turn_withdraw(gate->server, gate->server->slot);
+    else if (gate->kind == GATE_SYSV)
+        sysv_unlock(gate->server);
+    else if (gate->kind == GATE_EPOLL)
+        leave_epoll(gate);
 }
 
 void drover__gate_evict(drover_server *server, int slot)
@@ -227,7 +383,7 @@ void drover__gate_evict(drover_server *server, int slot)
         drover__sysv_force_open(server);
 }
 
-enum gate_kind drover__gate_kind(const struct settings *settings)
+enum gate_kind drover__gate_kind(const struct prefork_settings *settings)
 {
     static const enum gate_kind by_lock[] = {
         [DROVER_LOCK_POSIX] = GATE_POSIX,

@@ -3,12 +3,12 @@
  * Settings go out under a sequence number. Readers copy them and check the number afterwards, so a
  * reader that is slow, stopped or dead never holds up a reload.
  */
+#include "prefork/hub.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-
-#include "prefork/instance.h"
 
 int drover__hub_open(drover_server *server)
 {
@@ -55,6 +55,7 @@ int drover__hub_publish(drover_server *server, const drover_config *config)
 {
     struct hub *hub = server->hub;
     size_t size = config->payload_size;
+    assert(server->role == DROVER_ROLE_SUPERVISOR && hub->epoch == server->epoch);
     errno = ENOSPC; /* what a short write means */
     if (size && pwrite(server->payload_fd, config->payload, size,
                        payload_offset(server->epoch + 2)) != (ssize_t)size)
@@ -74,7 +75,7 @@ void drover__hub_catch_up(drover_server *server)
     if (epoch == server->epoch || epoch % 2)
         return;
     drover_reload_hook *hook = server->hooks.reload[server->role];
-    struct settings settings = hub->settings;
+    struct prefork_settings settings = hub->settings;
     size_t size = hook ? hub->payload_size : 0;
     void *payload = size ? malloc(size) : NULL;
     bool whole = !size || (payload && pread(server->payload_fd, payload, size,

@@ -7,7 +7,6 @@
 
 #include <semaphore.h>
 
-#include "prefork/config.h"
 #include "prefork/scoreboard.h"
 
 #define NOBODY (-1)
@@ -18,7 +17,7 @@ enum failure_note { FAILURE_NONE, FAILURE_WRITING, FAILURE_WRITTEN };
 struct hub {
     /* Odd while the supervisor writes the settings, and the payload in its file. */
     _Atomic uint64_t epoch;
-    struct settings settings;
+    struct prefork_settings settings;
     size_t payload_size;
 
     _Atomic int phase, drain_reason;
@@ -35,7 +34,7 @@ struct hub {
     _Atomic int failure_note;
     char failure[MESSAGE_SIZE];
 
-    alignas(64) _Atomic int holder; /* whose turn it is; see turn.c */
+    alignas(64) _Atomic int holder; /* whose turn it is; see gate.c */
     _Atomic int sysv_holder;
     _Atomic bool overlooked;      /* a client may wait whose wake-up epoll has spent; see gate.c */
     _Atomic uint64_t taken;       /* clients that children took, from anywhere */

@@ -1,8 +1,10 @@
 /*
  * listeners.c - from the config's endpoints to listening sockets.
- * A socket that an elder or systemd passed on is used in place of binding the same address again,
- * so no connection is refused in between.
+ * A socket that an old supervisor or systemd passed on is used in place of binding the same address
+ * again, so no connection is refused in between.
  */
+#include "prefork/listeners.h"
+
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -12,10 +14,9 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "prefork/patience.h"
-#include "prefork/upgrade.h"
+#include "prefork/outcome.h"
 
-union address {
+union listen_address {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
@@ -23,15 +24,15 @@ union address {
     struct sockaddr_storage storage;
 };
 
-static union address address_of(int fd)
+static union listen_address address_of(int fd)
 {
-    union address address = { .storage = { 0 } };
+    union listen_address address = { .storage = { 0 } };
     socklen_t size = sizeof address;
     getsockname(fd, &address.any, &size);
     return address;
 }
 
-static socklen_t size_of(const union address *address)
+static socklen_t size_of(const union listen_address *address)
 {
     sa_family_t family = address->any.sa_family;
     return family == AF_INET    ? sizeof address->v4
@@ -39,7 +40,7 @@ static socklen_t size_of(const union address *address)
                                 : sizeof address->local;
 }
 
-static int port_of(const union address *address)
+static int port_of(const union listen_address *address)
 {
     sa_family_t family = address->any.sa_family;
     return family == AF_INET    ? ntohs(address->v4.sin_port)
@@ -47,7 +48,7 @@ static int port_of(const union address *address)
                                 : 0;
 }
 
-static void set_port(union address *address, int port)
+static void set_port(union listen_address *address, int port)
 {
     if (address->any.sa_family == AF_INET)
         address->v4.sin_port = htons((uint16_t)port);
@@ -55,26 +56,26 @@ static void set_port(union address *address, int port)
         address->v6.sin6_port = htons((uint16_t)port);
 }
 
-static void describe(const union address *address, char *text)
+static void describe(const union listen_address *address, char *text)
 {
     char host[80] = "?";
     if (address->any.sa_family == AF_UNIX) {
-        (void)snprintf(text, ADDRESS_TEXT_SIZE, "Unix socket \"%.108s\"", address->local.sun_path);
+        (void)snprintf(text, LISTENER_TEXT_SIZE, "Unix socket \"%.108s\"", address->local.sun_path);
         return;
     }
     getnameinfo(&address->any, size_of(address), host, sizeof host, NULL, 0, NI_NUMERICHOST);
-    (void)snprintf(text, ADDRESS_TEXT_SIZE, "%s port %d", host, port_of(address));
+    (void)snprintf(text, LISTENER_TEXT_SIZE, "%s port %d", host, port_of(address));
 }
 
 void drover__listener_describe(const struct listener *listener, char *text)
 {
-    union address address = address_of(listener->fd);
+    union listen_address address = address_of(listener->fd);
     describe(&address, text);
 }
 
 uint32_t drover__listener_hash(const struct listener *listener)
 {
-    union address address = address_of(listener->fd);
+    union listen_address address = address_of(listener->fd);
     /* An address means something only in its network, and a relative path in its directory. */
     const char *scope = "/proc/self/ns/net";
     if (address.any.sa_family == AF_UNIX && address.local.sun_path[0])
@@ -93,9 +94,10 @@ static bool is_bound_here(const struct listener *listener)
 }
 
 /* Port 0 stands for any port of a socket that has the same use. */
-static bool matches(const struct listener *listener, const union address *wanted, enum origin use)
+static bool matches(const struct listener *listener, const union listen_address *wanted,
+                    enum listener_origin use)
 {
-    union address address = address_of(listener->fd);
+    union listen_address address = address_of(listener->fd);
     if (port_of(wanted) == 0 && listener->origin == use)
         set_port(&address, 0);
     return address.any.sa_family == wanted->any.sa_family &&
@@ -132,7 +134,7 @@ static int add(drover_server *server, struct listener listener)
     return 0;
 }
 
-static bool is_stale_socket(const union address *address)
+static bool is_stale_socket(const union listen_address *address)
 {
     struct stat status;
     if (lstat(address->local.sun_path, &status) < 0 || !S_ISSOCK(status.st_mode))
@@ -144,7 +146,7 @@ static bool is_stale_socket(const union address *address)
     return stale;
 }
 
-static int bind_patiently(int fd, const union address *address)
+static int bind_with_retries(int fd, const union listen_address *address)
 {
     for (int attempt = 0;; attempt++) {
         if (address->any.sa_family == AF_UNIX && is_stale_socket(address))
@@ -152,7 +154,7 @@ static int bind_patiently(int fd, const union address *address)
         if (bind(fd, &address->any, size_of(address)) == 0)
             return 0;
         int error = -errno;
-        if (error != -EADDRINUSE || !wait_for_the_dying(attempt))
+        if (error != -EADDRINUSE || !pause_before_retry(attempt))
             return error;
     }
 }
@@ -168,7 +170,7 @@ static int restrict_socket_file(const drover_server *server, const char *path)
 }
 
 /* Returns the descriptor, or an error. */
-static int open_socket(const drover_server *server, const union address *address)
+static int open_socket(const drover_server *server, const union listen_address *address)
 {
     sa_family_t family = address->any.sa_family;
     int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -178,10 +180,10 @@ static int open_socket(const drover_server *server, const union address *address
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
     if (family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int));
-    int error = bind_patiently(fd, address);
+    int error = bind_with_retries(fd, address);
     bool made_file = !error && family == AF_UNIX;
     if (made_file) {
-        drover__upgrade_report_file(server, address->local.sun_path);
+        outcome_report_file(server, address->local.sun_path);
         error = restrict_socket_file(server, address->local.sun_path);
     }
     if (!error && listen(fd, (int)setting(server, DROVER_LISTEN_BACKLOG)) < 0)
@@ -195,9 +197,9 @@ static int open_socket(const drover_server *server, const union address *address
 }
 
 /* Returns the descriptor that listens there, or an error. */
-static int listen_at(drover_server *server, const union address *address, const char *name)
+static int listen_at(drover_server *server, const union listen_address *address, const char *name)
 {
-    enum origin use = name ? ORIGIN_BOUND_FOR_HELPERS : ORIGIN_BOUND;
+    enum listener_origin use = name ? ORIGIN_BOUND_FOR_HELPERS : ORIGIN_BOUND;
     const struct listeners *open = name ? &server->sockets : &server->listeners;
     bool definite = port_of(address) != 0 || address->any.sa_family == AF_UNIX;
     for (size_t i = 0; definite && i < open->count; i++) {
@@ -205,14 +207,14 @@ static int listen_at(drover_server *server, const union address *address, const 
             return open->at[i].fd; /* named twice */
     }
     struct listener listener = { .fd = -1, .origin = use };
-    for (size_t i = 0; listener.fd < 0 && i < server->heirlooms.count; i++) {
-        if (matches(&server->heirlooms.at[i], address, use))
-            listener = take_out(&server->heirlooms, i);
+    for (size_t i = 0; listener.fd < 0 && i < server->inherited.count; i++) {
+        if (matches(&server->inherited.at[i], address, use))
+            listener = take_out(&server->inherited, i);
     }
     if (listener.fd < 0)
         listener.fd = open_socket(server, address);
     if (listener.fd < 0) {
-        char text[ADDRESS_TEXT_SIZE];
+        char text[LISTENER_TEXT_SIZE];
         describe(address, text);
         return drover__fail(server, listener.fd, "could not listen on %s: %s", text,
                             strerror(-listener.fd));
@@ -222,7 +224,7 @@ static int listen_at(drover_server *server, const union address *address, const 
     return error ? error : listener.fd;
 }
 
-static int listen_on_host(drover_server *server, const struct endpoint *endpoint)
+static int listen_on_host(drover_server *server, const struct listen_request *endpoint)
 {
     const char *host = strcmp(endpoint->place, "*") == 0 ? NULL : endpoint->place;
     struct addrinfo hints = { .ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM }, *found;
@@ -234,7 +236,7 @@ static int listen_on_host(drover_server *server, const struct endpoint *endpoint
     int port = endpoint->number, error = 0;
     bool listening = false;
     for (const struct addrinfo *each = found; each; each = each->ai_next) {
-        union address address = { .storage = { 0 } };
+        union listen_address address = { .storage = { 0 } };
         memcpy(&address, each->ai_addr, each->ai_addrlen);
         set_port(&address, port);
         int fd = listen_at(server, &address, endpoint->name[0] ? endpoint->name : NULL);
@@ -256,7 +258,7 @@ static int listen_on_host(drover_server *server, const struct endpoint *endpoint
 
 static int listen_on_path(drover_server *server, const char *path)
 {
-    union address address = { .storage = { .ss_family = AF_UNIX } };
+    union listen_address address = { .storage = { .ss_family = AF_UNIX } };
     memcpy(address.local.sun_path, path, strlen(path) + 1);
     int fd = listen_at(server, &address, NULL);
     return fd < 0 ? fd : 0;
@@ -264,11 +266,11 @@ static int listen_on_path(drover_server *server, const char *path)
 
 static int adopt(drover_server *server, int fd)
 {
-    union address address = address_of(fd);
-    for (size_t i = 0; i < server->heirlooms.count; i++) {
-        const struct listener *heirloom = &server->heirlooms.at[i];
-        if (!is_bound_here(heirloom) && matches(heirloom, &address, ORIGIN_ADOPTED))
-            return 0; /* it is taken up with the other heirlooms */
+    union listen_address address = address_of(fd);
+    for (size_t i = 0; i < server->inherited.count; i++) {
+        const struct listener *passed = &server->inherited.at[i];
+        if (!is_bound_here(passed) && matches(passed, &address, ORIGIN_ADOPTED))
+            return 0; /* it is taken up with the other inherited */
     }
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
@@ -278,8 +280,8 @@ static int adopt(drover_server *server, int fd)
 
 static bool was_activated(const drover_server *server)
 {
-    for (size_t i = 0; i < server->heirlooms.count; i++) {
-        if (server->heirlooms.at[i].origin == ORIGIN_ACTIVATED)
+    for (size_t i = 0; i < server->inherited.count; i++) {
+        if (server->inherited.at[i].origin == ORIGIN_ACTIVATED)
             return true;
     }
     return false;
@@ -291,7 +293,7 @@ static int open_endpoints(drover_server *server, bool for_helpers)
     bool activated = !for_helpers && was_activated(server);
     int error = 0;
     for (size_t i = 0; !error && i < config->endpoint_count; i++) {
-        const struct endpoint *endpoint = &config->endpoints[i];
+        const struct listen_request *endpoint = &config->endpoints[i];
         if ((endpoint->name[0] != '\0') != for_helpers)
             continue;
         if (endpoint->kind == ENDPOINT_ADOPTED)
@@ -308,18 +310,18 @@ int drover__listeners_open(drover_server *server)
     int error = open_endpoints(server, true);
     if (!error)
         error = open_endpoints(server, false);
-    for (size_t i = 0; !error && i < server->heirlooms.count;) {
-        if (is_bound_here(&server->heirlooms.at[i]))
+    for (size_t i = 0; !error && i < server->inherited.count;) {
+        if (is_bound_here(&server->inherited.at[i]))
             i++;
         else
-            error = add(server, take_out(&server->heirlooms, i));
+            error = add(server, take_out(&server->inherited, i));
     }
     if (error)
         return error;
     if (server->listeners.count == 0)
         return drover__fail(server, -EINVAL, "there is nothing to listen on");
     for (size_t i = 0; server->port == 0 && i < server->listeners.count; i++) {
-        union address address = address_of(server->listeners.at[i].fd);
+        union listen_address address = address_of(server->listeners.at[i].fd);
         server->port = port_of(&address);
     }
     return 0;
@@ -343,7 +345,7 @@ void drover__listeners_unlink(const struct listeners *listeners, bool inherited_
 {
     for (size_t i = 0; i < listeners->count; i++) {
         const struct listener *listener = &listeners->at[i];
-        union address address = address_of(listener->fd);
+        union listen_address address = address_of(listener->fd);
         if (is_bound_here(listener) && address.any.sa_family == AF_UNIX &&
             (inherited_too || !listener->inherited))
             unlink(address.local.sun_path);

@@ -12,15 +12,22 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "base/backoff.h"
 #include "base/list.h"
+#include "prefork/client.h"
+#include "prefork/loop.h"
 #include "prefork/process.h"
 
 #define ROUND_US (50 * US_PER_MS)
 #define LONGEST_INSPECTION_US (60 * US_PER_S)
 #define HURRIED_INSPECTION_US US_PER_S
+#define MOMENT_US (10 * US_PER_MS)
+#define DELAY_WHILE_MOVING_US (250 * US_PER_MS)
+#define DELAY_WHILE_GROWING_US US_PER_S
+#define ACCEPT_BATCH 256
 
 /* A client is in `arrivals` while the application looks at it, and then in `waiters`. */
-struct guest {
+struct lobby_client {
     drover_client client;
     struct lobby *lobby;
     struct list link;
@@ -29,27 +36,31 @@ struct guest {
 
 struct lobby {
     drover_server *server;
-    struct door door;
-    struct watch bell, transfers;
+    struct watch listeners, bell, transfers;
     struct event *round;
     struct list arrivals, waiters; /* both oldest first */
     int64_t arrival_count, waiter_count;
     bool in_transit; /* the hand-off socket may hold a waiter of ours; this is a hold */
+
+    struct event *accept_timer; /* NULL once the lobby drains */
+    struct backoff backoff;
+    int64_t pending_since_us; /* since when arrivals have found no idle child */
+    uint64_t taken;           /* hub->taken when the timer was started */
 };
 
-static struct guest *guest_of(struct list *link)
+static struct lobby_client *entry_of(struct list *link)
 {
-    return container_of(link, struct guest, link);
+    return container_of(link, struct lobby_client, link);
 }
 
-static struct guest *first_of(struct list *list)
+static struct lobby_client *first_of(struct list *list)
 {
-    return list_empty(list) ? NULL : guest_of(list->next);
+    return list_empty(list) ? NULL : entry_of(list->next);
 }
 
-static int64_t arrival_of(const struct guest *guest)
+static int64_t arrival_of(const struct lobby_client *entry)
 {
-    return guest->client.passport.arrived_us;
+    return entry->client.header.arrived_us;
 }
 
 static void keep_rounds_going(struct lobby *lobby)
@@ -61,7 +72,8 @@ static void keep_rounds_going(struct lobby *lobby)
 static void publish(struct lobby *lobby)
 {
     drover_server *server = lobby->server;
-    const struct guest *first = first_of(&lobby->waiters);
+    const struct lobby_client *first = first_of(&lobby->waiters);
+    assert(lobby->arrival_count >= 0 && (lobby->waiter_count > 0) == (first != NULL));
     server->self->open = lobby->waiter_count;
     server->self->oldest_arrival_us = first ? arrival_of(first) : 0;
     if (server->told_phase != DROVER_PHASE_RUNNING)
@@ -76,56 +88,56 @@ static void set_in_transit(struct lobby *lobby, bool in_transit)
     lobby->in_transit = in_transit;
 }
 
-static struct guest *guest_new(struct lobby *lobby, const drover_client *client)
+static struct lobby_client *entry_new(struct lobby *lobby, const drover_client *client)
 {
-    struct guest *guest = calloc(1, sizeof *guest);
-    if (!guest)
+    struct lobby_client *entry = calloc(1, sizeof *entry);
+    if (!entry)
         return NULL;
-    guest->client = (drover_client){ .fd = client->fd, .passport = client->passport };
-    guest->lobby = lobby;
-    list_init(&guest->link);
+    entry->client = (drover_client){ .fd = client->fd, .header = client->header };
+    entry->lobby = lobby;
+    list_init(&entry->link);
     drover_server_hold(lobby->server);
     keep_rounds_going(lobby);
-    return guest;
+    return entry;
 }
 
 /* Leaves the descriptor open. */
-static void guest_free(struct guest *guest)
+static void entry_free(struct lobby_client *entry)
 {
-    drover_server_release(guest->lobby->server);
-    free(guest->client.note);
-    free(guest);
+    drover_server_release(entry->lobby->server);
+    free(entry->client.note);
+    free(entry);
 }
 
-static void stop_waiting(struct guest *guest, bool passed_on)
+static void stop_waiting(struct lobby_client *entry, bool passed_on)
 {
-    drover_server *server = guest->lobby->server;
+    drover_server *server = entry->lobby->server;
     if (server->hooks.dequeue)
-        server->hooks.dequeue(server, &guest->client, passed_on);
-    event_free(guest->hangup);
-    if (!list_empty(&guest->link))
-        guest->lobby->waiter_count--;
-    list_remove(&guest->link);
-    publish(guest->lobby);
+        server->hooks.dequeue(server, &entry->client, passed_on);
+    event_free(entry->hangup);
+    if (!list_empty(&entry->link))
+        entry->lobby->waiter_count--;
+    list_remove(&entry->link);
+    publish(entry->lobby);
 }
 
-static void drop(struct guest *guest, bool passed_on)
+static void drop(struct lobby_client *entry, bool passed_on)
 {
-    stop_waiting(guest, passed_on);
-    close(guest->client.fd);
-    guest_free(guest);
+    stop_waiting(entry, passed_on);
+    close(entry->client.fd);
+    entry_free(entry);
 }
 
-static void refuse(struct guest *guest, enum drover_refusal reason)
+static void refuse(struct lobby_client *entry, enum drover_refusal reason)
 {
-    drover_server *server = guest->lobby->server;
-    stop_waiting(guest, false);
+    drover_server *server = entry->lobby->server;
+    stop_waiting(entry, false);
     count_one(server, DROVER_TOTAL_REFUSED);
     if (server->hooks.refusal)
-        server->hooks.refusal(server, &guest->client, reason);
+        server->hooks.refusal(server, &entry->client, reason);
     else
-        close(guest->client.fd);
-    guest_free(guest);
+        close(entry->client.fd);
+    entry_free(entry);
 }
 
 /* A client that sent a request and then closed only its sending side still wants the answer. */
@@ -141,32 +153,32 @@ static void on_activity(evutil_socket_t fd, short events, void *context)
 }
 
 /* Changes nothing if it fails. */
-static int prepare_to_wait(struct guest *guest, int fd, const void *note, size_t size)
+static int prepare_to_wait(struct lobby_client *entry, int fd, const void *note, size_t size)
 {
     void *copy = size ? malloc(size) : NULL;
     /* Edge-triggered, since what the client has sent stays unread. */
     struct event *hangup =
-        event_new(guest->lobby->server->base, fd, EV_READ | EV_ET | EV_PERSIST, on_activity, guest);
+        event_new(entry->lobby->server->base, fd, EV_READ | EV_ET | EV_PERSIST, on_activity, entry);
     if ((size && !copy) || !hangup || event_add(hangup, NULL) < 0) {
         free(copy);
         if (hangup)
             event_free(hangup);
         return -ENOMEM;
     }
-    guest->hangup = hangup;
-    guest->client.fd = fd;
-    guest->client.note = size ? memcpy(copy, note, size) : NULL;
-    guest->client.note_size = size;
+    entry->hangup = hangup;
+    entry->client.fd = fd;
+    entry->client.note = size ? memcpy(copy, note, size) : NULL;
+    entry->client.note_size = size;
     return 0;
 }
 
-static void start_waiting(struct guest *guest)
+static void start_waiting(struct lobby_client *entry)
 {
-    struct lobby *lobby = guest->lobby;
+    struct lobby *lobby = entry->lobby;
     struct list *after = lobby->waiters.prev;
-    while (after != &lobby->waiters && arrival_of(guest_of(after)) > arrival_of(guest))
+    while (after != &lobby->waiters && arrival_of(entry_of(after)) > arrival_of(entry))
         after = after->prev;
-    list_insert_before(after->next, &guest->link);
+    list_insert_before(after->next, &entry->link);
     lobby->waiter_count++;
     publish(lobby);
 }
@@ -177,15 +189,15 @@ static bool receive_waiter(struct lobby *lobby, int channel)
     drover_client client;
     if (drover__client_receive(channel, true, &client) != 0)
         return false;
-    struct guest *guest = guest_new(lobby, &client);
-    if (guest && prepare_to_wait(guest, client.fd, client.note, client.note_size) == 0) {
-        start_waiting(guest);
+    struct lobby_client *entry = entry_new(lobby, &client);
+    if (entry && prepare_to_wait(entry, client.fd, client.note, client.note_size) == 0) {
+        start_waiting(entry);
         return true;
     }
     drover__client_complain(lobby->server, -ENOMEM);
     close(client.fd);
-    if (guest)
-        guest_free(guest);
+    if (entry)
+        entry_free(entry);
     return true;
 }
 
@@ -193,10 +205,10 @@ static bool receive_waiter(struct lobby *lobby, int channel)
 static void send_waiters(struct lobby *lobby, int channel, int64_t most)
 {
     list_for_each (link, &lobby->waiters) {
-        if (most-- == 0 || drover__client_send(channel, &guest_of(link)->client) != 0)
+        if (most-- == 0 || drover__client_send(channel, &entry_of(link)->client) != 0)
             break;
         set_in_transit(lobby, true);
-        drop(guest_of(link), true);
+        drop(entry_of(link), true);
     }
 }
 
@@ -210,13 +222,33 @@ static bool is_closing(const drover_server *server)
     return server->told_phase == DROVER_PHASE_STOPPING || is_last_lobby(server);
 }
 
+static bool children_suffice(const drover_server *server)
+{
+    return server->hub->waiting == 0 && drover__idle_count(server) > 0;
+}
+
+/* Sleeps while a child is idle, and else watches the listeners. Safe to call at any time. */
+static void watch_if_needed(struct lobby *lobby)
+{
+    if (!lobby->accept_timer || evtimer_pending(lobby->accept_timer, NULL))
+        return;
+    /* Asleep first, then the look: a child that stops being idle in between sees it and rings. */
+    struct hub *hub = lobby->server->hub;
+    hub->lobby_asleep = true;
+    bool needed = !children_suffice(lobby->server);
+    if (needed)
+        hub->lobby_asleep = false;
+    hub->lobby_watching = needed;
+    drover__watch_set(&lobby->listeners, needed);
+}
+
 /* Moves waiters on as far as it can now. Safe to call after any change. */
 static void advance(struct lobby *lobby)
 {
     drover_server *server = lobby->server;
     if (is_closing(server)) {
         list_for_each (link, &lobby->waiters)
-            refuse(guest_of(link), DROVER_REFUSED_STOPPING);
+            refuse(entry_of(link), DROVER_REFUSED_STOPPING);
     } else if (server->told_phase != DROVER_PHASE_RUNNING) {
         int end = server->scoreboard->has_lobby ? HANDOFF_CHILDREN : HANDOFF_LOBBY;
         send_waiters(lobby, server->handoff[end], INT64_MAX);
@@ -224,7 +256,7 @@ static void advance(struct lobby *lobby)
                !drover__client_in_handoff(server, HANDOFF_CHILDREN)) {
         send_waiters(lobby, server->handoff[HANDOFF_LOBBY], 1);
     }
-    drover__door_attend(&lobby->door);
+    watch_if_needed(lobby);
 }
 
 /* Takes out of the hand-off socket what nobody else will. */
@@ -249,9 +281,9 @@ static void cut_arrivals_older_than(struct lobby *lobby, int64_t age_us, int64_t
 {
     int64_t limit_us = clock_now_us() - age_us;
     list_for_each (link, &lobby->arrivals) {
-        if (most-- == 0 || arrival_of(guest_of(link)) > limit_us)
+        if (most-- == 0 || arrival_of(entry_of(link)) > limit_us)
             break;
-        shutdown(guest_of(link)->client.fd, SHUT_RDWR);
+        shutdown(entry_of(link)->client.fd, SHUT_RDWR);
         list_remove(link);
         lobby->arrival_count--;
     }
@@ -262,9 +294,9 @@ static void enforce_time_limits(struct lobby *lobby)
     drover_server *server = lobby->server;
     int64_t timeout_us = setting_us(server, DROVER_WAIT_TIMEOUT), now_us = clock_now_us();
     list_for_each (link, &lobby->waiters) {
-        if (!timeout_us || now_us - arrival_of(guest_of(link)) < timeout_us)
+        if (!timeout_us || now_us - arrival_of(entry_of(link)) < timeout_us)
             break;
-        refuse(guest_of(link), DROVER_REFUSED_TIMEOUT);
+        refuse(entry_of(link), DROVER_REFUSED_TIMEOUT);
     }
     /* However short the timeout, the application gets long enough to phrase its refusal. */
     int64_t inspection_us = timeout_us ? timeout_us : NEVER;
@@ -305,11 +337,11 @@ static void on_transfer(evutil_socket_t fd, short events, void *context)
     advance(lobby);
 }
 
-static void end_inspection(struct guest *guest)
+static void end_inspection(struct lobby_client *entry)
 {
-    if (!list_empty(&guest->link))
-        guest->lobby->arrival_count--;
-    list_remove(&guest->link);
+    if (!list_empty(&entry->link))
+        entry->lobby->arrival_count--;
+    list_remove(&entry->link);
 }
 
 /* A waiter for whom a child is starting, or has yet to be forked, is not one too many. */
@@ -327,19 +359,19 @@ static bool is_full(const struct lobby *lobby)
 
 int drover_client_queue(drover_client *client, int fd, const void *note, size_t size)
 {
-    struct guest *guest = container_of(client, struct guest, client);
-    struct lobby *lobby = guest->lobby;
+    struct lobby_client *entry = container_of(client, struct lobby_client, client);
+    struct lobby *lobby = entry->lobby;
     drover_server *server = lobby->server;
-    int error = size > DROVER_MAX_NOTE ? -EMSGSIZE : prepare_to_wait(guest, fd, note, size);
+    int error = size > DROVER_MAX_NOTE ? -EMSGSIZE : prepare_to_wait(entry, fd, note, size);
     if (error)
         return error;
-    end_inspection(guest);
+    end_inspection(entry);
     if (server->told_phase == DROVER_PHASE_RUNNING && is_full(lobby)) {
-        refuse(guest, DROVER_REFUSED_TOO_MANY);
+        refuse(entry, DROVER_REFUSED_TOO_MANY);
         return 0;
     }
     count_one(server, DROVER_TOTAL_QUEUED);
-    start_waiting(guest);
+    start_waiting(entry);
     keep_rounds_going(lobby);
     advance(lobby);
     return 0;
@@ -347,12 +379,12 @@ int drover_client_queue(drover_client *client, int fd, const void *note, size_t 
 
 void drover_client_take(drover_client *client)
 {
-    struct guest *guest = container_of(client, struct guest, client);
-    end_inspection(guest);
-    guest_free(guest);
+    struct lobby_client *entry = container_of(client, struct lobby_client, client);
+    end_inspection(entry);
+    entry_free(entry);
 }
 
-bool drover__lobby_make_room(struct lobby *lobby)
+static bool make_room(struct lobby *lobby)
 {
     int64_t limit = setting(lobby->server, DROVER_MAX_ARRIVALS);
     if (lobby->arrival_count >= limit)
@@ -360,34 +392,128 @@ bool drover__lobby_make_room(struct lobby *lobby)
     return lobby->arrival_count < limit;
 }
 
-void drover__lobby_admit(struct lobby *lobby, const drover_client *client)
+static void admit(struct lobby *lobby, const drover_client *client)
 {
     drover_server *server = lobby->server;
-    struct guest *guest = guest_new(lobby, client);
-    if (guest) {
-        guest->client.passport.arrived_us = clock_now_us();
-        list_push_back(&lobby->arrivals, &guest->link);
+    struct lobby_client *entry = entry_new(lobby, client);
+    if (entry) {
+        entry->client.header.arrived_us = clock_now_us();
+        list_push_back(&lobby->arrivals, &entry->link);
         lobby->arrival_count++;
         drover__hub_catch_up(server);
         if (server->hooks.arrival) {
-            server->hooks.arrival(server, &guest->client);
+            server->hooks.arrival(server, &entry->client);
             return;
         }
-        if (drover_client_queue(&guest->client, client->fd, NULL, 0) == 0)
+        if (drover_client_queue(&entry->client, client->fd, NULL, 0) == 0)
             return;
-        drover_client_take(&guest->client);
+        drover_client_take(&entry->client);
     }
     drover__client_complain(server, -ENOMEM);
     close(client->fd);
+}
+
+/*
+ * While a child is idle the lobby watches nothing, and costs nothing; the child that takes the last
+ * idle place rings its bell. Even then an arrival is left to the children for a moment, since one
+ * is often about to be free, and for longer while the kernel's queue moves or children start.
+ */
+
+static bool child_is_starting(const drover_server *server)
+{
+    for (int i = 0; i < server->scoreboard->slots_used; i++) {
+        const struct slot *slot = slot_at(server, i);
+        if (slot->owner == server->supervisor && slot->role == DROVER_ROLE_CHILD &&
+            (slot->state == DROVER_STATE_STARTING || slot->state == DROVER_STATE_EXITING))
+            return true;
+    }
+    return false;
+}
+
+static int64_t accept_delay_us(const struct lobby *lobby)
+{
+    const struct hub *hub = lobby->server->hub;
+    if (hub->waiting > 0)
+        return 0; /* children take nothing from the listeners now */
+    if (hub->can_grow)
+        return DELAY_WHILE_GROWING_US;
+    bool moving = hub->taken != lobby->taken || child_is_starting(lobby->server);
+    return moving ? DELAY_WHILE_MOVING_US : 0;
+}
+
+static void wait_a_while(struct lobby *lobby, int64_t delay_us)
+{
+    lobby->taken = lobby->server->hub->taken;
+    drover__watch_set(&lobby->listeners, false);
+    drover__timer_start(lobby->accept_timer, delay_us);
+}
+
+/* Takes from each listener in turn. Returns 0, or an error that calls for back-off. */
+static int accept_arrivals(struct lobby *lobby)
+{
+    drover_server *server = lobby->server;
+    size_t count = server->listeners.count, empty = 0;
+    for (size_t i = 0; i < ACCEPT_BATCH && empty < count; i++) {
+        if (children_suffice(server) || !make_room(lobby))
+            break;
+        drover_client client;
+        int error =
+            drover__client_accept(server, server->listeners.at[i % count].fd, true, &client);
+        if (error && error != -EAGAIN)
+            return error;
+        empty = error ? empty + 1 : 0;
+        if (!error)
+            admit(lobby, &client);
+    }
+    return 0;
+}
+
+static void on_accept_timer(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct lobby *lobby = context;
+    drover_server *server = lobby->server;
+    int64_t now_us = clock_now_us();
+    if (!children_suffice(server) && drover__client_at_listeners(server)) {
+        if (now_us - lobby->pending_since_us < accept_delay_us(lobby)) {
+            wait_a_while(lobby, MOMENT_US);
+            return;
+        }
+        int error = accept_arrivals(lobby);
+        if (error) {
+            drover__client_complain(server, error);
+            backoff_fail(&lobby->backoff, now_us);
+            wait_a_while(lobby, lobby->backoff.until_us - now_us);
+            return;
+        }
+        backoff_reset(&lobby->backoff);
+    }
+    watch_if_needed(lobby);
+}
+
+static void on_listener(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct lobby *lobby = context;
+    lobby->pending_since_us = clock_now_us();
+    wait_a_while(lobby, MOMENT_US);
+}
+
+static void stop_accepting(struct lobby *lobby)
+{
+    drover__watch_free(&lobby->listeners);
+    drover__watch_free(&lobby->bell);
+    drover__watch_free(&lobby->transfers);
+    if (lobby->accept_timer)
+        event_free(lobby->accept_timer);
+    lobby->accept_timer = NULL;
 }
 
 static void attend(void *context)
 {
     struct lobby *lobby = context;
     if (lobby->server->told_phase != DROVER_PHASE_RUNNING) {
-        drover__door_close(&lobby->door);
-        drover__watch_free(&lobby->bell);
-        drover__watch_free(&lobby->transfers);
+        stop_accepting(lobby);
         take_back(lobby);
     }
     advance(lobby);
@@ -398,7 +524,8 @@ static int open_lobby(void *context)
     struct lobby *lobby = context;
     drover_server *server = lobby->server;
     lobby->round = evtimer_new(server->base, on_round, lobby);
-    if (!lobby->round ||
+    lobby->accept_timer = evtimer_new(server->base, on_accept_timer, lobby);
+    if (!lobby->round || !lobby->accept_timer ||
         !drover__watch_add(&lobby->bell, server->base, server->lobby_bell, on_bell, lobby) ||
         !drover__watch_add(&lobby->transfers, server->base, server->handoff[HANDOFF_LOBBY],
                            on_transfer, lobby))
@@ -407,15 +534,13 @@ static int open_lobby(void *context)
     drover__watch_set(&lobby->transfers, true);
     set_in_transit(lobby, true); /* a predecessor's offer, perhaps */
     keep_rounds_going(lobby);
-    return drover__door_open(&lobby->door, server, lobby);
+    return drover__watch_listeners(&lobby->listeners, server, on_listener, lobby) ? 0 : -ENOMEM;
 }
 
 static void close_lobby(void *context)
 {
     struct lobby *lobby = context;
-    drover__door_close(&lobby->door);
-    drover__watch_free(&lobby->bell);
-    drover__watch_free(&lobby->transfers);
+    stop_accepting(lobby);
     if (lobby->round)
         event_free(lobby->round);
 }

@@ -7,22 +7,16 @@
 
 #include "prefork/process.h"
 
-struct loop {
-    drover_server *server;
-    const struct loop_client *client;
-};
-
-static void attend(const struct loop *loop)
+static void attend(drover_server *server)
 {
-    drover_server *server = loop->server;
     drover__hub_catch_up(server);
     enum drover_phase phase = drover__process_phase(server);
     enum drover_drain_reason reason = drover_server_drain_reason(server);
     bool changed = phase != server->told_phase || reason != server->told_reason;
     server->told_phase = phase;
     server->told_reason = reason;
-    if (loop->client->attend)
-        loop->client->attend(loop->client->context);
+    if (server->loop_client->attend)
+        server->loop_client->attend(server->loop_client->context);
     if (!changed || phase == DROVER_PHASE_RUNNING)
         return;
 
@@ -38,9 +32,8 @@ static void attend(const struct loop *loop)
 static void on_poke(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events;
-    const struct loop *loop = context;
-    drover__process_clear_pokes(loop->server);
-    attend(loop);
+    drover__process_clear_pokes(context);
+    attend(context);
 }
 
 static bool is_done(const drover_server *server)
@@ -49,19 +42,18 @@ static bool is_done(const drover_server *server)
            (server->told_phase != DROVER_PHASE_RUNNING && server->holds <= 0);
 }
 
-static int run(const struct loop *loop)
+static int run(drover_server *server)
 {
-    drover_server *server = loop->server;
     int error = drover__process_start(server);
     if (error)
         return error;
     server->self->state = DROVER_STATE_IDLE;
-    attend(loop);
+    attend(server);
     while (!error && !is_done(server)) {
         if (event_base_loop(server->base, EVLOOP_ONCE) < 0)
             error = drover__fail_errno(server, "the event loop failed");
     }
-    drover__call_exit_hook(server);
+    drover__process_exit(server);
     return error;
 }
 
@@ -83,7 +75,7 @@ static struct event_base *new_base(void)
 
 int drover__loop_run(drover_server *server, const struct loop_client *client)
 {
-    struct loop loop = { server, client };
+    server->loop_client = client;
     if (drover__process_open_pokes(server) < 0)
         return drover__fail_errno(server, "could not open a signal descriptor");
     server->base = new_base();
@@ -91,11 +83,11 @@ int drover__loop_run(drover_server *server, const struct loop_client *client)
         return drover__fail(server, -ENOMEM, "no memory or descriptor for an event base");
 
     struct event *poke =
-        event_new(server->base, server->phase_fd, EV_READ | EV_PERSIST, on_poke, &loop);
+        event_new(server->base, server->phase_fd, EV_READ | EV_PERSIST, on_poke, server);
     int error = poke && event_add(poke, NULL) == 0 ? 0 : -ENOMEM;
     if (!error && client->open)
         error = client->open(client->context);
-    error = error ? drover__fail(server, error, "no memory for events") : run(&loop);
+    error = error ? drover__fail(server, error, "no memory for events") : run(server);
 
     if (client->close)
         client->close(client->context);
@@ -119,10 +111,21 @@ void drover_server_release(drover_server *server)
 bool drover__watch_add(struct watch *watch, struct event_base *base, int fd,
                        event_callback_fn callback, void *context)
 {
+    assert(watch->count <= DROVER_MAX_LISTENERS);
     struct event *event = event_new(base, fd, EV_READ | EV_PERSIST, callback, context);
     if (event)
         watch->events[watch->count++] = event;
     return event != NULL;
+}
+
+bool drover__watch_listeners(struct watch *watch, const drover_server *server,
+                             event_callback_fn callback, void *context)
+{
+    bool whole = true;
+    for (size_t i = 0; whole && i < server->listeners.count; i++)
+        whole =
+            drover__watch_add(watch, server->base, server->listeners.at[i].fd, callback, context);
+    return whole;
 }
 
 void drover__watch_set(struct watch *watch, bool on)

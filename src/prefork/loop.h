@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "prefork/instance.h"
+#include "prefork/hub.h"
 
 /* What a role adds to the loop. Any function may be NULL. */
 struct loop_client {
@@ -23,9 +23,11 @@ struct watch {
     bool on;
 };
 
-/* Returns false if memory is short. */
+/* These two return false if memory is short. */
 bool drover__watch_add(struct watch *watch, struct event_base *base, int fd,
                        event_callback_fn callback, void *context);
+bool drover__watch_listeners(struct watch *watch, const drover_server *server,
+                             event_callback_fn callback, void *context);
 void drover__watch_set(struct watch *watch, bool on);
 void drover__watch_free(struct watch *watch);
 

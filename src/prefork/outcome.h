@@ -1,12 +1,14 @@
 /* outcome.h - how a start or a command ended, told to the process that waits for it. */
 #pragma once
 
-#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "prefork/config.h"
+#include "prefork/server.h"
 
-/* In place of an error: no outcome yet, but a successor has made the file that the text names. */
+/* In place of an error: no outcome yet, but a new binary has made the file that the text names. */
 #define OUTCOME_MADE_FILE 1
 
 /* It passes between different binaries, so its layout never changes. */
@@ -19,7 +21,7 @@ struct outcome {
 static inline void outcome_send(int channel, int error, const char *text)
 {
     struct outcome outcome = { .error = error };
-    (void)snprintf(outcome.text, sizeof outcome.text, "%s", text);
+    (void)snprintf(outcome.text, sizeof outcome.text, "%.*s", MESSAGE_SIZE - 1, text);
     send(channel, &outcome, sizeof outcome, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -32,4 +34,13 @@ static inline bool outcome_receive(int channel, struct outcome *outcome)
     while (size < 0 && errno == EINTR);
     outcome->text[sizeof outcome->text - 1] = '\0';
     return size == sizeof *outcome;
+}
+
+/* While an upgrade starts: have the old supervisor remove this file, should the start fail. */
+static inline void outcome_report_file(const drover_server *server, const char *path)
+{
+    char whole[PATH_MAX];
+    if (started_by_upgrade(server) && server->report_fd >= 0 && realpath(path, whole) &&
+        strlen(whole) < MESSAGE_SIZE)
+        outcome_send(server->report_fd, OUTCOME_MADE_FILE, whole);
 }

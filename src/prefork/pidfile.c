@@ -6,12 +6,9 @@
 #include "prefork/pidfile.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
-#include "prefork/patience.h"
-#include "prefork/upgrade.h"
+#include "prefork/outcome.h"
 
 static bool leads_to(const char *path, int fd)
 {
@@ -67,7 +64,7 @@ int drover__pidfile_lock(drover_server *server)
     if (!path)
         return 0;
     int fd = try_lock(path);
-    for (int attempt = 0; fd == -EAGAIN && wait_for_the_dying(attempt); attempt++)
+    for (int attempt = 0; fd == -EAGAIN && pause_before_retry(attempt); attempt++)
         fd = try_lock(path);
     if (fd == -EAGAIN)
         return report_holder(server, path);
@@ -77,7 +74,7 @@ int drover__pidfile_lock(drover_server *server)
     }
     server->pid_fd = fd;
     server->made_pid_file = true;
-    drover__upgrade_report_file(server, path);
+    outcome_report_file(server, path);
     if (ftruncate(fd, 0) < 0 || fchown(fd, server->uid, server->gid) < 0)
         return drover__fail_errno(server, "could not take over pid file \"%s\"", path);
     return 0;
@@ -105,7 +102,7 @@ void drover__pidfile_remove(drover_server *server)
     close_fd(&server->pid_fd);
 }
 
-void drover__pidfile_bequeath(drover_server *server)
+void drover__pidfile_hand_over(drover_server *server)
 {
     if (written_pid(server->pid_fd) == server->supervisor)
         drover__pidfile_remove(server);

@@ -1,20 +1,22 @@
 /*
- * process.c - the life of a forked process: its signals, its phase, its end.
- * The truth is in the hub; signals only make a process look. SIGUSR1 is a plain poke. SIGTERM comes
- * with a drain and when the supervisor dies, and reaches even a child that is inside the
- * application, since that child must let go of the listeners at once.
+ * process.c - what every process has: its signals, its phase, its start and exit hooks.
+ * The supervisor reads signals from a descriptor. For the others the truth is in the hub, and
+ * signals only make them look. SIGUSR1 is a plain poke. SIGTERM comes with a drain and when the
+ * supervisor dies, and reaches even a child that is inside the application, since that child must
+ * let go of the listeners at once.
  */
 #include "prefork/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
-#include "prefork/loop.h"
-#include "prefork/sysv.h"
+#include "base/span.h"
 
 /* What signal handlers need: they take no argument. */
 static struct {
@@ -24,6 +26,46 @@ static struct {
     struct timespec timeout;
     volatile sig_atomic_t poked, drain, stop;
 } this;
+
+/* How the application had things before the server ran. */
+static struct {
+    sigset_t mask;
+    struct sigaction sigpipe, sigchld;
+} application;
+
+int drover__process_take_signals(drover_server *server)
+{
+    static const int owned[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD };
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < ARRAY_LENGTH(owned); i++)
+        sigaddset(&signals, owned[i]);
+    int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (fd < 0)
+        return drover__fail_errno(server, "could not open a signal descriptor");
+    sigprocmask(SIG_BLOCK, &signals, &application.mask);
+    sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN }, &application.sigpipe);
+    /* If it were ignored, there would be nothing to reap. */
+    sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &application.sigchld);
+    return fd;
+}
+
+void drover__process_return_signals(int signal_fd)
+{
+    /* A second SIGTERM that came too late for us must not kill the application. */
+    struct signalfd_siginfo late;
+    while (read(signal_fd, &late, sizeof late) > 0)
+        continue;
+    close(signal_fd);
+    drover__process_restore_signals();
+}
+
+void drover__process_restore_signals(void)
+{
+    sigaction(SIGPIPE, &application.sigpipe, NULL);
+    sigaction(SIGCHLD, &application.sigchld, NULL);
+    sigprocmask(SIG_SETMASK, &application.mask, NULL);
+}
 
 static bool is_blocking_child(const drover_server *server)
 {
@@ -55,7 +97,7 @@ static void become_orphan(drover_server *server)
 }
 
 /* A process that a hook forked has our handlers, but the signal must end it as usual. */
-static bool end_if_stranger(int signal_number)
+static bool end_if_forked_by_hook(int signal_number)
 {
     if (getpid() == this.pid)
         return false;
@@ -66,7 +108,7 @@ static bool end_if_stranger(int signal_number)
 
 static void on_drain(int signal_number)
 {
-    if (end_if_stranger(signal_number))
+    if (end_if_forked_by_hook(signal_number))
         return;
     drover_server *server = this.server;
     int saved = errno;
@@ -82,7 +124,7 @@ static void on_drain(int signal_number)
 
 static void on_stop(int signal_number)
 {
-    if (end_if_stranger(signal_number))
+    if (end_if_forked_by_hook(signal_number))
         return;
     this.stop = true;
     drover__process_poke_self(this.server);
@@ -101,10 +143,19 @@ static void follow_supervisor(const drover_server *server)
         (void)raise(SIGTERM);
 }
 
-static void take_signals(drover_server *server, const sigset_t *mask)
+void drover__process_init(drover_server *server, int slot)
 {
+    server->slot = slot;
+    server->self = slot_at(server, slot);
+    server->self->pid = getpid();
+    server->role = server->self->role;
+    server->started = false;
+    drover__listeners_close(server->role == DROVER_ROLE_HELPER ? &server->listeners
+                                                               : &server->sockets);
+
     this.server = server;
     this.pid = getpid();
+    sigaction(SIGCHLD, &application.sigchld, NULL);
     handle(SIGUSR1, on_poke, 0);
     handle(SIGTERM, on_drain, SA_RESTART);
     handle(SIGINT, on_stop, 0); /* no restart: it gets a child out of a blocking read */
@@ -112,7 +163,7 @@ static void take_signals(drover_server *server, const sigset_t *mask)
     handle(SIGHUP, SIG_IGN, 0);
     handle(SIGUSR2, SIG_IGN, 0);
 
-    this.run_mask = *mask;
+    this.run_mask = application.mask;
     sigdelset(&this.run_mask, SIGTERM);
     sigdelset(&this.run_mask, SIGINT);
     sigdelset(&this.run_mask, SIGQUIT);
@@ -123,9 +174,23 @@ static void take_signals(drover_server *server, const sigset_t *mask)
 
 int drover__process_start(drover_server *server)
 {
-    int error = drover__call_start_hook(server);
-    follow_supervisor(server); /* again, since a change of user or group ends that */
-    return error;
+    drover_start_hook *hook = server->hooks.start[server->role];
+    server->error[0] = '\0';
+    int result = hook ? hook(server) : 0;
+    server->started = result == 0;
+    if (server->role != DROVER_ROLE_SUPERVISOR)
+        follow_supervisor(server); /* again, since a change of user or group ends that */
+    if (result != 0 && !server->error[0])
+        drover__fail(server, result, "the start hook returned %d", result);
+    return result > 0 ? -ECANCELED : result;
+}
+
+void drover__process_exit(drover_server *server)
+{
+    server->self->exiting_us = clock_now_us();
+    server->self->state = DROVER_STATE_EXITING;
+    if (server->started && server->hooks.exit[server->role])
+        server->hooks.exit[server->role](server);
 }
 
 void drover__process_note_mask(void)
@@ -206,42 +271,21 @@ enum drover_drain_reason drover_server_drain_reason(const drover_server *server)
     return phase == DROVER_PHASE_STOPPING ? DROVER_DRAIN_STOP : DROVER_DRAIN_RECYCLE;
 }
 
-static int run_role(drover_server *server)
+void drover__describe_status(int status, char *text)
 {
-    if (server->role == DROVER_ROLE_HELPER)
-        return drover__loop_run(server, &(struct loop_client){ 0 });
-    if (server->role == DROVER_ROLE_LOBBY)
-        return drover__lobby_main(server);
-    return is_blocking_child(server) ? drover__blocking_main(server) : drover__evented_main(server);
+    if (WIFSIGNALED(status))
+        (void)snprintf(text, STATUS_TEXT_SIZE, "was killed by signal %d (%s)", WTERMSIG(status),
+                       strsignal(WTERMSIG(status)));
+    else
+        (void)snprintf(text, STATUS_TEXT_SIZE, "exited with status %d", WEXITSTATUS(status));
 }
 
-/* Hundreds may fail alike, so the supervisor does the logging. */
-static void leave_failure_note(drover_server *server)
+bool drover__process_exists(pid_t pid)
 {
-    int none = FAILURE_NONE;
-    if (!atomic_compare_exchange_strong(&server->hub->failure_note, &none, FAILURE_WRITING))
-        return;
-    memcpy(server->hub->failure, server->error, MESSAGE_SIZE);
-    server->hub->failure_note = FAILURE_WRITTEN;
-}
-
-void drover__process_main(drover_server *server, int slot, const sigset_t *mask)
-{
-    server->slot = slot;
-    server->self = slot_at(server, slot);
-    server->self->pid = getpid();
-    server->role = server->self->role;
-    server->started = false;
-    drover__listeners_close(server->role == DROVER_ROLE_HELPER ? &server->listeners
-                                                               : &server->sockets);
-    take_signals(server, mask);
-
-    int error = run_role(server);
-    if (error)
-        leave_failure_note(server);
-    if (getppid() != server->supervisor)
-        drover__sysv_remove(server);
-    /* Not exit(): the application's atexit handlers belong to the supervisor. */
-    (void)fflush(NULL);
-    _exit(error ? EXIT_FAILURE : EXIT_SUCCESS);
+    struct pollfd process = { .fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN };
+    if (process.fd < 0)
+        return kill(pid, 0) == 0 || errno != ESRCH;
+    bool ended = poll(&process, 1, 0) > 0;
+    close(process.fd);
+    return !ended;
 }

@@ -1,20 +1,23 @@
-/* process.h - what children, the lobby and helpers have in common. */
+/* process.h - what every process of a server has in common. */
 #pragma once
 
 #include <signal.h>
 
-#include "prefork/instance.h"
+#include "prefork/hub.h"
 
-/* Become the process of a slot, just after fork(). `mask` is the application's signal mask. */
-_Noreturn void drover__process_main(drover_server *server, int slot, const sigset_t *mask);
+/* In the supervisor. Returns a descriptor to read signals from, or an error. */
+int drover__process_take_signals(drover_server *server);
 
-/* The roles. Each returns 0, or why it could not start. */
-int drover__blocking_main(drover_server *server);
-int drover__evented_main(drover_server *server);
-int drover__lobby_main(drover_server *server);
+/* Both leave the signals as the application had them. The first also closes that descriptor. */
+void drover__process_return_signals(int signal_fd);
+void drover__process_restore_signals(void);
 
-/* Calls the start hook. Returns 0, or why it failed. */
+/* Become the process of a slot, just after fork(). */
+void drover__process_init(drover_server *server, int slot);
+
+/* These call the start hook, returning 0 or why it failed; and after a good start the exit hook. */
 int drover__process_start(drover_server *server);
+void drover__process_exit(drover_server *server);
 
 /* As drover_server_phase(), without a system call. */
 enum drover_phase drover__process_phase(const drover_server *server);
@@ -34,3 +37,10 @@ bool drover__process_block_pokes(void);
 
 /* Safe in a signal handler. */
 void drover__process_poke_self(const drover_server *server);
+
+/* False for a zombie as well. */
+bool drover__process_exists(pid_t pid);
+
+/* "exited with status 1", or the like, in `text` of STATUS_TEXT_SIZE bytes. */
+#define STATUS_TEXT_SIZE 96
+void drover__describe_status(int status, char *text);

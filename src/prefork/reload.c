@@ -1,8 +1,8 @@
-/* reload.c - new settings: built beside the old, checked, and only then put in force. */
-#include "prefork/brood.h"
+#include "prefork/reload.h"
+
+#include "prefork/children.h"
 #include "prefork/gate.h"
 #include "prefork/systemd.h"
-#include "prefork/sysv.h"
 
 static void report_fixed(void *context, const char *name)
 {
@@ -24,9 +24,8 @@ static int build(drover_server *server, drover_config *next)
     return error;
 }
 
-static int put_in_force(struct supervisor *supervisor, const drover_config *next)
+static int put_in_force(drover_server *server, const drover_config *next)
 {
-    drover_server *server = supervisor->server;
     enum gate_kind before = drover__gate_kind(&server->settings);
     enum gate_kind after = drover__gate_kind(&next->settings);
     int error = after == GATE_SYSV ? drover__sysv_create(server) : 0;
@@ -40,23 +39,15 @@ static int put_in_force(struct supervisor *supervisor, const drover_config *next
     drover_reload_hook *hook = server->hooks.reload[DROVER_ROLE_SUPERVISOR];
     if (hook)
         hook(server, next->payload, next->payload_size);
-    drover__brood_poke(server);
+    drover__children_poke(server);
     drover__listeners_set_backlog(server);
-    /* The new settings may be what mends a child that could not start. */
-    backoff_reset(&supervisor->backoff);
-    supervisor->start_logged_us = 0;
     if (after != before)
         drover__gate_log_choice(server);
     return 0;
 }
 
-static int try_reload(struct supervisor *supervisor)
+int drover__reload(drover_server *server)
 {
-    drover_server *server = supervisor->server;
-    if (!is_running(supervisor))
-        return drover__fail(server, -EBUSY, "the server is stopping");
-    if (supervisor->successor)
-        return drover__fail(server, -EBUSY, "an upgrade is under way");
     if (!server->hooks.configure)
         return drover__fail(server, -ECANCELED, "this server has no settings to reload");
     drover_config *next = drover_config_new();
@@ -65,21 +56,8 @@ static int try_reload(struct supervisor *supervisor)
     drover__systemd_notify_reloading();
     int error = build(server, next);
     if (!error)
-        error = put_in_force(supervisor, next);
+        error = put_in_force(server, next);
     drover__systemd_notify("READY=1");
     drover_config_free(next);
-    return error ? -ECANCELED : 0;
-}
-
-int drover__reload(struct supervisor *supervisor)
-{
-    drover_server *server = supervisor->server;
-    int error = try_reload(supervisor);
-    if (error) {
-        drover__fail(server, error, "reload failed, and the old settings stay: %s", server->error);
-        drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
-    } else {
-        drover__log(server, DROVER_LOG_INFO, "settings reloaded");
-    }
-    return error;
+    return error ? -ECANCELED : drover__fail(server, 0, "settings reloaded");
 }

@@ -6,9 +6,8 @@
 #pragma once
 
 #include <stdalign.h>
-#include <stdatomic.h>
 
-#include <drover/server.h>
+#include "prefork/server.h"
 
 #define SCOREBOARD_VERSION 1
 #define MAX_SLOTS 17408 /* processes of all roles and generations */
@@ -40,6 +39,17 @@ struct scoreboard {
     alignas(64) _Atomic int64_t counters[COUNTER_COUNT];
     struct slot slots[MAX_SLOTS];
 };
+
+static inline struct slot *slot_at(const drover_server *server, int index)
+{
+    assert(index >= 0 && index < MAX_SLOTS);
+    return &server->scoreboard->slots[index];
+}
+
+static inline void count_one(const drover_server *server, enum drover_total counter)
+{
+    server->scoreboard->counters[counter]++;
+}
 
 /* Maps the scoreboard and the application's area: inherited ones, or else new ones. */
 int drover__scoreboard_open(drover_server *server);

@@ -1,33 +1,12 @@
-/* server.c - making a server, setting its hooks, and asking it plain questions. */
-#include "prefork/instance.h"
+/* server.c - a server's hooks, plain questions about it, and its log, which buffers nothing. */
+#include "prefork/server.h"
 
+#include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "prefork/upgrade.h"
-
-drover_server *drover_server_new(void *data)
-{
-    drover_server *server = calloc(1, sizeof *server);
-    if (!server)
-        return NULL;
-    server->data = data;
-    server->generation = drover__upgrade_generation();
-    server->payload_fd = server->lobby_bell = server->supervisor_bell = -1;
-    server->handoff[HANDOFF_LOBBY] = server->handoff[HANDOFF_CHILDREN] = -1;
-    server->scoreboard_fd = server->area_fd = server->pid_fd = server->phase_fd = -1;
-    server->elder_fd = -1;
-    server->uid = (uid_t)-1;
-    server->gid = server->socket_group = (gid_t)-1;
-    server->slot = NOBODY;
-    return server;
-}
-
-void drover_server_free(drover_server *server)
-{
-    free(server);
-}
+#define COMPLAINT_INTERVAL_US (30 * US_PER_S)
 
 void drover_server_reserve_area(drover_server *server, size_t size, uint32_t version)
 {
@@ -38,7 +17,7 @@ void drover_server_reserve_area(drover_server *server, size_t size, uint32_t ver
 int drover_server_add_helper(drover_server *server, const char *name)
 {
     size_t length = strlen(name);
-    if (length == 0 || length >= NAME_SIZE)
+    if (length == 0 || length >= SHORT_NAME_SIZE)
         return -EINVAL;
     for (size_t i = 0; i < server->helper_count; i++) {
         if (strcmp(server->helpers[i], name) == 0)
@@ -88,6 +67,11 @@ void drover_server_on_reload(drover_server *server, enum drover_role role, drove
         server->hooks.reload[role] = hook;
 }
 
+void drover_server_on_reload_refused(drover_server *server, drover_reload_refused_hook *hook)
+{
+    server->hooks.reload_refused = hook;
+}
+
 void drover_server_on_phase(drover_server *server, enum drover_role role, drover_hook *hook)
 {
     if ((unsigned)role < ROLE_COUNT)
@@ -112,25 +96,6 @@ void drover_server_on_refusal(drover_server *server, drover_refusal_hook *hook)
 void drover_server_on_dequeue(drover_server *server, drover_dequeue_hook *hook)
 {
     server->hooks.dequeue = hook;
-}
-
-int drover__call_start_hook(drover_server *server)
-{
-    drover_start_hook *hook = server->hooks.start[server->role];
-    server->error[0] = '\0';
-    int result = hook ? hook(server) : 0;
-    server->started = result == 0;
-    if (result != 0 && !server->error[0])
-        drover__fail(server, result, "the start hook returned %d", result);
-    return result > 0 ? -ECANCELED : result;
-}
-
-void drover__call_exit_hook(drover_server *server)
-{
-    server->self->exiting_us = clock_now_us();
-    server->self->state = DROVER_STATE_EXITING;
-    if (server->started && server->hooks.exit[server->role])
-        server->hooks.exit[server->role](server);
 }
 
 const char *drover_server_error(const drover_server *server)
@@ -185,4 +150,81 @@ int drover_server_socket(const drover_server *server, const char *name, size_t i
             return server->sockets.at[i].fd;
     }
     return -ENOENT;
+}
+
+void drover__log(drover_server *server, enum drover_log_level level, const char *format, ...)
+{
+    if (!server->hooks.log)
+        return;
+    char line[2 * MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    for (char *c = line; *c; c++) {
+        if ((unsigned char)*c < ' ')
+            *c = ' ';
+    }
+    server->hooks.log(server, level, line);
+}
+
+void drover_log_to_stderr(drover_server *server, enum drover_log_level level, const char *line)
+{
+    (void)server;
+    if (level == DROVER_LOG_DEBUG)
+        return;
+    const char *label = level == DROVER_LOG_INFO      ? ""
+                        : level == DROVER_LOG_WARNING ? "warning: "
+                                                      : "error: ";
+    char text[PIPE_BUF]; /* a pipe never interleaves writes of this size */
+    int size = snprintf(text, sizeof text, "[%d] %s%.4000s\n", getpid(), label, line);
+    while (write(STDERR_FILENO, text, (size_t)size) < 0 && errno == EINTR)
+        continue;
+}
+
+bool drover__may_complain(_Atomic int64_t *logged_us)
+{
+    int64_t now = clock_now_us(), last = *logged_us;
+    return (last == 0 || now - last >= COMPLAINT_INTERVAL_US) &&
+           atomic_compare_exchange_strong(logged_us, &last, now);
+}
+
+/* Through a copy, since the arguments may include the previous error. */
+__attribute__((format(printf, 3, 0))) static void record(drover_server *server, int cause,
+                                                         const char *format, va_list arguments)
+{
+    char text[MESSAGE_SIZE];
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    size_t length = strlen(text);
+    if (cause)
+        (void)snprintf(text + length, sizeof text - length, ": %s", strerror(cause));
+    memcpy(server->error, text, sizeof text);
+}
+
+int drover__fail(drover_server *server, int error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    record(server, 0, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+int drover__fail_errno(drover_server *server, const char *format, ...)
+{
+    int cause = errno;
+    va_list arguments;
+    va_start(arguments, format);
+    record(server, cause, format, arguments);
+    va_end(arguments);
+    return -cause;
+}
+
+int drover_server_fail(drover_server *server, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    record(server, 0, format, arguments);
+    va_end(arguments);
+    return -ECANCELED;
 }

@@ -1,69 +1,172 @@
 /*
- * supervisor.c - the supervisor's loop. It never touches a client, and never sleeps but in poll().
- * Signals are read from a descriptor, so nothing runs in a handler. It uses no libevent, whose
- * state every fork would inherit.
+ * supervisor.c - drover_server_run(): the supervisor's loop, and the phases of its generation.
+ * It never touches a client, and never sleeps but in poll(). Signals are read from a descriptor, so
+ * nothing runs in a handler. It uses no libevent, whose state every fork would inherit.
  */
-#include "prefork/supervisor.h"
-
+#include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
+#include <pwd.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
 
-#include "prefork/brood.h"
+#include "base/list.h"
+#include "prefork/children.h"
 #include "prefork/control.h"
+#include "prefork/gate.h"
 #include "prefork/outcome.h"
 #include "prefork/pidfile.h"
+#include "prefork/process.h"
+#include "prefork/reload.h"
 #include "prefork/systemd.h"
 #include "prefork/upgrade.h"
+#include "prefork/watchdog.h"
 
 #define TICK_US (100 * US_PER_MS)
+#define KILL_DELAY_US (2 * US_PER_S)
 
-enum { WATCH_SIGNALS, WATCH_BELL, WATCH_SUCCESSOR, WATCH_CONTROL, WATCH_CALLERS };
+enum { WATCH_SIGNALS, WATCH_BELL, WATCH_UPGRADE, WATCH_CONTROL, WATCH_CALLERS };
 
-int drover__supervisor_take_signals(struct supervisor *supervisor)
+struct supervisor {
+    drover_server *server;
+    struct children children;
+    struct control control;
+    struct upgrade upgrade;
+    struct watchdog watchdog;
+    int signal_fd;
+    bool reload_asked, upgrade_asked;
+    bool ready, failed; /* how the start ended, if it has */
+    int64_t phase_ends_us;
+};
+
+static bool is_running(const struct supervisor *supervisor)
 {
-    static const int owned[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD };
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < sizeof owned / sizeof owned[0]; i++)
-        sigaddset(&signals, owned[i]);
-    sigprocmask(SIG_BLOCK, &signals, &supervisor->application_mask);
-    sigaction(SIGPIPE, &(struct sigaction){ .sa_handler = SIG_IGN },
-              &supervisor->application_sigpipe);
-    /* If it were ignored, there would be nothing to reap. */
-    sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL },
-              &supervisor->application_sigchld);
-    supervisor->signals_taken = true;
-    supervisor->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (supervisor->signal_fd < 0)
-        return drover__fail_errno(supervisor->server, "could not open a signal descriptor");
-    return 0;
+    return supervisor->server->hub->phase == DROVER_PHASE_RUNNING;
 }
 
-void drover__supervisor_return_signals(struct supervisor *supervisor)
+static bool is_in_charge(const struct supervisor *supervisor)
 {
-    if (!supervisor->signals_taken)
+    return supervisor->ready && !supervisor->upgrade.done;
+}
+
+/* The phase is written to the hub before any signal is sent. */
+static void enter_phase(struct supervisor *supervisor, enum drover_phase phase, int64_t ends_us)
+{
+    assert((int)phase > supervisor->server->hub->phase);
+    supervisor->server->hub->phase = phase;
+    supervisor->phase_ends_us = ends_us;
+}
+
+static void stop_listening(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    if (!supervisor->upgrade.done && (supervisor->ready || !started_by_upgrade(server))) {
+        drover__listeners_unlink(&server->listeners, true);
+        drover__listeners_shut(&server->listeners);
+    } else if (!supervisor->upgrade.done) {
+        drover__listeners_unlink(&server->listeners, false);
+    }
+    drover__listeners_close(&server->listeners);
+    drover__listeners_close(&server->sockets);
+}
+
+static void drain(struct supervisor *supervisor, enum drover_drain_reason reason)
+{
+    drover_server *server = supervisor->server;
+    server->hub->drain_reason = reason;
+    if (is_running(supervisor)) {
+        int64_t timeout_us = setting_us(server, DROVER_SHUTDOWN_TIMEOUT);
+        enter_phase(supervisor, DROVER_PHASE_DRAINING,
+                    timeout_us ? clock_now_us() + timeout_us : NEVER);
+        server->self->state = DROVER_STATE_DRAINING;
+        stop_listening(supervisor);
+        drover__children_signal(server, SIGTERM);
+        drover__sysv_remove(server);
+    } else {
+        drover__children_poke(server);
+    }
+}
+
+static void stop_now(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    if (server->hub->phase == DROVER_PHASE_STOPPING)
         return;
-    /* A second SIGTERM that came too late for us must not kill the application. */
-    struct signalfd_siginfo late;
-    while (read(supervisor->signal_fd, &late, sizeof late) > 0)
-        continue;
-    close_fd(&supervisor->signal_fd);
-    sigaction(SIGPIPE, &supervisor->application_sigpipe, NULL);
-    sigaction(SIGCHLD, &supervisor->application_sigchld, NULL);
-    sigprocmask(SIG_SETMASK, &supervisor->application_mask, NULL);
+    if (is_running(supervisor))
+        server->hub->drain_reason = DROVER_DRAIN_STOP;
+    enter_phase(supervisor, DROVER_PHASE_STOPPING, clock_now_us() + KILL_DELAY_US);
+    stop_listening(supervisor);
+    drover__children_signal(server, SIGINT);
+    drover__sysv_remove(server);
 }
 
-void drover__supervisor_close_private(struct supervisor *supervisor)
+/* Old supervisors pass it on; their orphans have nobody else to hear a fast stop from. */
+static void stop_old_generations(const drover_server *server, bool fast)
 {
+    for (int i = 0; i < server->scoreboard->slots_used; i++) {
+        const struct slot *slot = slot_at(server, i);
+        pid_t pid = slot->pid, owner = slot->owner;
+        if (pid > 0 && owner > 0 && slot->generation < server->generation &&
+            (slot->role == DROVER_ROLE_SUPERVISOR || (fast && !drover__process_exists(owner))))
+            kill(pid, fast ? SIGINT : SIGTERM);
+    }
+}
+
+static void stop(struct supervisor *supervisor, bool fast)
+{
+    drover_server *server = supervisor->server;
+    if (!fast && server->hub->drain_reason == DROVER_DRAIN_STOP)
+        return;
+    drover__upgrade_abandon(&supervisor->upgrade, "the server is stopping");
+    if (is_in_charge(supervisor)) {
+        drover__systemd_notify("STOPPING=1");
+        drover__children_reap_orphans(server);
+        stop_old_generations(server, fast);
+    }
+    if (!supervisor->failed)
+        drover__log(server, DROVER_LOG_INFO,
+                    fast ? "stopping now" : "stopping once the clients are done");
+    if (fast)
+        stop_now(supervisor);
+    else
+        drain(supervisor, DROVER_DRAIN_STOP);
+}
+
+static void advance_phase(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    int phase = server->hub->phase;
+    int64_t now_us = clock_now_us();
+    if (phase == DROVER_PHASE_STOPPING) {
+        /* Repeated, since a signal that comes just before a blocking call does not end it. */
+        drover__children_signal(server, now_us < supervisor->phase_ends_us ? SIGINT : SIGKILL);
+    } else if (now_us < supervisor->phase_ends_us) {
+        return;
+    } else if (phase == DROVER_PHASE_DRAINING) {
+        drover__log(server, DROVER_LOG_WARNING,
+                    "shutdown_timeout has passed; closing the clients that remain");
+        enter_phase(supervisor, DROVER_PHASE_EXPIRED,
+                    now_us + setting_us(server, DROVER_SHUTDOWN_GRACE));
+        drover__children_poke(server);
+    } else {
+        stop_now(supervisor);
+    }
+}
+
+/* Closes what no forked process may keep. */
+static void after_fork(struct children *children)
+{
+    struct supervisor *supervisor = container_of(children, struct supervisor, children);
     drover_server *server = supervisor->server;
     close_fd(&server->pid_fd);
     close_fd(&server->scoreboard_fd);
     close_fd(&server->area_fd);
-    drover__listeners_close(&server->heirlooms);
+    drover__listeners_close(&server->inherited);
     close_fd(&supervisor->signal_fd);
-    close_fd(&supervisor->report_fd);
-    close_fd(&supervisor->successor_fd);
-    drover__control_close(supervisor);
+    close_fd(&server->report_fd);
+    close_fd(&supervisor->upgrade.fd);
+    drover__control_close(&supervisor->control);
 }
 
 static void announce(struct supervisor *supervisor)
@@ -71,78 +174,159 @@ static void announce(struct supervisor *supervisor)
     drover_server *server = supervisor->server;
     supervisor->ready = true;
     server->self->state = DROVER_STATE_IDLE;
-    if (!supervisor->heir)
+    if (!started_by_upgrade(server))
         drover__systemd_notify_main(server->supervisor);
-    if (supervisor->report_fd >= 0)
-        outcome_send(supervisor->report_fd, 0, "");
-    close_fd(&supervisor->report_fd);
+    if (server->report_fd >= 0)
+        outcome_send(server->report_fd, 0, "");
+    close_fd(&server->report_fd);
 }
 
-void drover__supervisor_trial_ended(struct supervisor *supervisor, const char *failure)
+static void trial_ended(struct children *children, const char *failure)
 {
+    struct supervisor *supervisor = container_of(children, struct supervisor, children);
     drover_server *server = supervisor->server;
-    supervisor->on_trial = false;
     if (!is_running(supervisor))
         return;
     int error =
         failure ? drover__fail(server, -ECANCELED, "%s", failure) : drover__pidfile_write(server);
     if (error) {
         supervisor->failed = true;
-        drover__shutdown_stop(supervisor, true);
+        stop(supervisor, true);
         return;
     }
-    /* What is left of the heirlooms are addresses that are no longer configured. */
-    drover__listeners_unlink(&server->heirlooms, true);
-    drover__listeners_close(&server->heirlooms);
+    /* The inherited sockets that are left have addresses that are no longer configured. */
+    drover__listeners_unlink(&server->inherited, true);
+    drover__listeners_close(&server->inherited);
     drover__listeners_set_backlog(server);
     server->scoreboard->has_lobby = !setting(server, DROVER_EVENTED);
-    supervisor->took_over_us = clock_now_us();
     announce(supervisor);
+}
+
+static int check_not_busy(const struct supervisor *supervisor)
+{
+    if (!is_running(supervisor))
+        return drover__fail(supervisor->server, -EBUSY, "the server is stopping");
+    if (supervisor->upgrade.new_pid)
+        return drover__fail(supervisor->server, -EBUSY, "an upgrade is under way");
+    return 0;
+}
+
+/* Leaves a line for the operator in server->error. */
+static int reload(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    int error = check_not_busy(supervisor);
+    if (!error)
+        error = drover__reload(server);
+    if (error)
+        drover__fail(server, error, "reload failed, and the old settings stay: %s", server->error);
+    else
+        drover__children_retry(&supervisor->children);
+    drover__log(server, error ? DROVER_LOG_ERROR : DROVER_LOG_INFO, "%s", server->error);
+    if (error && server->hooks.reload_refused)
+        server->hooks.reload_refused(server, server->error);
+    return error;
+}
+
+static int upgrade_failed(drover_server *server, int error, const char *reason)
+{
+    drover__fail(server, error, "upgrade failed, and the old binary carries on: %s", reason);
+    drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
+    return error;
+}
+
+static int begin_upgrade(struct supervisor *supervisor)
+{
+    int error = check_not_busy(supervisor);
+    if (!error)
+        error = drover__upgrade_begin(&supervisor->upgrade);
+    return error ? upgrade_failed(supervisor->server, error, supervisor->server->error)
+                 : ANSWER_LATER;
+}
+
+static void upgrade_ended(struct upgrade *upgrade, int error, const char *text)
+{
+    struct supervisor *supervisor = container_of(upgrade, struct supervisor, upgrade);
+    drover_server *server = supervisor->server;
+    if (error) {
+        upgrade_failed(server, error, text);
+    } else {
+        close_fd(&supervisor->control.fd);
+        drain(supervisor, DROVER_DRAIN_UPGRADE);
+        drover__log(server, DROVER_LOG_INFO, "%s", text);
+    }
+    drover__control_answer(&supervisor->control, DROVER_COMMAND_UPGRADE, error,
+                           error ? server->error : text);
+}
+
+static int obey(struct control *control, int command)
+{
+    struct supervisor *supervisor = container_of(control, struct supervisor, control);
+    if (command == DROVER_COMMAND_RELOAD)
+        return reload(supervisor);
+    if (command == DROVER_COMMAND_UPGRADE)
+        return begin_upgrade(supervisor);
+    if (command != DROVER_COMMAND_STOP_SMART && command != DROVER_COMMAND_STOP_FAST)
+        return drover__fail(control->server, -EINVAL, "the server knows no command number %d",
+                            command);
+    stop(supervisor, command == DROVER_COMMAND_STOP_FAST);
+    return ANSWER_LATER;
+}
+
+/* This waits for any child process, so the application keeps none here across hooks. */
+static void reap(struct supervisor *supervisor)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+        if (!drover__children_reap(&supervisor->children, pid, status) && !WIFSTOPPED(status) &&
+            pid == supervisor->upgrade.new_pid)
+            drover__upgrade_process_ended(&supervisor->upgrade, status);
+    }
 }
 
 static void hear_signals(struct supervisor *supervisor)
 {
     struct signalfd_siginfo info;
-    bool reap = false;
+    bool any_ended = false;
     while (read(supervisor->signal_fd, &info, sizeof info) == sizeof info) {
         int number = (int)info.ssi_signo;
         if (number == SIGCHLD)
-            reap = true;
+            any_ended = true;
         else if (number == SIGHUP)
             supervisor->reload_asked = true;
         else if (number == SIGUSR2)
             supervisor->upgrade_asked = true;
         else if (number != SIGUSR1)
-            drover__shutdown_stop(supervisor, number != SIGTERM);
+            stop(supervisor, number != SIGTERM);
     }
-    if (reap)
-        drover__reap(supervisor);
+    if (any_ended)
+        reap(supervisor);
 }
 
 /* A signal that comes during the start or an upgrade waits until that is over. */
 static void follow_signals(struct supervisor *supervisor)
 {
-    if (!supervisor->ready || supervisor->successor)
+    if (!supervisor->ready || supervisor->upgrade.new_pid)
         return;
-    if (supervisor->reload_asked && !supervisor->superseded)
-        drover__reload(supervisor);
-    if (supervisor->upgrade_asked && !supervisor->superseded)
-        drover__upgrade_begin(supervisor);
+    if (supervisor->reload_asked && !supervisor->upgrade.done)
+        reload(supervisor);
+    if (supervisor->upgrade_asked && !supervisor->upgrade.done)
+        begin_upgrade(supervisor);
     supervisor->reload_asked = supervisor->upgrade_asked = false;
 }
 
 static void wait_and_react(struct supervisor *supervisor, int64_t until_us)
 {
-    bool takes_calls = supervisor->ready && !supervisor->control_resting;
-    struct pollfd fds[WATCH_CALLERS + MAX_CALLERS] = {
+    bool takes_calls = supervisor->ready && clock_now_us() >= supervisor->control.resume_us;
+    struct pollfd fds[WATCH_CALLERS + MAX_CONTROL_CALLERS] = {
         [WATCH_SIGNALS] = { supervisor->signal_fd, POLLIN, 0 },
         [WATCH_BELL] = { supervisor->server->supervisor_bell, POLLIN, 0 },
-        [WATCH_SUCCESSOR] = { supervisor->successor_fd, POLLIN, 0 },
-        [WATCH_CONTROL] = { takes_calls ? supervisor->control_fd : -1, POLLIN, 0 },
+        [WATCH_UPGRADE] = { supervisor->upgrade.fd, POLLIN, 0 },
+        [WATCH_CONTROL] = { takes_calls ? supervisor->control.fd : -1, POLLIN, 0 },
     };
     size_t count = WATCH_CALLERS;
-    for (size_t i = 0; i < supervisor->caller_count; i++)
-        fds[count++] = (struct pollfd){ supervisor->callers[i].fd, POLLIN, 0 };
+    for (size_t i = 0; i < supervisor->control.caller_count; i++)
+        fds[count++] = (struct pollfd){ supervisor->control.callers[i].fd, POLLIN, 0 };
     struct timespec timeout = timespec_from_us(max64(0, until_us - clock_now_us()));
     if (ppoll(fds, count, &timeout, NULL) < 0 && errno != EINTR) {
         /* It takes no more descriptors than the limit allows to be open, however low that is. */
@@ -152,28 +336,27 @@ static void wait_and_react(struct supervisor *supervisor, int64_t until_us)
 
     if (fds[WATCH_BELL].revents)
         drover__bell_clear(fds[WATCH_BELL].fd);
-    if (fds[WATCH_SUCCESSOR].revents)
-        drover__upgrade_hear_successor(supervisor);
+    if (fds[WATCH_UPGRADE].revents)
+        drover__upgrade_read_report(&supervisor->upgrade);
     if (fds[WATCH_SIGNALS].revents)
         hear_signals(supervisor);
     follow_signals(supervisor);
     if (fds[WATCH_CONTROL].revents || count > WATCH_CALLERS)
-        drover__control_serve(supervisor);
+        drover__control_serve(&supervisor->control);
 }
 
 static void tick(struct supervisor *supervisor)
 {
-    supervisor->control_resting = false;
-    if (supervisor->ready && !supervisor->superseded)
-        drover__reap_strays(supervisor->server);
-    drover__upgrade_tick(supervisor);
+    if (is_in_charge(supervisor))
+        drover__children_reap_orphans(supervisor->server);
+    drover__upgrade_tick(&supervisor->upgrade);
     if (!is_running(supervisor))
-        drover__shutdown_tick(supervisor);
+        advance_phase(supervisor);
     else if (supervisor->ready)
-        drover__watchdog_tick(supervisor);
+        drover__watchdog_tick(&supervisor->watchdog, supervisor->server);
 }
 
-static bool elder_lives(const drover_server *server)
+static bool old_supervisor_lives(const drover_server *server)
 {
     for (int i = 0; i < server->scoreboard->slots_used; i++) {
         const struct slot *slot = slot_at(server, i);
@@ -187,26 +370,23 @@ static bool elder_lives(const drover_server *server)
 /* Whoever waits for the server to stop waits for its newest supervisor, so that one goes last. */
 static bool is_done(const struct supervisor *supervisor)
 {
-    bool in_charge = supervisor->ready && !supervisor->superseded;
-    return !is_running(supervisor) && drover__brood_is_empty(supervisor->server) &&
-           !(in_charge && elder_lives(supervisor->server));
+    return !is_running(supervisor) && drover__children_are_gone(supervisor->server) &&
+           !(is_in_charge(supervisor) && old_supervisor_lives(supervisor->server));
 }
 
-int drover__supervise(struct supervisor *supervisor)
+/* Runs until the last process is gone. Returns 0, or why it could not start. */
+static int supervise(struct supervisor *supervisor)
 {
     drover_server *server = supervisor->server;
-    drover__brood_init(supervisor);
-    if (supervisor->heir) {
-        int error = drover__brood_start_trial(supervisor);
-        if (error)
-            return error;
-    } else {
+    int error = drover__children_init(&supervisor->children);
+    if (error)
+        return error;
+    if (!started_by_upgrade(server))
         server->scoreboard->has_lobby = !setting(server, DROVER_EVENTED);
-    }
     for (int64_t tick_us = clock_now_us() + TICK_US; !is_done(supervisor);) {
         int64_t due_us = NEVER;
-        if (is_running(supervisor) && !supervisor->on_trial) {
-            due_us = drover__brood_tend(supervisor);
+        if (is_running(supervisor) && !supervisor->children.on_trial) {
+            due_us = drover__children_maintain(&supervisor->children);
             if (!supervisor->ready && due_us != 0)
                 announce(supervisor);
         }
@@ -217,4 +397,282 @@ int drover__supervise(struct supervisor *supervisor)
         }
     }
     return supervisor->failed ? -ECANCELED : 0;
+}
+
+/*
+ * Setting up and taking down. Whatever needs root comes before privileges drop, and every hook
+ * after. One teardown copes with a start that failed at any step, and removes nothing that an older
+ * generation still uses.
+ */
+
+drover_server *drover_server_new(void *data)
+{
+    drover_server *server = calloc(1, sizeof *server);
+    if (!server)
+        return NULL;
+    server->data = data;
+    server->generation = drover__upgrade_generation();
+    server->payload_fd = server->lobby_bell = server->supervisor_bell = -1;
+    server->handoff[HANDOFF_LOBBY] = server->handoff[HANDOFF_CHILDREN] = -1;
+    server->scoreboard_fd = server->area_fd = server->pid_fd = server->phase_fd = -1;
+    server->report_fd = -1;
+    server->uid = (uid_t)-1;
+    server->gid = server->socket_group = (gid_t)-1;
+    server->slot = NOBODY;
+    return server;
+}
+
+void drover_server_free(drover_server *server)
+{
+    free(server);
+}
+
+static int resolve_user(drover_server *server, const char *name)
+{
+    const struct passwd *user = getpwnam(name);
+    if (!user)
+        return drover__fail(server, -ENOENT, "cannot run as user \"%s\": there is no such user",
+                            name);
+    if (user->pw_uid == geteuid())
+        return 0; /* as after an upgrade */
+    if (geteuid() != 0)
+        return drover__fail(server, -EPERM, "cannot run as user \"%s\": that takes root", name);
+    server->uid = user->pw_uid;
+    server->gid = user->pw_gid;
+    return 0;
+}
+
+static int resolve_group(drover_server *server, const char *name)
+{
+    const struct group *group = getgrnam(name);
+    char *end;
+    unsigned long number = strtoul(name, &end, 10);
+    if (!group && (*end || number >= (gid_t)-1))
+        return drover__fail(server, -ENOENT, "there is no group \"%s\" for the Unix sockets", name);
+    server->socket_group = group ? group->gr_gid : (gid_t)number;
+    return 0;
+}
+
+static int resolve_identity(drover_server *server)
+{
+    const char *user = server->first_config->text[DROVER_RUN_AS_USER];
+    const char *group = server->first_config->text[DROVER_UNIX_SOCKET_GROUP];
+    int error = user ? resolve_user(server, user) : 0;
+    return !error && group ? resolve_group(server, group) : error;
+}
+
+static int drop_privileges(drover_server *server)
+{
+    const char *user = server->first_config->text[DROVER_RUN_AS_USER];
+    if (server->uid != (uid_t)-1 &&
+        (initgroups(user, server->gid) < 0 || setgid(server->gid) < 0 || setuid(server->uid) < 0))
+        return drover__fail_errno(server, "could not become user \"%s\"", user);
+    return 0;
+}
+
+/* Returns 0 in the new process, with report_fd set; the outcome of its start in the old one. */
+static int detach(drover_server *server)
+{
+    int channel[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) < 0)
+        return drover__fail_errno(server, "could not open a socket");
+    (void)fflush(NULL);
+    pid_t pid = fork();
+    int error = pid < 0 ? drover__fail_errno(server, "could not fork") : 0;
+    close(channel[pid == 0 ? 0 : 1]);
+    if (pid == 0) {
+        setsid();
+        server->report_fd = channel[1];
+        return 0;
+    }
+    struct outcome outcome = { 0 };
+    if (!error && !outcome_receive(channel[0], &outcome))
+        error = drover__fail(server, -ECANCELED, "the server ended while it was starting");
+    else if (outcome.error)
+        error = drover__fail(server, outcome.error, "%s", outcome.text);
+    close(channel[0]);
+    if (error && pid > 0)
+        waitpid(pid, NULL, 0);
+    return error;
+}
+
+/* Whoever started us may wait for a pipe to close; a file, though, is meant to be the log. */
+static int leave_terminal(drover_server *server)
+{
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0)
+        return drover__fail_errno(server, "could not open /dev/null");
+    (void)fflush(NULL);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct stat status;
+        if (fd == STDIN_FILENO || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+            dup2(null, fd);
+    }
+    close(null);
+    return 0;
+}
+
+/* Else a socket would get such a number, and with it whatever the application prints. */
+static void occupy_standard_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close_fd(&fd);
+}
+
+static void log_listeners(drover_server *server, const struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        char text[LISTENER_TEXT_SIZE];
+        const char *name = listeners->at[i].name;
+        drover__listener_describe(&listeners->at[i], text);
+        drover__log(server, DROVER_LOG_INFO, "listening on %s%s%s", text, name ? " for " : "",
+                    name ? name : "");
+    }
+}
+
+static int open_gate(drover_server *server)
+{
+    drover__sysv_remove_stale(server);
+    return drover__gate_kind(&server->settings) == GATE_SYSV ? drover__sysv_create(server) : 0;
+}
+
+static int set_up_privileged(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    server->supervisor = getpid();
+    supervisor->signal_fd = drover__process_take_signals(server);
+    int error = supervisor->signal_fd < 0 ? supervisor->signal_fd : 0;
+    if (!error && drover__command_line_read(&supervisor->upgrade.command_line) != 0)
+        error = drover__fail(server, -ENOMEM, "out of memory for the command line");
+    if (!error)
+        error = resolve_identity(server);
+    if (!error)
+        error = drover__pidfile_lock(server);
+    if (!error)
+        error = drover__control_open(&supervisor->control);
+    if (!error && !started_by_upgrade(server))
+        error = drover__pidfile_write(server);
+    if (!error)
+        error = drover__listeners_open(server);
+    return error ? error : drop_privileges(server);
+}
+
+static int set_up_unprivileged(drover_server *server)
+{
+    int error = drover__scoreboard_open(server);
+    if (!error)
+        error = drover__hub_open(server);
+    if (!error)
+        error = open_gate(server);
+    if (!error)
+        error = drover__process_start(server);
+    if (error)
+        return error;
+    log_listeners(server, &server->listeners);
+    log_listeners(server, &server->sockets);
+    drover__gate_log_choice(server);
+    return 0;
+}
+
+static void tell_of_end(struct supervisor *supervisor, int error)
+{
+    drover_server *server = supervisor->server;
+    if (!error) {
+        server->error[0] = '\0';
+        drover__log(server, DROVER_LOG_INFO,
+                    supervisor->upgrade.done ? "the old generation has drained" : "stopped");
+    }
+    drover__control_answer(&supervisor->control, DROVER_COMMAND_STOP_SMART, 0, "stopped");
+    drover__control_answer(&supervisor->control, DROVER_COMMAND_STOP_FAST, 0, "stopped");
+    drover__control_close(&supervisor->control);
+    if (server->report_fd >= 0)
+        outcome_send(server->report_fd, error ? error : -ECANCELED,
+                     error ? server->error : "the server was stopped while it was starting");
+    close_fd(&server->report_fd);
+}
+
+static void take_down(struct supervisor *supervisor, int error)
+{
+    drover_server *server = supervisor->server;
+    bool in_charge = !started_by_upgrade(server) || supervisor->ready;
+    if (server->started)
+        drover__process_exit(server);
+    if (server->hub)
+        drover__sysv_remove(server);
+    drover__listeners_unlink(&server->listeners, false);
+    drover__listeners_close(&server->listeners);
+    drover__listeners_close(&server->sockets);
+    drover__listeners_close(&server->inherited);
+    if (in_charge || server->made_pid_file)
+        drover__pidfile_remove(server);
+    close_fd(&server->pid_fd);
+    drover__hub_close(server);
+    drover__scoreboard_close(server);
+    drover__command_line_free(&supervisor->upgrade.command_line);
+    tell_of_end(supervisor, error);
+    if (supervisor->signal_fd >= 0)
+        drover__process_return_signals(supervisor->signal_fd);
+    server->first_config = NULL;
+}
+
+static int check(drover_server *server, const drover_config *config)
+{
+    if (!server->hooks.connection)
+        return drover__fail(server, -EINVAL, "the server has no connection hook");
+    return drover__config_check(config, server->error);
+}
+
+static int run_here(struct supervisor *supervisor, bool detached)
+{
+    int error = set_up_privileged(supervisor);
+    if (!error)
+        error = set_up_unprivileged(supervisor->server);
+    if (!error && detached)
+        error = leave_terminal(supervisor->server);
+    if (!error)
+        error = supervise(supervisor);
+    take_down(supervisor, error);
+    return error;
+}
+
+static int run_detached(struct supervisor *supervisor)
+{
+    drover_server *server = supervisor->server;
+    int error = detach(server);
+    if (server->report_fd < 0) {
+        drover__listeners_close(&server->inherited);
+        return error;
+    }
+    if (run_here(supervisor, true) != 0)
+        _exit(EXIT_FAILURE); /* the process that waited for us returns the error */
+    return 0;
+}
+
+int drover_server_run(drover_server *server, const drover_config *config)
+{
+    if (server->supervisor)
+        return drover__fail(server, -EBUSY, "a server runs only once");
+    struct supervisor supervisor = {
+        .server = server,
+        .children = { .server = server, .after_fork = after_fork, .trial_ended = trial_ended },
+        .control = { .server = server, .obey = obey, .fd = -1 },
+        .upgrade = { .server = server, .ended = upgrade_ended, .fd = -1 },
+        .signal_fd = -1,
+    };
+    server->first_config = config;
+    server->settings = config->settings;
+    occupy_standard_descriptors();
+    drover__upgrade_inherit(server);
+    int error = check(server, config);
+    if (!error && !started_by_upgrade(server))
+        error = drover__systemd_take_sockets(server);
+    if (error) {
+        take_down(&supervisor, error);
+        return error;
+    }
+    bool detaches = !started_by_upgrade(server) && setting(server, DROVER_DETACH);
+    return detaches ? run_detached(&supervisor) : run_here(&supervisor, false);
 }

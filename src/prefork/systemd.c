@@ -70,7 +70,7 @@ int drover__systemd_take_sockets(drover_server *server)
             return drover__fail(server, -EINVAL,
                                 "descriptor %d from systemd is not a listening stream socket", fd);
         fcntl(fd, F_SETFD, FD_CLOEXEC);
-        server->heirlooms.at[server->heirlooms.count++] =
+        server->inherited.at[server->inherited.count++] =
             (struct listener){ .fd = fd, .origin = ORIGIN_ACTIVATED, .inherited = true };
     }
     return 0;

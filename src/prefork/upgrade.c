@@ -1,188 +1,275 @@
 /*
- * upgrade.c - the old supervisor's side of an upgrade.
- * The successor accepts nothing until it has reported success, and this generation changes nothing
- * until it has heard that. So a successor that fails in any way can just be killed; it tells of
- * each file that it makes, and those are then removed here.
+ * upgrade.c - both sides of an upgrade.
+ * The new binary accepts nothing until it has reported success, and the old generation changes
+ * nothing until it has heard that. So a new binary that fails in any way can just be killed; it
+ * tells of each file that it makes, and the old supervisor then removes those.
+ *
+ * The new binary inherits open descriptors, and a variable that lists them. That is a row of
+ * numbers: those of `enum upgrade_item`, then a descriptor and an origin for each socket. Any
+ * release must be able to read any other's, so that order never changes.
  */
 #include "prefork/upgrade.h"
 
 #include <argz.h>
-#include <stdlib.h>
-#include <string.h>
+#include <fcntl.h>
 
-#include "prefork/brood.h"
-#include "prefork/control.h"
+#include "prefork/gate.h"
 #include "prefork/outcome.h"
 #include "prefork/pidfile.h"
+#include "prefork/process.h"
 #include "prefork/systemd.h"
-#include "prefork/sysv.h"
 
 #define START_TIMEOUT_S 60
+#define UPGRADE_VARIABLE "DROVER_UPGRADE"
 
-static _Noreturn void become_successor(struct supervisor *supervisor, int report_fd)
+enum upgrade_item {
+    ITEM_OLD_SUPERVISOR,
+    ITEM_GENERATION,
+    ITEM_REPORT_FD,
+    ITEM_SCOREBOARD_FD,
+    ITEM_AREA_FD,
+    ITEM_PID_FD,
+    ITEM_HANDOFF_LOBBY_FD,
+    ITEM_HANDOFF_CHILDREN_FD,
+    ITEM_SOCKETS,
+};
+
+#define MAX_ITEMS (ITEM_SOCKETS + 2 * DROVER_MAX_LISTENERS)
+
+struct upgrade_variable {
+    int items[MAX_ITEMS];
+    size_t count;
+};
+
+/* False if there is none, or if it was meant for an ancestor of this process. */
+static bool read_variable(struct upgrade_variable *variable)
 {
-    drover_server *server = supervisor->server;
-    sigprocmask(SIG_SETMASK, &supervisor->application_mask, NULL);
-    if (drover__upgrade_bequeath(server, report_fd) == 0)
-        execv(supervisor->command_line.program, supervisor->command_line.arguments);
-    int error =
-        drover__fail_errno(server, "could not run \"%s\"", supervisor->command_line.program);
+    const char *text = getenv(UPGRADE_VARIABLE);
+    variable->count = 0;
+    for (char *end; text && variable->count < MAX_ITEMS; text = end) {
+        long item = strtol(text, &end, 10);
+        if (end == text)
+            break;
+        variable->items[variable->count++] = (int)item;
+    }
+    return variable->count >= ITEM_SOCKETS && variable->items[ITEM_OLD_SUPERVISOR] == getppid();
+}
+
+uint32_t drover__upgrade_generation(void)
+{
+    struct upgrade_variable variable;
+    return read_variable(&variable) ? (uint32_t)variable.items[ITEM_GENERATION] : 1;
+}
+
+void drover_decline_upgrade(const char *reason)
+{
+    struct upgrade_variable variable;
+    if (read_variable(&variable))
+        outcome_send(variable.items[ITEM_REPORT_FD], -ECANCELED, reason);
+}
+
+/* Returns `fd`, which may be -1. */
+static int with_flags(int fd, int flags)
+{
+    fcntl(fd, F_SETFD, flags);
+    return fd;
+}
+
+void drover__upgrade_inherit(drover_server *server)
+{
+    struct upgrade_variable variable;
+    bool found = read_variable(&variable);
+    unsetenv(UPGRADE_VARIABLE);
+    server->generation = found ? (uint32_t)variable.items[ITEM_GENERATION] : 1;
+    if (!found)
+        return;
+    const int *item = variable.items;
+    server->report_fd = with_flags(item[ITEM_REPORT_FD], FD_CLOEXEC);
+    server->scoreboard_fd = with_flags(item[ITEM_SCOREBOARD_FD], FD_CLOEXEC);
+    server->area_fd = with_flags(item[ITEM_AREA_FD], FD_CLOEXEC);
+    server->pid_fd = with_flags(item[ITEM_PID_FD], FD_CLOEXEC);
+    server->handoff[HANDOFF_LOBBY] = with_flags(item[ITEM_HANDOFF_LOBBY_FD], FD_CLOEXEC);
+    server->handoff[HANDOFF_CHILDREN] = with_flags(item[ITEM_HANDOFF_CHILDREN_FD], FD_CLOEXEC);
+    for (size_t i = ITEM_SOCKETS; i + 1 < variable.count; i += 2)
+        server->inherited.at[server->inherited.count++] = (struct listener){
+            .fd = with_flags(item[i], FD_CLOEXEC),
+            .origin = (enum listener_origin)item[i + 1],
+            .inherited = true,
+        };
+}
+
+static void add_sockets(struct upgrade_variable *variable, const struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        variable->items[variable->count++] = with_flags(listeners->at[i].fd, 0);
+        variable->items[variable->count++] = (int)listeners->at[i].origin;
+    }
+}
+
+/* Between fork() and exec(): leaves the descriptors open, and says where they are. */
+static int pass_descriptors(const drover_server *server, int report_fd)
+{
+    struct upgrade_variable variable = {
+        .items = {
+            [ITEM_OLD_SUPERVISOR] = server->supervisor,
+            [ITEM_GENERATION] = (int)server->generation + 1,
+            [ITEM_REPORT_FD] = with_flags(report_fd, 0),
+            [ITEM_SCOREBOARD_FD] = with_flags(server->scoreboard_fd, 0),
+            [ITEM_AREA_FD] = with_flags(server->area_fd, 0),
+            [ITEM_PID_FD] = with_flags(server->pid_fd, 0),
+            [ITEM_HANDOFF_LOBBY_FD] = with_flags(server->handoff[HANDOFF_LOBBY], 0),
+            [ITEM_HANDOFF_CHILDREN_FD] = with_flags(server->handoff[HANDOFF_CHILDREN], 0),
+        },
+        .count = ITEM_SOCKETS,
+    };
+    add_sockets(&variable, &server->listeners);
+    add_sockets(&variable, &server->sockets);
+
+    char text[MAX_ITEMS * sizeof "-2147483648 "];
+    size_t length = 0;
+    for (size_t i = 0; i < variable.count; i++)
+        length += (size_t)snprintf(text + length, sizeof text - length, "%d ", variable.items[i]);
+    return setenv(UPGRADE_VARIABLE, text, 1) < 0 ? -errno : 0;
+}
+
+static _Noreturn void exec_new_binary(struct upgrade *upgrade, int report_fd)
+{
+    drover_server *server = upgrade->server;
+    drover__process_restore_signals();
+    if (pass_descriptors(server, report_fd) == 0)
+        execv(upgrade->command_line.program, upgrade->command_line.arguments);
+    int error = drover__fail_errno(server, "could not run \"%s\"", upgrade->command_line.program);
     outcome_send(report_fd, error, server->error);
     _exit(EXIT_FAILURE);
 }
 
-static int start_successor(struct supervisor *supervisor)
+int drover__upgrade_begin(struct upgrade *upgrade)
 {
-    drover_server *server = supervisor->server;
-    if (!is_running(supervisor))
-        return drover__fail(server, -EBUSY, "the server is stopping");
-    if (supervisor->successor)
-        return drover__fail(server, -EBUSY, "an upgrade is under way");
-    if (!supervisor->command_line.program)
-        return drover__fail(server, -ECANCELED, "the command line is unknown without /proc");
+    drover_server *server = upgrade->server;
+    assert(!upgrade->new_pid && !upgrade->done);
     int channel[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, channel) < 0)
         return drover__fail(server, -ECANCELED, "could not open a socket: %s", strerror(errno));
     (void)fflush(NULL);
     pid_t pid = fork();
     if (pid == 0)
-        become_successor(supervisor, channel[1]);
+        exec_new_binary(upgrade, channel[1]);
     int cause = errno;
     close(channel[1]);
     if (pid < 0) {
         close(channel[0]);
         return drover__fail(server, -ECANCELED, "could not fork: %s", strerror(cause));
     }
-    supervisor->successor = pid;
-    supervisor->successor_fd = channel[0];
-    supervisor->successor_deadline_us = clock_now_us() + START_TIMEOUT_S * US_PER_S;
+    upgrade->new_pid = pid;
+    upgrade->fd = channel[0];
+    upgrade->deadline_us = clock_now_us() + START_TIMEOUT_S * US_PER_S;
     server->scoreboard->sole_supervisor = 0;
+    drover__log(server, DROVER_LOG_INFO, "upgrading: started \"%s\" as pid %d",
+                upgrade->command_line.program, pid);
     return 0;
 }
 
-static void log_failure(drover_server *server, const char *reason)
+/* Reads what the new binary has said so far. Returns whether that includes how its start ended. */
+static bool receive_outcome(struct upgrade *upgrade, struct outcome *outcome)
 {
-    drover__fail(server, -ECANCELED, "upgrade failed, and the old binary carries on: %s", reason);
-    drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
-}
-
-int drover__upgrade_begin(struct supervisor *supervisor)
-{
-    drover_server *server = supervisor->server;
-    int error = start_successor(supervisor);
-    if (error)
-        log_failure(server, server->error);
-    else
-        drover__log(server, DROVER_LOG_INFO, "upgrading: started \"%s\" as pid %d",
-                    supervisor->command_line.program, supervisor->successor);
-    return error;
-}
-
-/* Reads what the successor has said so far. Returns whether that includes how its start ended. */
-static bool receive_outcome(struct supervisor *supervisor, struct outcome *outcome)
-{
-    while (outcome_receive(supervisor->successor_fd, outcome)) {
+    while (outcome_receive(upgrade->fd, outcome)) {
         if (outcome->error != OUTCOME_MADE_FILE)
             return true;
         /* Without memory the file stays, until a start there replaces it. */
-        (void)argz_add(&supervisor->made_files, &supervisor->made_files_size, outcome->text);
+        (void)argz_add(&upgrade->made_files, &upgrade->made_files_size, outcome->text);
     }
     return false;
 }
 
-static void forget_successor(struct supervisor *supervisor)
+static void forget_new_binary(struct upgrade *upgrade)
 {
-    supervisor->successor = 0;
-    close_fd(&supervisor->successor_fd);
-    free(supervisor->made_files);
-    supervisor->made_files = NULL;
-    supervisor->made_files_size = 0;
+    upgrade->new_pid = 0;
+    close_fd(&upgrade->fd);
+    free(upgrade->made_files);
+    upgrade->made_files = NULL;
+    upgrade->made_files_size = 0;
 }
 
-static void remove_remains(struct supervisor *supervisor)
+static void remove_remains(struct upgrade *upgrade)
 {
     struct outcome unheard;
-    receive_outcome(supervisor, &unheard);
+    receive_outcome(upgrade, &unheard);
     const char *path = NULL;
-    while ((path = argz_next(supervisor->made_files, supervisor->made_files_size, path)))
+    while ((path = argz_next(upgrade->made_files, upgrade->made_files_size, path)))
         unlink(path);
-    drover__sysv_remove_successors(supervisor->server);
+    drover__sysv_remove_next(upgrade->server);
 }
 
-static void fail(struct supervisor *supervisor, const char *reason)
+static void fail(struct upgrade *upgrade, const char *reason)
 {
-    drover_server *server = supervisor->server;
-    remove_remains(supervisor);
-    forget_successor(supervisor);
+    drover_server *server = upgrade->server;
+    remove_remains(upgrade);
+    forget_new_binary(upgrade);
     server->scoreboard->sole_supervisor = server->supervisor;
     server->scoreboard->has_lobby = !setting(server, DROVER_EVENTED);
     if (drover__pidfile_write(server) != 0)
         drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
-    log_failure(server, reason);
-    drover__control_answer(supervisor, DROVER_COMMAND_UPGRADE, -ECANCELED, server->error);
+    upgrade->ended(upgrade, -ECANCELED, reason);
 }
 
-static void succeed(struct supervisor *supervisor)
+static void succeed(struct upgrade *upgrade)
 {
-    drover_server *server = supervisor->server;
+    drover_server *server = upgrade->server;
     char text[MESSAGE_SIZE];
     (void)snprintf(text, sizeof text, "upgraded: pid %d has taken over, and pid %d drains",
-                   supervisor->successor, server->supervisor);
-    server->scoreboard->sole_supervisor = supervisor->successor;
-    drover__systemd_notify_main(supervisor->successor);
-    supervisor->superseded = true;
-    forget_successor(supervisor);
-    close_fd(&supervisor->control_fd);
-    drover__pidfile_bequeath(server);
-    drover__shutdown_drain(supervisor, DROVER_DRAIN_UPGRADE);
-    drover__log(server, DROVER_LOG_INFO, "%s", text);
-    drover__control_answer(supervisor, DROVER_COMMAND_UPGRADE, 0, text);
+                   upgrade->new_pid, server->supervisor);
+    server->scoreboard->sole_supervisor = upgrade->new_pid;
+    drover__systemd_notify_main(upgrade->new_pid);
+    upgrade->done = true;
+    forget_new_binary(upgrade);
+    drover__pidfile_hand_over(server);
+    upgrade->ended(upgrade, 0, text);
 }
 
-void drover__upgrade_hear_successor(struct supervisor *supervisor)
+void drover__upgrade_read_report(struct upgrade *upgrade)
 {
     struct outcome outcome;
     errno = 0;
-    bool ended = receive_outcome(supervisor, &outcome);
+    bool ended = receive_outcome(upgrade, &outcome);
     if (ended && outcome.error)
-        fail(supervisor, outcome.text);
+        fail(upgrade, outcome.text);
     else if (ended)
-        succeed(supervisor);
+        succeed(upgrade);
     else if (errno != EAGAIN)
-        close_fd(&supervisor->successor_fd); /* its exit status will tell */
+        close_fd(&upgrade->fd); /* its exit status will tell */
 }
 
-void drover__upgrade_successor_ended(struct supervisor *supervisor, int status)
+void drover__upgrade_process_ended(struct upgrade *upgrade, int status)
 {
     char how[STATUS_TEXT_SIZE];
     struct outcome outcome;
-    if (!receive_outcome(supervisor, &outcome) || !outcome.error) {
+    if (!receive_outcome(upgrade, &outcome) || !outcome.error) {
         drover__describe_status(status, how);
         (void)snprintf(outcome.text, sizeof outcome.text, "the new binary (pid %d) %s",
-                       supervisor->successor, how);
+                       upgrade->new_pid, how);
     }
-    fail(supervisor, outcome.text);
+    fail(upgrade, outcome.text);
 }
 
-void drover__upgrade_abandon(struct supervisor *supervisor, const char *reason)
+void drover__upgrade_abandon(struct upgrade *upgrade, const char *reason)
 {
-    pid_t successor = supervisor->successor;
-    if (!successor)
+    pid_t new_pid = upgrade->new_pid;
+    if (!new_pid)
         return;
     /* If it has just taken over it has children, and must be stopped like any server. */
-    drover__upgrade_hear_successor(supervisor);
-    kill(successor, supervisor->superseded ? SIGTERM : SIGKILL);
-    if (supervisor->successor)
-        fail(supervisor, reason);
+    drover__upgrade_read_report(upgrade);
+    kill(new_pid, upgrade->done ? SIGTERM : SIGKILL);
+    if (upgrade->new_pid)
+        fail(upgrade, reason);
 }
 
-void drover__upgrade_tick(struct supervisor *supervisor)
+void drover__upgrade_tick(struct upgrade *upgrade)
 {
-    if (!supervisor->successor || clock_now_us() < supervisor->successor_deadline_us)
+    if (!upgrade->new_pid || clock_now_us() < upgrade->deadline_us)
         return;
     char reason[64];
     (void)snprintf(reason, sizeof reason, "the new binary was not ready in %d seconds",
                    START_TIMEOUT_S);
-    kill(supervisor->successor, SIGKILL);
-    fail(supervisor, reason);
+    kill(upgrade->new_pid, SIGKILL);
+    fail(upgrade, reason);
 }

@@ -1,24 +1,32 @@
 /* upgrade.h - handing the server over to a new binary. */
 #pragma once
 
-#include "prefork/supervisor.h"
+#include "prefork/command_line.h"
+#include "prefork/server.h"
 
-/* The new binary's side (legacy.c). The generation is 1 if no upgrade started this process. */
+struct upgrade {
+    /* The owner sets these. `text` is for the operator. Without an error, it must then drain. */
+    drover_server *server;
+    void (*ended)(struct upgrade *upgrade, int error, const char *text);
+    struct command_line command_line;
+
+    pid_t new_pid; /* 0 unless an upgrade is under way */
+    int fd;        /* over which the new binary reports; else -1 */
+    int64_t deadline_us;
+    char *made_files; /* by the new binary; an argz vector */
+    size_t made_files_size;
+    bool done; /* a new supervisor has taken over */
+};
+
+/* In the new binary. The generation is 1 if no upgrade started this process. */
 uint32_t drover__upgrade_generation(void);
-void drover__upgrade_inherit(struct supervisor *supervisor);
+void drover__upgrade_inherit(drover_server *server);
 
-/* While starting: have the elder, if there is one, remove this file should the start fail. */
-void drover__upgrade_report_file(const drover_server *server, const char *path);
-
-/* Between fork() and exec(): leaves the descriptors open, and says where they are. */
-int drover__upgrade_bequeath(const drover_server *server, int report_fd);
-
-/* The old binary's side (upgrade.c). Returns 0, or an error with its text in server->error. Callers
- * hear the outcome later. */
-int drover__upgrade_begin(struct supervisor *supervisor);
-void drover__upgrade_hear_successor(struct supervisor *supervisor);
-void drover__upgrade_successor_ended(struct supervisor *supervisor, int status);
-void drover__upgrade_tick(struct supervisor *supervisor);
+/* In the old one. Returns 0, and ended() follows; or an error with its text in server->error. */
+int drover__upgrade_begin(struct upgrade *upgrade);
+void drover__upgrade_read_report(struct upgrade *upgrade);
+void drover__upgrade_process_ended(struct upgrade *upgrade, int status);
+void drover__upgrade_tick(struct upgrade *upgrade);
 
 /* Ends the upgrade under way, if there is one. */
-void drover__upgrade_abandon(struct supervisor *supervisor, const char *reason);
+void drover__upgrade_abandon(struct upgrade *upgrade, const char *reason);

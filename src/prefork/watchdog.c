@@ -3,22 +3,20 @@
  * Deaths and SIGSTOP are reported to the supervisor, and mended at once. This is for what is not:
  * a debugger, a stuck event loop, a wake-up that was lost. A false alarm costs a wasted wake-up.
  */
-#include "prefork/brood.h"
+#include "prefork/watchdog.h"
+
 #include "prefork/client.h"
 #include "prefork/gate.h"
-#include "prefork/sysv.h"
-#include "prefork/turn.h"
 
 #define KICK_BATCH 16
 
-static void evict_holder(struct supervisor *supervisor, int holder)
+static void evict_holder(struct watchdog *watchdog, drover_server *server, int holder)
 {
-    drover_server *server = supervisor->server;
     /* Even the only idle blocking child, since the lobby sleeps while it counts as idle. */
     if (holder == NOBODY || (setting(server, DROVER_EVENTED) && drover__idle_count(server) < 2))
         return;
     /* An evented child may well be busy with its clients for that long. */
-    if (drover__may_complain(&supervisor->stall_logged_us))
+    if (drover__may_complain(&watchdog->stall_logged_us))
         drover__log(server, setting(server, DROVER_EVENTED) ? DROVER_LOG_DEBUG : DROVER_LOG_WARNING,
                     "child %d holds the accept gate but does not accept; passing it on",
                     slot_at(server, holder)->pid);
@@ -39,29 +37,27 @@ static void kick_idle_children(drover_server *server)
     }
 }
 
-static void open_gate(struct supervisor *supervisor, enum gate_kind kind)
+static void open_gate(struct watchdog *watchdog, drover_server *server, enum gate_kind kind)
 {
-    drover_server *server = supervisor->server;
     if (kind == GATE_SYSV) {
         if (server->hub->sysv_holder == NOBODY)
             drover__sysv_force_open(server);
         else
-            evict_holder(supervisor, server->hub->sysv_holder);
+            evict_holder(watchdog, server, server->hub->sysv_holder);
     } else if (kind != GATE_POSIX && !setting(server, DROVER_EVENTED)) {
         kick_idle_children(server);
     } else {
-        evict_holder(supervisor, server->hub->holder);
+        evict_holder(watchdog, server, server->hub->holder);
         drover__turn_repair(server);
     }
 }
 
-void drover__watchdog_tick(struct supervisor *supervisor)
+void drover__watchdog_tick(struct watchdog *watchdog, drover_server *server)
 {
-    drover_server *server = supervisor->server;
     enum gate_kind kind = drover__gate_kind(&server->settings);
     /* Someone may have removed it: ipcrm, or logind when the server's user logs out. */
     if (kind == GATE_SYSV && drover__sysv_create(server) != 0 &&
-        drover__may_complain(&supervisor->stall_logged_us))
+        drover__may_complain(&watchdog->stall_logged_us))
         drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
 
     bool any_idle = drover__idle_count(server) > 0;
@@ -71,9 +67,9 @@ void drover__watchdog_tick(struct supervisor *supervisor)
     uint64_t taken = server->hub->taken;
     bool backlog = any_idle && (drover__client_in_handoff(server, HANDOFF_CHILDREN) ||
                                 drover__client_at_listeners(server));
-    bool stalled = backlog && supervisor->saw_backlog && taken == supervisor->taken;
+    bool stalled = backlog && watchdog->saw_backlog && taken == watchdog->taken;
     if (stalled)
-        open_gate(supervisor, kind);
-    supervisor->saw_backlog = backlog && !stalled;
-    supervisor->taken = taken;
+        open_gate(watchdog, server, kind);
+    watchdog->saw_backlog = backlog && !stalled;
+    watchdog->taken = taken;
 }

@@ -1,4 +1,5 @@
 drover_unit_test(prefork_policy drover_static)
+drover_unit_test(fd_passing)
 
 add_executable(test_prefork_allocation test_prefork_allocation.c scratch.c)
 target_link_libraries(test_prefork_allocation PRIVATE pool_test_support)

@@ -13,11 +13,11 @@
 
 static int connect_to(const void *address, socklen_t size)
 {
-    struct timeval patience = timeval_from_us(PATIENCE_US);
+    struct timeval timeout = timeval_from_us(WAIT_LIMIT_US);
     int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     if (connect(fd, address, size) == 0)
         return fd;
     int error = -errno;
@@ -85,7 +85,7 @@ struct reply ask(int fd, enum request request)
 {
     say(fd, request);
     struct reply reply = hear(fd);
-    ck_assert_int_eq(reply.verdict, SERVED);
+    ck_assert_int_eq(reply.outcome, SERVED);
     return reply;
 }
 
@@ -122,7 +122,7 @@ void assert_served_within_a_second(void)
     say(client.fd, ASK_WHO);
     for (int naps = 1; poll(&client, 1, NAP_MS) == 0; naps++)
         ck_assert_msg(naps < NAPS, "not served within a second; the log:\n%.2500s", log_text());
-    ck_assert_int_eq(hear(client.fd).verdict, SERVED);
+    ck_assert_int_eq(hear(client.fd).outcome, SERVED);
     hang_up(client.fd);
 }
 
@@ -153,7 +153,7 @@ static void *keep_visiting(void *unused)
         if (fd == -ECONNREFUSED)
             load.refused++;
         else if (fd >= 0 && write(fd, &load.request, 1) == 1 && try_hear(fd, &reply) &&
-                 reply.verdict == SERVED)
+                 reply.outcome == SERVED)
             load.served++;
         else
             load.dropped++;

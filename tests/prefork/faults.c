@@ -102,7 +102,7 @@ START_TEST(the_lobby_opens_if_the_only_idle_child_is_in_a_debugger)
     start(_i, "children=1 wait_timeout=100");
     pid_t traced = next_in_line(_i);
     hold_in_debugger(traced);
-    ck_assert_int_eq(hear(dial()).verdict, DROVER_REFUSED_TIMEOUT);
+    ck_assert_int_eq(hear(dial()).outcome, DROVER_REFUSED_TIMEOUT);
     reload("wait_timeout=0");
     leave_debugger(traced);
     ck_assert_int_eq(visit().pid, traced);
@@ -112,7 +112,7 @@ END_TEST
 START_TEST(a_process_that_a_hook_forked_is_no_orphan)
 {
     start(_i, "children=2");
-    ck_assert_int_eq(ask(dial(), ASK_FORK).verdict, SERVED);
+    ck_assert_int_eq(ask(dial(), ASK_FORK).outcome, SERVED);
     visit();
 }
 END_TEST
@@ -125,11 +125,11 @@ START_TEST(orphans_finish_their_clients_and_a_new_start_works_at_once)
     ck_assert_int_eq(semaphore >= 0, _i == SYSV);
     pid_t idle = next_in_line(_i);
     kill(subject.pid, SIGKILL);
-    start(_i, "children=2 motto=2 port=%d", subject.port);
+    start(_i, "children=2 marker=2 port=%d", subject.port);
 
     for (int i = 0; i < 10; i++)
-        ck_assert_int_eq(visit().motto, 2);
-    ck_assert_int_eq(ask(dial_unix(SOCKET_FILE), ASK_WHO).motto, 2);
+        ck_assert_int_eq(visit().marker, 2);
+    ck_assert_int_eq(ask(dial_unix(SOCKET_FILE), ASK_WHO).marker, 2);
     ck_assert_int_eq(pid_in_file(), subject.pid);
     if (idle != busy)
         WAIT_UNTIL(has_ended(idle));
@@ -261,7 +261,7 @@ START_TEST(a_full_descriptor_table_causes_back_off_and_loses_no_client)
     assert_no_spin(DROVER_ROLE_CHILD);
     ck_assert_int_eq(count_in_log("could not accept"), 1);
     reload("no_descriptors=0");
-    ck_assert_int_eq(hear(fd).verdict, SERVED);
+    ck_assert_int_eq(hear(fd).outcome, SERVED);
 }
 END_TEST
 

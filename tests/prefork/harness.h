@@ -35,11 +35,11 @@ extern struct subject {
 /* What look() last saw. */
 extern struct board board;
 
-#define PATIENCE_US (20 * US_PER_S)
-#define WAIT_UNTIL(condition)                                                           \
-    for (int64_t wait_end = clock_now_us() + PATIENCE_US; !(condition); usleep(2000)) { \
-        if (clock_now_us() > wait_end)                                                  \
-            give_up(__FILE__, __LINE__, #condition);                                    \
+#define WAIT_LIMIT_US (20 * US_PER_S)
+#define WAIT_UNTIL(condition)                                                             \
+    for (int64_t wait_end = clock_now_us() + WAIT_LIMIT_US; !(condition); usleep(2000)) { \
+        if (clock_now_us() > wait_end)                                                    \
+            give_up(__FILE__, __LINE__, #condition);                                      \
     }
 void give_up(const char *file, int line, const char *condition);
 

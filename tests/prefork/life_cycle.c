@@ -1,4 +1,5 @@
 /* life_cycle.c - reloads and stops. */
+#include <stdio.h>
 #include <string.h>
 
 #include "harness.h"
@@ -11,16 +12,16 @@ static int complaints(void)
 
 START_TEST(idle_processes_reload_in_place_and_busy_children_after_their_client)
 {
-    start(_i, "children=5 motto=1");
+    start(_i, "children=5 marker=1");
     pid_t busy;
     int fd = occupy(&busy);
-    amend("motto=2 padding=3000000");
+    amend("marker=2 padding=3000000");
     kill(subject.pid, SIGHUP);
     WAIT_UNTIL(tally()->reloads[DROVER_ROLE_CHILD] == (_i == EVENTED ? 5 : 4) &&
                board.tally.reloads[DROVER_ROLE_LOBBY] == (_i != EVENTED) &&
-               board.helper_motto == 2);
+               board.helper_marker == 2);
     ck_assert_int_eq(board.tally.reloads[DROVER_ROLE_SUPERVISOR], 1);
-    ck_assert_int_eq(ask(fd, ASK_WHO).motto, _i == EVENTED ? 2 : 1);
+    ck_assert_int_eq(ask(fd, ASK_WHO).marker, _i == EVENTED ? 2 : 1);
     hang_up(fd);
     WAIT_UNTIL(tally()->reloads[DROVER_ROLE_CHILD] == 5);
     ck_assert_int_eq(board.tally.child_starts, 5);
@@ -32,9 +33,9 @@ START_TEST(a_client_that_comes_after_a_reload_gets_the_new_settings)
 {
     start(_i, "children=4 max_connections=25");
     load_start(3, ASK_WHO);
-    for (int motto = 1; motto <= 40; motto++) {
-        reload("motto=%d", motto);
-        ck_assert_int_eq(visit().motto, motto);
+    for (int marker = 1; marker <= 40; marker++) {
+        reload("marker=%d", marker);
+        ck_assert_int_eq(visit().marker, marker);
     }
     load_stop_unharmed();
 }
@@ -47,12 +48,15 @@ START_TEST(a_bad_reload_changes_nothing_and_says_why)
         { "children=0", "num_init_children is 0, but must be 1 to 16384" },
         { "dynamic=1 min_spare=9 max_spare=3", "min_spare_children (9) is above" },
     };
-    start(POSIX, "children=2 motto=1");
-    amend("motto=2 %s", bad[_i][0]);
+    start(POSIX, "children=2 marker=1");
+    amend("marker=2 %s", bad[_i][0]);
     ck_assert_int_eq(command(DROVER_COMMAND_RELOAD), -ECANCELED);
     assert_contains(answer, bad[_i][1]);
-    assert_contains(log_text(), bad[_i][1]);
-    ck_assert_int_eq(visit().motto, 1);
+    char heard[sizeof answer + 32];
+    snprintf(heard, sizeof heard, "refusal heard: %s\n", answer);
+    ck_assert_int_eq(count_in_log(heard), 1);
+    ck_assert_int_eq(count_in_log(answer), 2); /* the library logs it too */
+    ck_assert_int_eq(visit().marker, 1);
     ck_assert_int_eq(tally()->reloads[DROVER_ROLE_SUPERVISOR], 0);
 }
 END_TEST
@@ -60,11 +64,11 @@ END_TEST
 START_TEST(a_setting_that_needs_a_restart_says_so)
 {
     start(POSIX, "children=2");
-    reload("motto=2 evented=1 port=1 pid_file=other");
+    reload("marker=2 evented=1 port=1 pid_file=other");
     assert_contains(log_text(), "a change to evented needs a restart");
     assert_contains(log_text(), "a change to pid_file needs a restart");
     assert_contains(log_text(), "a change to the addresses to listen on needs a restart");
-    ck_assert_int_eq(visit().motto, 2);
+    ck_assert_int_eq(visit().marker, 2);
 }
 END_TEST
 
@@ -121,6 +125,7 @@ START_TEST(a_smart_stop_waits_for_clients_and_for_nobody_else)
         WAIT_UNTIL(has_ended(idle[i]));
     ck_assert_int_eq(try_dial("127.0.0.1", subject.port), -ECONNREFUSED);
     ck_assert_int_eq(command(DROVER_COMMAND_RELOAD), -EBUSY);
+    ck_assert_int_eq(count_in_log("refusal heard"), 1);
     ck_assert_int_eq(command(DROVER_COMMAND_UPGRADE), -EBUSY);
     ck_assert_int_eq(ask(fd, ASK_WHO).pid, busy);
     hang_up(fd);
@@ -144,7 +149,7 @@ START_TEST(a_smart_stop_ends_at_its_deadline)
         assert_contains(log_text(), "phase 1, reason 3");
         assert_contains(log_text(), "phase 3, reason 3");
     } else {
-        ck_assert_int_eq(hear(aware).verdict, CLOSED_AT_DEADLINE);
+        ck_assert_int_eq(hear(aware).outcome, CLOSED_AT_DEADLINE);
     }
 }
 END_TEST

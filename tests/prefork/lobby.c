@@ -96,7 +96,7 @@ START_TEST(a_child_that_is_about_to_be_free_is_waited_for)
     for (int i = 0; i < KNOCKS; i++) {
         WAIT_UNTIL(all_asleep()); /* or it would take this one along with the last */
         int64_t start_us = clock_now_us();
-        ck_assert_int_eq(hear(dial()).verdict, DROVER_REFUSED_TOO_MANY);
+        ck_assert_int_eq(hear(dial()).outcome, DROVER_REFUSED_TOO_MANY);
         waited_us += clock_now_us() - start_us;
     }
     ck_assert_int_ge(waited_us, 5 * US_PER_MS * KNOCKS);
@@ -122,11 +122,11 @@ START_TEST(a_waiter_is_refused_after_the_timeout_or_when_too_many_wait)
     start(_i, "children=1 wait_timeout=0 max_waiting=2");
     int busy = occupy(NULL), waiters[] = { enqueue(NEW, ASK_WHO), enqueue(NEW, ASK_WHO) };
     int extra = dial();
-    ck_assert_int_eq(hear(extra).verdict, DROVER_REFUSED_TOO_MANY);
+    ck_assert_int_eq(hear(extra).outcome, DROVER_REFUSED_TOO_MANY);
     reload("wait_timeout=200");
     for (int i = 0; i < 2; i++) {
         struct reply reply = hear(waiters[i]);
-        ck_assert_int_eq(reply.verdict, DROVER_REFUSED_TIMEOUT);
+        ck_assert_int_eq(reply.outcome, DROVER_REFUSED_TIMEOUT);
         ck_assert_int_eq(reply.role, DROVER_ROLE_LOBBY);
         ck_assert_int_ge(reply.waited, 200);
         assert_closed(waiters[i]);
@@ -134,7 +134,7 @@ START_TEST(a_waiter_is_refused_after_the_timeout_or_when_too_many_wait)
     ck_assert_int_eq(total(DROVER_TOTAL_REFUSED), 3);
     ck_assert_int_eq(board.tally.not_passed_on, 3);
     reload("max_waiting=0 wait_timeout=0");
-    ck_assert_int_eq(hear(dial()).verdict, DROVER_REFUSED_TOO_MANY);
+    ck_assert_int_eq(hear(dial()).outcome, DROVER_REFUSED_TOO_MANY);
     hang_up(busy);
     WAIT_UNTIL(children(DROVER_STATE_IDLE) == 1);
     visit();
@@ -221,7 +221,7 @@ START_TEST(waiters_do_not_trickle_to_children_that_are_already_asleep)
         say(late[i], ASK_WHO);
     kill(lobby, SIGCONT);
     for (int i = 0; i < CHILDREN; i++)
-        ck_assert_int_eq(hear(late[i]).verdict, SERVED);
+        ck_assert_int_eq(hear(late[i]).outcome, SERVED);
 }
 END_TEST
 
@@ -230,7 +230,7 @@ START_TEST(a_stop_refuses_the_waiters)
     start(_i, "children=1");
     int busy = occupy(NULL), waiter = enqueue(NEW, ASK_WHO);
     kill(subject.pid, _i % 2 ? SIGINT : SIGTERM);
-    ck_assert_int_eq(hear(waiter).verdict, DROVER_REFUSED_STOPPING);
+    ck_assert_int_eq(hear(waiter).outcome, DROVER_REFUSED_STOPPING);
     hang_up(busy);
     ck_assert_int_eq(exit_status_of(subject.pid), 0);
 }
@@ -268,7 +268,7 @@ START_TEST(so_does_a_stop_of_the_whole_group_that_the_supervisor_hears_last)
     kill(subject.pid, signal_number);
     kill(subject.pid, SIGCONT);
     for (int i = 0; i < count; i++)
-        ck_assert_int_eq(hear(fds[i]).verdict, DROVER_REFUSED_STOPPING);
+        ck_assert_int_eq(hear(fds[i]).outcome, DROVER_REFUSED_STOPPING);
     hang_up(busy);
     ck_assert_int_eq(exit_status_of(subject.pid), 0);
 }
@@ -285,10 +285,10 @@ START_TEST(sigterm_to_the_lobby_moves_its_waiters_to_a_new_one_even_while_it_rel
     ck_assert_int_ne(ask(dial(), ASK_CANCEL).pid, old);
 
     hang_up(busy);
-    ck_assert_int_eq(hear(relayed).verdict, SERVED);
+    ck_assert_int_eq(hear(relayed).outcome, SERVED);
     hang_up(relayed);
     for (int i = 0; i < CROWD; i++) {
-        ck_assert_int_eq(hear(fds[i]).verdict, SERVED);
+        ck_assert_int_eq(hear(fds[i]).outcome, SERVED);
         hang_up(fds[i]);
     }
     WAIT_UNTIL((look(), !row_of(old)));
@@ -312,7 +312,7 @@ START_TEST(a_dead_or_stopped_lobby_does_not_stop_the_children)
     waiter = enqueue(NEW, ASK_WHO);
     WAIT_UNTIL(total(DROVER_TOTAL_WAITING) == 1);
     hang_up(busy);
-    ck_assert_int_eq(hear(waiter).verdict, SERVED);
+    ck_assert_int_eq(hear(waiter).outcome, SERVED);
 }
 END_TEST
 

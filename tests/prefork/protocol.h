@@ -22,10 +22,10 @@ enum request {
 #define CLOSED_AT_DEADLINE (-2)
 
 struct reply {
-    int verdict; /* SERVED, CLOSED_AT_DEADLINE, or an enum drover_refusal */
+    int outcome; /* SERVED, CLOSED_AT_DEADLINE, or an enum drover_refusal */
     int pid, role, generation;
-    int motto; /* a setting, to tell which settings are in force */
-    int order; /* of all connections, across generations */
+    int marker; /* a setting, to tell which settings are in force */
+    int order;  /* of all connections, across generations */
     int note_size, waited, peer_port;
     bool note_intact, nodelay, nonblocking;
 };
@@ -45,7 +45,7 @@ struct tally {
 struct board {
     struct tally tally;
     int64_t totals[TOTALS];
-    int helper_motto;
+    int helper_marker;
     size_t count;
     int64_t rows[2100][FIELDS];
 };

@@ -232,7 +232,7 @@ START_TEST(dynamic_children_follow_demand_up_and_down)
         say(fds[i], ASK_WHO);
     }
     for (int i = 0; i < CLIENTS; i++)
-        ck_assert_int_eq(hear(fds[i]).verdict, SERVED);
+        ck_assert_int_eq(hear(fds[i]).outcome, SERVED);
     ck_assert_int_eq(children(ANY_STATE), CLIENTS);
     for (int i = 0; i < CLIENTS; i++)
         hang_up(fds[i]);

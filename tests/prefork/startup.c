@@ -152,7 +152,7 @@ START_TEST(systemd_hears_of_every_change)
 
     start(POSIX, "children=1");
     expect_notice(fd, "MAINPID=%d\nREADY=1", subject.pid);
-    reload("motto=1");
+    reload("marker=1");
     expect_notice(fd, "RELOADING=1\nMONOTONIC_USEC=");
     expect_notice(fd, "READY=1");
     ck_assert_int_eq(command(DROVER_COMMAND_UPGRADE), 0);

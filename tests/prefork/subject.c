@@ -17,7 +17,7 @@
 /* A subject that a failed test left in the background ends by itself. */
 #define LIFE_S 120
 
-struct quirks quirks;
+struct options options;
 static const char *settings_path;
 static bool evented;
 
@@ -50,17 +50,17 @@ static const char *const text_names[] = {
     [DROVER_UNIX_SOCKET_GROUP] = "group",
 };
 
-/* In the order of struct quirks. */
-static const char *const quirk_names[] = {
-    "motto",        "padding",       "area_version", "adopt",      "inspect",
+/* In the order of struct options. */
+static const char *const option_names[] = {
+    "marker",       "padding",       "area_version", "adopt",      "inspect",
     "watch_phase",  "start_failure", "exit_delay",   "tick_delay", "no_descriptors",
     "no_processes", "hanging_start", "change_group", "no_timers",
 };
 
 struct draft {
     union {
-        struct quirks quirks;
-        int numbers[ARRAY_LENGTH(quirk_names)];
+        struct options options;
+        int numbers[ARRAY_LENGTH(option_names)];
     };
     char host[256];
     int port;
@@ -81,15 +81,15 @@ static bool apply(drover_config *config, struct draft *draft, const char *name, 
     int number = (int)strtol(value, NULL, 0);
     int setting = find(setting_names, ARRAY_LENGTH(setting_names), name);
     int text = find(text_names, ARRAY_LENGTH(text_names), name);
-    int quirk = find(quirk_names, ARRAY_LENGTH(quirk_names), name);
+    int option = find(option_names, ARRAY_LENGTH(option_names), name);
     if (setting == DROVER_EVENTED)
         draft->evented = number;
     if (setting >= 0)
         drover_config_set(config, (enum drover_setting)setting, number);
     else if (text >= 0)
         drover_config_set_text(config, (enum drover_text_setting)text, value);
-    else if (quirk >= 0)
-        draft->numbers[quirk] = number;
+    else if (option >= 0)
+        draft->numbers[option] = number;
     else if (strcmp(name, "host") == 0)
         snprintf(draft->host, sizeof draft->host, "%s", value);
     else if (strcmp(name, "port") == 0)
@@ -101,11 +101,11 @@ static bool apply(drover_config *config, struct draft *draft, const char *name, 
     return true;
 }
 
-static void attach_payload(drover_config *config, const struct quirks *given)
+static void attach_payload(drover_config *config, const struct options *given)
 {
     size_t size = sizeof *given + (size_t)given->padding;
     char *payload = malloc(size);
-    memset(payload, given->motto, size);
+    memset(payload, given->marker, size);
     memcpy(payload, given, sizeof *given);
     drover_config_set_payload(config, payload, size);
     free(payload);
@@ -124,12 +124,12 @@ static int read_settings(drover_server *server, drover_config *config, struct dr
     fclose(file);
     if (!known)
         return drover_server_fail(server, "unknown setting %s", name);
-    if (!draft->quirks.adopt)
+    if (!draft->options.adopt)
         drover_config_listen(config, draft->host, draft->port);
     else if (drover_server_generation(server) == 1)
-        drover_config_adopt(config, draft->quirks.adopt);
+        drover_config_adopt(config, draft->options.adopt);
     drover_config_bind(config, "status", "127.0.0.1", 0);
-    attach_payload(config, &draft->quirks);
+    attach_payload(config, &draft->options);
     return 0;
 }
 
@@ -149,22 +149,22 @@ static void set_soft_limit(int resource, bool low, rlim_t value)
 
 static void reload(drover_server *server, const void *payload, size_t size)
 {
-    memcpy(&quirks, payload, sizeof quirks);
-    bool whole = size == sizeof quirks + (size_t)quirks.padding &&
-                 (!quirks.padding || ((const char *)payload)[size - 1] == (char)quirks.motto);
+    memcpy(&options, payload, sizeof options);
+    bool whole = size == sizeof options + (size_t)options.padding &&
+                 (!options.padding || ((const char *)payload)[size - 1] == (char)options.marker);
     if (!whole)
         abort();
     enum drover_role role = drover_server_role(server);
     if (role == DROVER_ROLE_SUPERVISOR)
-        set_soft_limit(RLIMIT_NPROC, quirks.no_processes, 1);
+        set_soft_limit(RLIMIT_NPROC, options.no_processes, 1);
     if (role == DROVER_ROLE_CHILD || role == DROVER_ROLE_LOBBY)
-        set_soft_limit(RLIMIT_NOFILE, quirks.no_descriptors, 3);
+        set_soft_limit(RLIMIT_NOFILE, options.no_descriptors, 3);
     tally_of(server)->reloads[role]++;
 }
 
 static int start_supervisor(drover_server *server)
 {
-    if (quirks.start_failure == START_KILLING_SUPERVISOR)
+    if (options.start_failure == START_KILLING_SUPERVISOR)
         raise(SIGKILL);
     alarm(LIFE_S);
     prctl(PR_SET_DUMPABLE, 1); /* the leak checker needs it, and a change of user clears it */
@@ -206,12 +206,12 @@ static int change_group(void)
 static int start_child(drover_server *server)
 {
     int number = ++tally_of(server)->child_starts;
-    if (quirks.start_failure == START_CRASHING || !has_own_sigchld_handler() ||
-        (quirks.change_group && change_group() != 0))
+    if (options.start_failure == START_CRASHING || !has_own_sigchld_handler() ||
+        (options.change_group && change_group() != 0))
         abort();
-    if (number == quirks.hanging_start)
+    if (number == options.hanging_start)
         pause();
-    if (quirks.start_failure == START_REFUSING || number < quirks.hanging_start)
+    if (options.start_failure == START_REFUSING || number < options.hanging_start)
         return drover_server_fail(server, "the backend is away");
     running = server;
     if (!evented)
@@ -224,14 +224,14 @@ static void exit_child(drover_server *server)
 {
     tally_of(server)->child_exits++;
     fprintf(stderr, "[%d] child exits\n", getpid());
-    usleep((useconds_t)quirks.exit_delay * 1000);
+    usleep((useconds_t)options.exit_delay * 1000);
 }
 
 static void idle(drover_server *server)
 {
     tally_of(server)->ticks++;
-    if (quirks.tick_delay)
-        drover_server_schedule_idle(server, quirks.tick_delay);
+    if (options.tick_delay)
+        drover_server_schedule_idle(server, options.tick_delay);
 }
 
 static void log_phase(drover_server *server)
@@ -246,9 +246,15 @@ static void reaped(drover_server *server, pid_t pid)
     tally_of(server)->reaped++;
 }
 
+static void reload_refused(drover_server *server, const char *message)
+{
+    (void)server;
+    fprintf(stderr, "[%d] refusal heard: %s\n", getpid(), message);
+}
+
 static void set_up(drover_server *server)
 {
-    drover_server_reserve_area(server, (size_t)1 << 30, (uint32_t)quirks.area_version);
+    drover_server_reserve_area(server, (size_t)1 << 30, (uint32_t)options.area_version);
     drover_server_add_helper(server, "status");
     drover_server_on_log(server, drover_log_to_stderr);
     drover_server_on_start(server, DROVER_ROLE_SUPERVISOR, start_supervisor);
@@ -262,8 +268,9 @@ static void set_up(drover_server *server)
     drover_server_on_configure(server, configure);
     for (enum drover_role role = 0; role <= DROVER_ROLE_HELPER; role++)
         drover_server_on_reload(server, role, reload);
+    drover_server_on_reload_refused(server, reload_refused);
     drover_server_on_reaped(server, reaped);
-    drover_server_on_arrival(server, quirks.inspect ? inspect_arrival : NULL);
+    drover_server_on_arrival(server, options.inspect ? inspect_arrival : NULL);
     drover_server_on_refusal(server, refuse);
     drover_server_on_dequeue(server, count_dequeued);
     sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = on_child_end, .sa_flags = SA_RESTART },
@@ -282,7 +289,7 @@ int main(int argc, char **argv)
     if (error) {
         drover_decline_upgrade(drover_server_error(server));
     } else {
-        quirks = draft.quirks;
+        options = draft.options;
         evented = draft.evented;
         set_up(server);
         error = drover_server_run(server, config);

@@ -4,8 +4,8 @@
 #include "protocol.h"
 
 /* Settings that are the subject's own. They travel in the payload. */
-struct quirks {
-    int motto, padding, area_version, adopt;
+struct options {
+    int marker, padding, area_version, adopt;
     int inspect, watch_phase, start_failure, exit_delay, tick_delay, no_descriptors, no_processes;
     int hanging_start; /* the number of a child start that hangs; those before it fail */
     int change_group, no_timers;
@@ -13,7 +13,7 @@ struct quirks {
 
 enum start_failure { START_WELL, START_REFUSING, START_CRASHING, START_KILLING_SUPERVISOR };
 
-extern struct quirks quirks;
+extern struct options options;
 
 static inline struct tally *tally_of(const drover_server *server)
 {

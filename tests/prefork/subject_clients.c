@@ -31,7 +31,7 @@ static struct reply describe(drover_server *server, const drover_client *client)
     const void *note = drover_client_note(client, &size);
     const struct sockaddr_in *peer = (const void *)drover_client_address(client, NULL);
     return (struct reply){
-        .verdict = SERVED,
+        .outcome = SERVED,
         .pid = getpid(),
         .role = drover_server_role(server),
         .generation = (int)drover_server_generation(server),
@@ -45,10 +45,10 @@ static struct reply describe(drover_server *server, const drover_client *client)
     };
 }
 
-static void answer(int fd, struct reply reply, int verdict)
+static void answer(int fd, struct reply reply, int outcome)
 {
-    reply.verdict = verdict;
-    reply.motto = quirks.motto;
+    reply.outcome = outcome;
+    reply.marker = options.marker;
     send(fd, &reply, sizeof reply, 0);
 }
 
@@ -105,7 +105,7 @@ void serve_blocking(drover_server *server, drover_client *client)
         continue;
     int fd = drover_client_fd(client);
     struct reply reply = describe(server, client);
-    while ((!quirks.watch_phase || await_request(server, fd, &reply)) &&
+    while ((!options.watch_phase || await_request(server, fd, &reply)) &&
            take_request(server, fd, &reply))
         continue;
     close(fd);
@@ -230,7 +230,7 @@ static void on_first_byte(evutil_socket_t fd, short events, void *context)
                                    request == ASK_NOTE ? DROVER_MAX_NOTE : 0) != 0) {
         abort();
     }
-    if (quirks.no_timers)
+    if (options.no_timers)
         stop_timers();
 }
 
@@ -245,7 +245,7 @@ static void fill_board(const drover_server *server, struct board *board)
 {
     drover_snapshot *snapshot = drover_snapshot_new(server);
     memcpy(&board->tally, tally_of(server), sizeof board->tally);
-    board->helper_motto = quirks.motto;
+    board->helper_marker = options.marker;
     board->count = drover_snapshot_count(snapshot);
     for (enum drover_total total = 0; total < TOTALS; total++)
         board->totals[total] = drover_snapshot_total(snapshot, total);

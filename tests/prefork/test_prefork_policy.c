@@ -6,62 +6,62 @@
 
 #include <cmocka.h>
 
-#include "prefork/backoff.h"
+#include "base/backoff.h"
 #include "prefork/policy.h"
 
-static struct settings limited_to(int64_t children, bool dynamic)
+static struct prefork_settings limited_to(int64_t children, bool dynamic)
 {
-    return (struct settings){ .value = {
-                                  [DROVER_NUM_INIT_CHILDREN] = children,
-                                  [DROVER_PROCESS_MANAGEMENT_MODE] = dynamic,
-                                  [DROVER_MIN_SPARE_CHILDREN] = 5,
-                                  [DROVER_MAX_SPARE_CHILDREN] = 10,
-                              } };
+    return (struct prefork_settings){ .value = {
+                                          [DROVER_NUM_INIT_CHILDREN] = children,
+                                          [DROVER_PROCESS_MANAGEMENT_MODE] = dynamic,
+                                          [DROVER_MIN_SPARE_CHILDREN] = 5,
+                                          [DROVER_MAX_SPARE_CHILDREN] = 10,
+                                      } };
 }
 
-static struct census living(int64_t children, int64_t spare)
+static struct child_counts living(int64_t children, int64_t spare)
 {
-    return (struct census){
+    return (struct child_counts){
         .processes = children, .serving = children, .staying = children, .spare = spare
     };
 }
 
-static void elders_and_lingering_processes_take_up_room(void **state)
+static void old_children_and_lingering_processes_take_up_room(void **state)
 {
     (void)state;
-    struct settings settings = limited_to(10, false);
-    struct census census = living(4, 4);
-    assert_int_equal(drover__policy_to_start(&settings, &census), 6);
-    census.elders = 5;
-    assert_int_equal(drover__policy_to_start(&settings, &census), 1);
-    census.processes = 20;
-    assert_int_equal(drover__policy_to_start(&settings, &census), 0);
+    struct prefork_settings settings = limited_to(10, false);
+    struct child_counts counts = living(4, 4);
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 6);
+    counts.old = 5;
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 1);
+    counts.processes = 20;
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 0);
 }
 
 static void growth_meets_all_demand_in_one_step(void **state)
 {
     (void)state;
-    struct settings settings = limited_to(400, true);
-    struct census census = living(5, 0);
-    census.demand = 300;
-    assert_int_equal(drover__policy_to_start(&settings, &census), 305);
-    census.demand = 1000;
-    assert_int_equal(drover__policy_to_start(&settings, &census), 395);
-    census = living(310, 305);
-    census.demand = 300;
-    assert_int_equal(drover__policy_to_start(&settings, &census), 0);
-    assert_int_equal(drover__policy_surplus(&settings, &census), 0);
+    struct prefork_settings settings = limited_to(400, true);
+    struct child_counts counts = living(5, 0);
+    counts.demand = 300;
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 305);
+    counts.demand = 1000;
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 395);
+    counts = living(310, 305);
+    counts.demand = 300;
+    assert_int_equal(drover__policy_to_start(&settings, &counts), 0);
+    assert_int_equal(drover__policy_surplus(&settings, &counts), 0);
 }
 
 static void shrinking_is_gradual_and_ends_at_max_spare(void **state)
 {
     (void)state;
-    struct settings settings = limited_to(400, true);
+    struct prefork_settings settings = limited_to(400, true);
     int steps = 0;
-    struct census census = living(400, 400);
-    for (int64_t surplus; (surplus = drover__policy_surplus(&settings, &census)) > 0; steps++)
-        census = living(census.staying - surplus, census.spare - surplus);
-    assert_int_equal(census.spare, 10);
+    struct child_counts counts = living(400, 400);
+    for (int64_t surplus; (surplus = drover__policy_surplus(&settings, &counts)) > 0; steps++)
+        counts = living(counts.staying - surplus, counts.spare - surplus);
+    assert_int_equal(counts.spare, 10);
     assert_int_equal(steps, 6);
 }
 
@@ -82,7 +82,7 @@ static void back_off_doubles_once_a_round_up_to_its_limit(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(elders_and_lingering_processes_take_up_room),
+        cmocka_unit_test(old_children_and_lingering_processes_take_up_room),
         cmocka_unit_test(growth_meets_all_demand_in_one_step),
         cmocka_unit_test(shrinking_is_gradual_and_ends_at_max_spare),
         cmocka_unit_test(back_off_doubles_once_a_round_up_to_its_limit),

@@ -91,7 +91,7 @@ START_TEST(the_old_generation_drains_until_the_deadline)
     if (_i == EVENTED)
         assert_contains(log_text(), "phase 1, reason 2");
     else
-        ck_assert_int_eq(hear(fd).verdict, CLOSED_AT_DEADLINE);
+        ck_assert_int_eq(hear(fd).outcome, CLOSED_AT_DEADLINE);
     assert_closed(fd);
     ck_assert_int_eq(visit().generation, 2);
     ck_assert_int_eq(pid_in_file(), subject.pid);

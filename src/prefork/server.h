@@ -1,15 +1,15 @@
-/* instance.h - the server object. Each process has its own copy, made by fork(). */
+/* server.h - the server object, its log and its errors. fork() gives each process a copy. */
 #pragma once
 
+#include <assert.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "prefork/hub.h"
+#include "base/deadline.h"
 #include "prefork/listeners.h"
 
 #define ROLE_COUNT (DROVER_ROLE_HELPER + 1)
-#define NEVER INT64_MAX
 
 struct hooks {
     drover_log_hook *log;
@@ -18,6 +18,7 @@ struct hooks {
     drover_reload_hook *reload[ROLE_COUNT];
     drover_client_hook *connection, *arrival;
     drover_configure_hook *configure;
+    drover_reload_refused_hook *reload_refused;
     drover_reaped_hook *reaped;
     drover_refusal_hook *refusal;
     drover_dequeue_hook *dequeue;
@@ -32,7 +33,7 @@ struct drover_server {
     struct hooks hooks;
     size_t area_size;
     uint32_t area_version;
-    char helpers[MAX_HELPERS][NAME_SIZE];
+    char helpers[MAX_HELPERS][SHORT_NAME_SIZE];
     size_t helper_count;
 
     /* Made by the supervisor, for all. */
@@ -46,11 +47,11 @@ struct drover_server {
     int payload_fd, handoff[2], lobby_bell, supervisor_bell;
     struct listeners listeners, sockets;
 
-    /* The supervisor's alone. Heirlooms are sockets that came from an elder or from systemd. */
+    /* The supervisor's alone. Inherited sockets came from an old supervisor or from systemd. */
     int scoreboard_fd, area_fd, pid_fd;
-    int elder_fd; /* while an heir starts: borrowed, to tell of the files that it makes */
+    int report_fd; /* while starting: to the old supervisor, or to the process that detached */
     bool made_pid_file;
-    struct listeners heirlooms;
+    struct listeners inherited;
     uid_t uid; /* whom to become; -1 for no change */
     gid_t gid, socket_group;
     char error[MESSAGE_SIZE];
@@ -61,11 +62,12 @@ struct drover_server {
     struct slot *self;
     const char *helper_name;
     uint64_t epoch;
-    struct settings settings;
+    struct prefork_settings settings;
     bool started, recycling;
     int phase_fd;
     int64_t tick_due_us; /* 0: as the interval has it */
     struct event_base *base;
+    const struct loop_client *loop_client;
     int64_t holds, last_ended_us;
     enum drover_phase told_phase;
     enum drover_drain_reason told_reason;
@@ -81,24 +83,9 @@ static inline int64_t setting_us(const drover_server *server, enum drover_settin
     return setting(server, which) * US_PER_MS;
 }
 
-static inline struct slot *slot_at(const drover_server *server, int index)
+static inline bool started_by_upgrade(const drover_server *server)
 {
-    return &server->scoreboard->slots[index];
-}
-
-static inline void count_one(const drover_server *server, enum drover_total counter)
-{
-    server->scoreboard->counters[counter]++;
-}
-
-static inline int64_t min64(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t max64(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
+    return server->generation > 1;
 }
 
 /* Harmless on -1, which it leaves behind. */
@@ -107,6 +94,17 @@ static inline void close_fd(int *fd)
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
+}
+
+/* A server that was just killed needs a moment to let go of its port and pid file. This sleeps and
+ * returns true, until the attempts from 0 on have taken about half a second. */
+static inline bool pause_before_retry(int attempt)
+{
+    if (attempt >= 8)
+        return false;
+    struct timespec delay = timespec_from_us(2 * US_PER_MS << attempt);
+    nanosleep(&delay, NULL);
+    return true;
 }
 
 __attribute__((format(printf, 3, 4))) void
@@ -120,7 +118,3 @@ __attribute__((format(printf, 3, 4))) int drover__fail(drover_server *server, in
                                                        const char *format, ...);
 __attribute__((format(printf, 2, 3))) int drover__fail_errno(drover_server *server,
                                                              const char *format, ...);
-
-/* Call this process's hook of that kind, if it has one. */
-int drover__call_start_hook(drover_server *server);
-void drover__call_exit_hook(drover_server *server);

@@ -1,5 +1,5 @@
 /*
- * pool_private.h - what the files of the threaded pool share.
+ * places.h - a pool's state, and what becomes of each of its places.
  *
  * A lease is one place in the pool, from the decision to create its resource until that is
  * destroyed; so no more than max_size resources ever exist, even while the callbacks run.
@@ -35,7 +35,7 @@ struct drover_pool_request {
     drover_pool_notify_fn *notify; /* an event loop's, which creates by itself; NULL for a thread */
     void *context;
     uint32_t asleep;       /* a thread's futex */
-    bool patient;          /* counts on a spare creation for now, and orders none */
+    bool defers_creation;  /* counts on a spare creation for now, and orders none */
     drover_lease *ordered; /* being created for it */
     drover_lease *granted; /* the answer, */
     int error;             /* or this */
@@ -67,8 +67,8 @@ struct drover_pool {
     int64_t keeper_due;
     pthread_cond_t keeper_wake;
 
-    size_t visitors; /* requests, and the keeper: who may yet touch the pool with no lease */
-    pthread_cond_t deserted; /* for drover_pool_free() */
+    size_t users;          /* requests, and the keeper: who may yet touch the pool with no lease */
+    pthread_cond_t unused; /* for drover_pool_free() */
 
     uint64_t stats[POOL_STAT_COUNT];
     uint64_t waits[POOL_WAIT_BUCKETS];
@@ -101,8 +101,6 @@ static inline drover_pool_request *request_of(struct fair_waiter *queued)
     return queued ? container_of(queued, drover_pool_request, queued) : NULL;
 }
 
-/* places.c */
-
 /* Takes a request out of the queue. A creation that it ordered becomes a spare one. */
 void drover__pool_withdraw(drover_pool_request *request);
 
@@ -124,15 +122,7 @@ void drover__pool_destroy(drover_lease *lease);
 /* drover__pool_destroy(), and the place goes to the oldest waiter. May drop the lock. */
 void drover__pool_retire(drover_lease *lease);
 
-void drover__pool_end_visit(drover_pool *pool);
-
-/* keeper.c */
+void drover__pool_end_use(drover_pool *pool);
 
 /* Starts the keeper unless it has been started. Returns 0 or -ENOMEM. */
 int drover__pool_need_keeper(drover_pool *pool);
-
-/* Makes sure that the keeper, if there is one, wakes by `due`. */
-void drover__pool_wake_keeper_by(drover_pool *pool, int64_t due);
-
-/* When the resource that has idled longest passes the idle limit, or NEVER. */
-int64_t drover__pool_idle_expiry(const drover_pool *pool);

@@ -1,0 +1,13 @@
+/* watchdog.h - the supervisor's regular look at what no signal tells it. */
+#pragma once
+
+#include "prefork/server.h"
+
+/* All zero at first. */
+struct watchdog {
+    bool saw_backlog;
+    uint64_t taken;
+    _Atomic int64_t stall_logged_us;
+};
+
+void drover__watchdog_tick(struct watchdog *watchdog, drover_server *server);
