@@ -76,8 +76,14 @@ static void load_hba(struct config *config, struct problems *problems)
     config->hba = hba_load(config->files, path, problems);
     unsigned line = config->hba ? hba_first_line_with(config->hba, HBA_CERT) : 0;
     if (line > 0 && !(settings->ssl && (*settings->ssl_ca_cert || *settings->ssl_ca_cert_dir)))
+        problems_warning(
+            problems, path, line,
+            "the method cert lets nobody in without ssl = on, ssl_cert and ssl_ca_cert");
+    line = config->hba ? hba_first_hostssl_line(config->hba) : 0;
+    if (line > 0 && !settings->ssl)
         problems_warning(problems, path, line,
-                         "the method cert lets nobody in without ssl = on and ssl_ca_cert");
+                         "hostssl rules never match: clients are offered no TLS without ssl = on "
+                         "and ssl_cert");
 }
 
 /* Takes `files`, which may be NULL. What is taken from `to_share` is not warned of again. */
@@ -114,6 +120,16 @@ static void check_accounts(const struct config *config, struct problems *problem
         problems_error(problems, file, 0, "unix_socket_group: there is no group '%s'", group);
 }
 
+/* Clients that only prefer TLS would go on in clear text, and nobody would notice. */
+static void check_certificate_stays(const struct config *config, const struct config *running,
+                                    struct problems *problems)
+{
+    if (running->settings->ssl && config->settings->ssl_requested && !config->settings->ssl)
+        problems_error(problems, config->source->settings.file, 0,
+                       "ssl_cert and ssl_key are no longer set: restore them, or set ssl = off to "
+                       "stop offering TLS to clients");
+}
+
 static struct config *unless_failed(struct config *config, bool failed)
 {
     if (!failed)
@@ -131,7 +147,9 @@ struct config *config_load(const struct config_source *source, const struct conf
     if (files && running && source->key_file && access(source->key_file, R_OK) != 0)
         files_inherit(files, running->files, source->key_file);
     struct config *config = build(source, running, NULL, files, problems);
-    if (config && config->settings && !running)
+    if (config && config->settings && running)
+        check_certificate_stays(config, running, problems);
+    else if (config && config->settings)
         check_accounts(config, problems);
     return unless_failed(config, problems->errors > earlier_errors);
 }

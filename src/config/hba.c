@@ -270,3 +270,11 @@ unsigned hba_first_line_with(const struct hba *hba, enum hba_method method)
             return hba->rules[i].line;
     return 0;
 }
+
+unsigned hba_first_hostssl_line(const struct hba *hba)
+{
+    for (size_t i = 0; i < hba->count; i++)
+        if (hba->rules[i].via == HBA_VIA_TLS)
+            return hba->rules[i].line;
+    return 0;
+}

@@ -35,6 +35,9 @@ const char *hba_method_name(enum hba_method method);
 /* The line of the first rule with this method, or 0. */
 unsigned hba_first_line_with(const struct hba *hba, enum hba_method method);
 
+/* The line of the first `hostssl` rule, or 0. */
+unsigned hba_first_hostssl_line(const struct hba *hba);
+
 struct hba_client {
     const struct sockaddr *address; /* AF_UNIX, AF_INET or AF_INET6 */
     bool tls;

@@ -109,7 +109,9 @@ struct settings {
     const char *auth_user, *auth_query, *auth_database;
     int64_t auth_cache_ttl;
 
-    bool ssl, ssl_prefer_server_ciphers;
+    bool ssl_requested; /* the setting `ssl` */
+    bool ssl;           /* clients are offered TLS: it is requested, and there is a certificate */
+    bool ssl_prefer_server_ciphers;
     const char *ssl_cert, *ssl_key, *ssl_ca_cert, *ssl_ca_cert_dir, *ssl_crl_file;
     const char *ssl_ciphers, *ssl_ecdh_curve, *ssl_dh_params_file, *ssl_passphrase_command;
     enum tls_version ssl_min_protocol_version;

@@ -168,6 +168,27 @@ static int automatic_workers(void)
     return MIN((CPU_COUNT(&cores) + 1) / 2, MOST_AUTOMATIC_WORKERS);
 }
 
+/*
+ * pgpool-II's users set ssl = on with no certificate to get TLS to the backends. An authority can
+ * then have only one purpose, which is to verify them.
+ */
+static void resolve_tls(struct loader *loader)
+{
+    struct settings *settings = loader->settings;
+    settings->ssl = settings->ssl_requested && (*settings->ssl_cert || *settings->ssl_key);
+    if (settings->ssl || !settings->ssl_requested)
+        return;
+    struct origin origin = loader->origins[setting_row("ssl")];
+    bool verify = (*settings->ssl_ca_cert || *settings->ssl_ca_cert_dir) &&
+                  !loader->origins[setting_row("backend_sslmode")].file;
+    if (verify)
+        settings->backend_sslmode = SSLMODE_VERIFY_CA;
+    problems_warning(loader->problems, origin.file, origin.line,
+                     "ssl is on, but ssl_cert and ssl_key are not set, so clients are offered no "
+                     "TLS; backend_sslmode%s decides on TLS to the backends",
+                     verify ? ", here verify-ca," : "");
+}
+
 static void complete(struct loader *loader, const struct settings *running)
 {
     struct settings *settings = loader->settings;
@@ -178,6 +199,7 @@ static void complete(struct loader *loader, const struct settings *running)
         if (setting_table[row].needs_restart && running)
             keep_running_value(loader, row, running);
     }
+    resolve_tls(loader);
     gather_nodes(loader);
     settings->fixed_primary = find_fixed_primary(settings);
     if (settings->num_workers == 0)

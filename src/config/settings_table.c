@@ -274,8 +274,9 @@ const struct setting setting_table[] = {
       .description = "For how long a secret that was looked up is used." },
 
     { .section = "TLS",
-      GLOBAL(ssl), IS_BOOL, .default_value = "off",
-      .description = "Whether clients are offered TLS." },
+      NAMED("ssl", ssl_requested), IS_BOOL, .default_value = "off",
+      .description = "Whether clients are offered TLS. With neither ssl_cert nor ssl_key they are "
+                     "not, and a warning says so." },
     { GLOBAL(ssl_cert), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file with the server's certificate, followed by its chain." },
     { GLOBAL(ssl_key), IS_STRING, .default_value = "", .is_path = true,
@@ -299,7 +300,9 @@ const struct setting setting_table[] = {
     { GLOBAL(ssl_dh_params_file), IS_STRING, .default_value = "", .is_path = true,
       .description = "A file of Diffie-Hellman parameters." },
     { GLOBAL(backend_sslmode), IS_CHOICE(sslmodes), .default_value = "prefer",
-      .description = "How TLS is used towards backends, with the meanings of libpq's sslmode." },
+      .description = "How TLS is used towards backends, with the meanings of libpq's sslmode. "
+                     "If it is not set, ssl = on with an authority but no certificate means "
+                     "verify-ca." },
     { GLOBAL(backend_ssl_ca_cert), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file of authorities that sign backends' certificates. '' takes "
                      "ssl_ca_cert." },

@@ -125,7 +125,7 @@ static SSL_CTX *load_for_clients(const struct tls_loader *loader, X509_STORE *tr
     SSL_CTX_set_max_send_fragment(context, 8192);
     SSL_CTX_set_alpn_select_cb(context, select_protocol, NULL);
     choose_algorithms(loader, context);
-    if (tls_load_identity(loader, context) && !attach_binding(context))
+    if (loader->settings->ssl && tls_load_identity(loader, context) && !attach_binding(context))
         report(loader, "cannot set up channel binding");
     if (trust) {
         SSL_CTX_set1_cert_store(context, trust);
@@ -213,14 +213,18 @@ static void load_contexts(const struct tls_loader *loader, struct tls_contexts *
         problems_error(loader->problems, NULL, 0,
                        "backend_sslmode asks to verify certificates, but neither "
                        "backend_ssl_ca_cert nor ssl_ca_cert is set");
-    if (settings->ssl && *settings->ssl_crl_file && !have_roots)
+    if (settings->ssl_requested && *settings->ssl_crl_file && !have_roots)
         problems_warning(loader->problems, NULL, 0, "ssl_crl_file is unused without ssl_ca_cert");
 
     X509_STORE *trust =
-        have_roots && (settings->ssl || shared_roots) ? tls_load_trust(loader) : NULL;
+        have_roots && (settings->ssl_requested || shared_roots) ? tls_load_trust(loader) : NULL;
     X509_STORE *own_trust = own_roots ? tls_load_backend_trust(loader) : NULL;
+    /* Without a certificate it is built only to find the mistakes in the other settings. */
+    SSL_CTX *for_clients = settings->ssl_requested ? load_for_clients(loader, trust) : NULL;
     if (settings->ssl)
-        contexts->for_clients = load_for_clients(loader, trust);
+        contexts->for_clients = for_clients;
+    else
+        SSL_CTX_free(for_clients);
     if (settings->backend_sslmode != SSLMODE_DISABLE)
         contexts->for_backends = load_for_backends(loader, shared_roots ? trust : own_trust);
     contexts->check_backend_name = settings->backend_sslmode == SSLMODE_VERIFY_FULL;

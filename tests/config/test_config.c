@@ -105,7 +105,7 @@ static void the_problems_of_all_files_come_at_once(void **state)
     (void)state;
     write_good_files();
     scratch_write("more.conf", "max_pool = 0\nssl = on\nsr_check_password = '" SEALED "'\n"
-                               "run_as_user = 'no such user'\n");
+                               "run_as_user = 'no such user'\nssl_cert = missing\n");
     scratch_write("key", "another key\n");
     scratch_write("pool_hba.conf", "local all all ldap\n");
     scratch_write("pool_passwd", "no colon\n");

@@ -104,7 +104,7 @@ static void values_mean_what_they_do_in_pgpool(void **state)
         { "tcp_keepalives_interval = 200ms", "tcp_keepalives_interval=1s;" },
         { "tcp_user_timeout = 1500", "tcp_user_timeout=1500ms;" },
         { "tcp_user_timeout = 1us", "tcp_user_timeout=1ms;" },
-        { "ssl = Y", "\nssl=on;" },
+        { "ssl = Y\nssl_cert = c", "\nssl=on;" },
         { "connection_cache = of", "connection_cache=off;" },
         { "serialize_accept = tr", "serialize_accept=on;" },
         { "serialize_accept = 0", "serialize_accept=off;" },

@@ -219,7 +219,10 @@ static void each_fault_is_named(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        { "ssl = on", "ssl_cert is not set" },
+        { "ssl = on\nssl_key = 'server.key'", "ssl_cert is not set" },
+        { "ssl = on\nssl_cert = 'server.crt'", "ssl_key is not set" },
+        { "ssl = on\nssl_ca_cert = 'missing'\nbackend_sslmode = prefer", "No such file" },
+        { "ssl = on\nssl_dh_params_file = 'missing'", "No such file" },
         { SERVER "ssl_key = 'none'", "none\": No such file" },
         { SERVER "ssl_key = 'ann.key'", "does not match the certificate" },
         { SERVER "ssl_key = 'ann.crt'", "holds no private key" },

@@ -112,3 +112,38 @@ def test_an_encrypted_backends_cancel_key_never_travels_in_clear(
 def test_what_a_backend_sends_before_the_handshake_is_never_used(drover, mode):
     with Impostor(b"S" + wire.frame("R", bytes(4)) + wire.frame("Z", b"I")) as backend:
         assert "request for TLS" in refusal(drover(backend), "app").message
+
+
+def offers_tls(server):
+    return server.dial().send(wire.SSL_REQUEST).read_bytes(1) == b"S"
+
+
+def test_ssl_without_a_certificate_is_for_the_backends_alone(drover, mode, encrypting):
+    rules = {"pool_hba.conf": "hostssl all other all trust\nhost all app all trust\n"}
+    server = drover(encrypting, ssl=True, enable_pool_hba=True, files=rules)
+    assert "so clients are offered no TLS" in server.log()
+    assert "pool_hba.conf:1: hostssl rules never match" in server.log()
+    assert not offers_tls(server)
+    assert [outcome(server, user) for user in ("app", "other")] == [True, None]
+    assert outcome(drover(ssl=True), "app") is False
+
+
+def test_an_authority_without_a_certificate_verifies_the_backends(drover, encrypting, authority):
+    assert outcome(drover(encrypting, ssl=True, ssl_ca_cert=authority.cert), "app")
+    with Authority("Stranger") as stranger:
+        server = drover(encrypting, ssl=True, ssl_ca_cert=stranger.cert)
+        refusal(server, "app")
+        server.wait_for_log("self-signed certificate")
+        server.reload(backend_sslmode="prefer")
+        wait_for(lambda: outcome(server, "app"), "an unverified backend")
+
+
+def test_a_reload_loses_the_certificate_only_with_ssl_off(drover, mode, tls_settings):
+    server = drover(ssl=True)
+    server.reload(**tls_settings)
+    wait_for(lambda: offers_tls(server), "TLS")
+    server.configure({"ssl_cert": None, "ssl_key": None})
+    assert "set ssl = off" in server.control("reload").stderr
+    assert server.connect(tls=True).value("select 1") == "1"
+    server.reload(ssl=False)
+    wait_for(lambda: not offers_tls(server), "the end of TLS")
