@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-enum { REPEAT_BURST = 5, REPEAT_INTERVAL_S = 5, REPEAT_SLOTS = 128, REPEAT_TEXT = 496 };
+enum { REPEAT_BURST = 5, REPEAT_INTERVAL_S = 5, REPEAT_SLOTS = 127, REPEAT_TEXT = 496 };
 
 struct repeat_slot {
     _Atomic uint64_t state;    /* 0 if free */

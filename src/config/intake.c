@@ -61,17 +61,20 @@ static bool is_in_foreground(void)
     return ours;
 }
 
-/* Not popen(): the command must not inherit the signals that the supervisor blocks. */
+/* Not popen(): the command must not inherit the signals that we block or ignore. */
 static int start_shell(const char *command, int output_fd, bool own_group, pid_t *pid)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
-    sigset_t none;
+    sigset_t none, ignored;
     sigemptyset(&none);
+    sigemptyset(&ignored);
+    sigaddset(&ignored, SIGPIPE);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSIGMASK | (own_group ? POSIX_SPAWN_SETPGROUP : 0));
+    posix_spawnattr_setsigdefault(&attributes, &ignored);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              (own_group ? POSIX_SPAWN_SETPGROUP : 0));
     posix_spawn_file_actions_init(&actions);
     char *const argv[] = { "sh", "-c", (char *)command, NULL };
     int error = posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);

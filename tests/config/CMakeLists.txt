@@ -8,8 +8,9 @@ target_link_libraries(settings_scratch PUBLIC drover_config PkgConfig::CMOCKA)
 drover_unit_test(settings settings_scratch)
 drover_unit_test(config settings_scratch)
 drover_unit_test(log settings_scratch)
-# The test stands in for the C library's end of syslog, and leaves this machine's log alone.
-target_link_options(test_log PRIVATE LINKER:--wrap=openlog,--wrap=syslog,--wrap=__syslog_chk)
+drover_unit_test(log_output settings_scratch)
+# The test has a syslog socket of its own, and leaves this machine's log alone.
+target_link_options(test_log_output PRIVATE LINKER:--wrap=connect,--wrap=write)
 
 add_dependencies(test_settings settings_manual)
 foreach(pair "markdown;docs/settings.md" "sample;conf/drover.conf")

@@ -1,49 +1,15 @@
-/* The log: layout, escapes, destinations, and the counting of repeats. */
+/* The log: layout, escapes, and the counting of repeats. */
 #include "settings_scratch.h"
 
 #include "base/log_line.h"
 #include "base/log_repeats.h"
 #include "base/span.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <syslog.h>
 #include <unistd.h>
-
-static char sent[PIPE_BUF];
-static int sent_priority, sent_facility;
-
-void __wrap_openlog(const char *ident, int option, int facility);
-__attribute__((format(printf, 2, 3))) void __wrap_syslog(int priority, const char *format, ...);
-__attribute__((format(printf, 3, 4))) void __wrap___syslog_chk(int priority, int flag,
-                                                               const char *format, ...);
-
-void __wrap_openlog(const char *ident, int option, int facility)
-{
-    (void)ident, (void)option;
-    sent_facility = facility;
-}
-
-#define RECORD_SYSLOG_CALL()                    \
-    va_list args;                               \
-    va_start(args, format);                     \
-    vsnprintf(sent, sizeof sent, format, args); \
-    va_end(args);                               \
-    sent_priority = priority
-
-void __wrap_syslog(int priority, const char *format, ...)
-{
-    RECORD_SYSLOG_CALL();
-}
-
-void __wrap___syslog_chk(int priority, int flag, const char *format, ...)
-{
-    (void)flag;
-    RECORD_SYSLOG_CALL();
-}
 
 /* As text after `prefix`, or as JSON without one. */
 static const char *lay_out(const char *prefix, const char *user, const char *message)
@@ -89,19 +55,6 @@ static void a_long_line_is_cut_and_still_closed(void **state)
     const char *line = lay_out(NULL, flood, flood);
     assert_string_equal(line + strlen(line) - 11, "\\u0001...\"}");
     assert_holds(lay_out("%u%u%u%u%u%u%u%u%u%u%u%u", flood, flood), "ERROR:  \\u0001");
-}
-
-static void syslog_gets_the_level_and_the_facility(void **state)
-{
-    (void)state;
-    log_configure(&(struct log_options){ LOG_TO_SYSLOG, LOG_FORMAT_TEXT, LEVEL_ERROR, "", 3, "t" });
-    errno = EDOM;
-    log_message(LEVEL_ERROR, "%s", "100%n");
-    log_message(LEVEL_WARNING, "below the level");
-    assert_int_equal(errno, EDOM);
-    assert_string_equal(sent, "ERROR:  100%n");
-    assert_int_equal(sent_priority, LOG_ERR);
-    assert_int_equal(sent_facility, LOG_LOCAL3);
 }
 
 static unsigned reported;
@@ -186,7 +139,6 @@ int main(void)
         cmocka_unit_test(the_prefix_is_filled_in),
         cmocka_unit_test(no_text_can_start_a_line),
         cmocka_unit_test(a_long_line_is_cut_and_still_closed),
-        cmocka_unit_test(syslog_gets_the_level_and_the_facility),
         cmocka_unit_test(repeats_are_counted_and_other_lines_pass),
         cmocka_unit_test(every_line_of_many_processes_is_written_or_counted),
     };

@@ -1,6 +1,7 @@
 """What the running daemon writes to its log."""
 
 import json
+import os
 import re
 import signal
 
@@ -75,3 +76,59 @@ def test_a_repeated_error_is_counted_across_children(drover):
 
     wait_for(lambda: sum(line.get("repeated", 1) for line in lines()) >= attempts, "the summary")
     assert len(lines()) < attempts / 2
+
+
+@pytest.fixture
+def fifo(tmp_path):
+    """A wrapper that sends standard error to a FIFO, and the end that nobody reads yet."""
+    path = tmp_path / "stderr"
+    os.mkfifo(path)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
+        yield ["sh", "-c", f'exec "$@" 2>{path}', "sh"], reader
+
+
+# Long lines fill the pipe and the backlog with few logins.
+LOUD = {"log_connections": True, "log_line_prefix": "%99u" * 10}
+LOGINS = 400
+
+
+def flood(server):
+    for _ in range(LOGINS):
+        visit(server, application_name="flood")
+    assert server.connect().value("select 1") == "1"
+
+
+def test_an_unread_log_stops_nobody_and_its_gap_is_counted(drover, mode, fifo):
+    wrapper, reader = fifo
+    server = drover(wrapper=wrapper, **LOUD)
+    flood(server)
+    server.reload(max_pool=2)
+    heard = bytearray()
+
+    def dropped():
+        while chunk := reader.read(1 << 16):
+            heard.extend(chunk)
+        return sum(map(int, re.findall(rb"WARNING:  (\d+) log lines were dropped", heard)))
+
+    wait_for(lambda: dropped() + heard.count(b" app") // 10 > LOGINS, "every line or its count")
+    assert dropped() > 0
+    server.stop()
+    dropped()
+    assert all(re.match(rb".{990}[A-Z]+:  [^ ]", line) for line in heard.splitlines())
+
+
+def test_an_unread_log_holds_up_neither_an_upgrade_nor_a_stop(drover, fifo):
+    server = drover(wrapper=fifo[0], **LOUD)
+    flood(server)
+    assert server.control("upgrade").returncode == 0
+    assert server.connect().value("select 1") == "1"
+    assert server.stop() == 0
+
+
+def test_the_daemon_outlives_its_logs_reader(drover, mode, fifo):
+    wrapper, reader = fifo
+    server = drover(wrapper=wrapper, logdir="/warned/of", **LOUD)
+    reader.close()
+    assert server.control("upgrade").returncode == 0
+    assert server.connect().value("select 1") == "1"
+    assert server.stop() == 0
