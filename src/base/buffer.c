@@ -1,5 +1,6 @@
 #include "base/buffer.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,8 +9,7 @@
 enum { SMALL_BLOCK = 1024, MAX_SPARE_BLOCKS = 256 };
 #define MAX_CAPACITY ((size_t)1 << 31)
 
-/* To AddressSanitizer a block that is kept would never look freed. */
-#ifdef __SANITIZE_ADDRESS__
+#ifdef __SANITIZE_ADDRESS__ /* to which a block that is kept would never look freed */
 #define KEEPS_SPARES false
 #else
 #define KEEPS_SPARES true
@@ -92,6 +92,7 @@ const char *buffer_text(struct buffer *buffer)
 
 void buffer_consume(struct buffer *buffer, size_t size)
 {
+    assert(size <= buffer_size(buffer));
     buffer->start += (uint32_t)size;
     if (buffer->start == buffer->end && !buffer->failed)
         buffer_free(buffer);

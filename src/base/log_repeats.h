@@ -8,7 +8,6 @@
 #include "base/log.h"
 
 #include <stdatomic.h>
-#include <stdint.h>
 
 enum { REPEAT_BURST = 5, REPEAT_INTERVAL_S = 5, REPEAT_SLOTS = 127, REPEAT_TEXT = 496 };
 

@@ -4,22 +4,20 @@ add_library(drover_config STATIC
   hba.c
   hba_fields.c
   hba_index.c
-  hba_match.c
-  intake.c
   passwd.c
   problems.c
   secret.c
   settings.c
   settings_check.c
-  settings_load.c
-  settings_names.c
   settings_pgpool.c
+  settings_store.c
   settings_syntax.c
   settings_table.c
   settings_value.c
   tls_context.c
   tls_pem.c
 )
+target_compile_definitions(drover_config PRIVATE HASH_NONFATAL_OOM=1) # uthash would exit
 target_link_libraries(drover_config PUBLIC drover_base drover_wire OpenSSL::SSL)
 
 # `cmake --build build --target settings-docs` rewrites the two files that follow from the table.

@@ -4,6 +4,7 @@
 #include "config/passwd.h"
 #include "config/tls_context.h"
 
+#include <assert.h>
 #include <grp.h>
 #include <pwd.h>
 #include <stdlib.h>
@@ -130,14 +131,6 @@ static void check_certificate_stays(const struct config *config, const struct co
                        "stop offering TLS to clients");
 }
 
-static struct config *unless_failed(struct config *config, bool failed)
-{
-    if (!failed)
-        return config;
-    config_unref(config);
-    return NULL;
-}
-
 struct config *config_load(const struct config_source *source, const struct config *running,
                            struct problems *problems)
 {
@@ -151,11 +144,15 @@ struct config *config_load(const struct config_source *source, const struct conf
         check_certificate_stays(config, running, problems);
     else if (config && config->settings)
         check_accounts(config, problems);
-    return unless_failed(config, problems->errors > earlier_errors);
+    if (problems->errors == earlier_errors)
+        return config;
+    config_unref(config);
+    return NULL;
 }
 
 void config_snapshot(const struct config *config, struct buffer *out)
 {
+    assert(config->files); /* only the supervisor keeps them */
     files_serialize(config->files, out);
 }
 
@@ -164,21 +161,24 @@ struct config *config_rebuild(struct span snapshot, const struct config *running
     struct problems problems = { 0 };
     struct config *config =
         build(running->source, running, running, files_replay(snapshot), &problems);
-    bool failed = problems.errors > 0;
     if (config) {
         files_free(config->files);
         config->files = NULL;
     }
     /* The supervisor has logged the warnings. */
-    if (failed)
+    if (problems.errors > 0) {
         log_message(LEVEL_ERROR, "this process keeps its old configuration: %s",
                     problems_first_error(&problems));
+        config_unref(config);
+        config = NULL;
+    }
     problems_free(&problems);
-    return unless_failed(config, failed);
+    return config;
 }
 
 struct config *config_ref(struct config *config)
 {
+    assert(config->references > 0);
     config->references++;
     return config;
 }

@@ -1,14 +1,143 @@
 #include "config/files.h"
 
-#include "config/intake.h"
+#include "base/clock.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#define HASH_NONFATAL_OOM 1
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #include <uthash.h>
 
-enum source { FROM_FILE, FROM_COMMAND, SOURCE_COUNT };
+/* The supervisor does nothing else while it reads, so no file or command may keep it for ever. */
+
+/* One that has become another user, as sudo does, cannot be killed. */
+#define DYING_US US_PER_S
+enum { OUTPUT_LOOK_MS = 100, EXIT_LOOK_MS = 1 };
+
+/* -EAGAIN if there is no more for now. */
+static int read_to_end(int fd, struct buffer *out)
+{
+    while (buffer_size(out) <= MAX_FILE_SIZE) {
+        if (!buffer_reserve(out, 4096))
+            return -ENOMEM;
+        ssize_t got = read(fd, out->data + out->end, out->capacity - out->end);
+        if (got == 0)
+            return 0;
+        if (got > 0)
+            out->end += (uint32_t)got;
+        else if (errno != EINTR)
+            return -errno;
+    }
+    return -EFBIG;
+}
+
+static int read_file(const char *path, struct buffer *out)
+{
+    /* Without O_NONBLOCK, a FIFO would hang the supervisor. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return -errno;
+    struct stat status;
+    int error = -EINVAL;
+    if (fstat(fd, &status) < 0)
+        error = -errno;
+    else if (S_ISDIR(status.st_mode))
+        error = -EISDIR;
+    else if (S_ISREG(status.st_mode) || strcmp(path, "/dev/null") == 0)
+        error = read_to_end(fd, out);
+    close(fd);
+    return error;
+}
+
+static bool is_in_foreground(void)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (terminal < 0)
+        return false;
+    bool ours = tcgetpgrp(terminal) == getpgrp();
+    close(terminal);
+    return ours;
+}
+
+/* Not popen(): the command must not inherit the signals that we block or ignore. */
+static int start_shell(const char *command, int output_fd, bool own_group, pid_t *pid)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none, ignored;
+    sigemptyset(&none);
+    sigemptyset(&ignored);
+    sigaddset(&ignored, SIGPIPE);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &ignored);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              (own_group ? POSIX_SPAWN_SETPGROUP : 0));
+    posix_spawn_file_actions_init(&actions);
+    char *const argv[] = { "sh", "-c", (char *)command, NULL };
+    int error = posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
+    if (!error)
+        error = posix_spawn(pid, "/bin/sh", &actions, &attributes, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -error;
+}
+
+static int read_output(int fd, struct buffer *out, int64_t deadline)
+{
+    int error = fcntl(fd, F_SETFL, O_NONBLOCK) < 0 ? -errno : -EAGAIN;
+    while (error == -EAGAIN) {
+        if (clock_now_us() >= deadline)
+            return -ETIMEDOUT;
+        poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, OUTPUT_LOOK_MS);
+        error = read_to_end(fd, out);
+    }
+    return error;
+}
+
+static int await_exit(pid_t pid, int64_t deadline)
+{
+    int status = -1;
+    while (waitpid(pid, &status, WNOHANG) == 0) {
+        if (clock_now_us() >= deadline)
+            return -ETIMEDOUT;
+        poll(NULL, 0, EXIT_LOOK_MS);
+    }
+    return status == 0 ? 0 : -ECHILD;
+}
+
+static int read_command(const char *command, struct buffer *out)
+{
+    int64_t deadline = clock_now_us() + MAX_COMMAND_SECONDS * US_PER_S;
+    /* A group can be killed whole, but only the terminal's own may prompt there. */
+    bool own_group = !is_in_foreground();
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -errno;
+    pid_t pid = 0;
+    int error = start_shell(command, ends[1], own_group, &pid);
+    close(ends[1]);
+    if (error) {
+        close(ends[0]);
+        return error;
+    }
+    error = read_output(ends[0], out, deadline);
+    close(ends[0]);
+    if (!error && (error = await_exit(pid, deadline)) != -ETIMEDOUT)
+        return error;
+    kill(own_group ? -pid : pid, SIGKILL);
+    await_exit(pid, clock_now_us() + DYING_US);
+    return error;
+}
+
+enum file_source { FROM_FILE, FROM_COMMAND, SOURCE_COUNT };
 
 /* Precedes a name and the contents, each with a terminator, in memory and in a snapshot alike. */
 struct record_head {
@@ -16,14 +145,14 @@ struct record_head {
     int32_t error;
 };
 
-struct record {
+struct file_record {
     UT_hash_handle hh;
     struct record_head head;
     char bytes[];
 };
 
 struct files {
-    struct record *records[SOURCE_COUNT]; /* by name */
+    struct file_record *records[SOURCE_COUNT]; /* by name */
     bool replayed;
 };
 
@@ -32,22 +161,22 @@ static size_t body_size(const struct record_head *head)
     return (size_t)head->name_size + 1 + head->size + 1;
 }
 
-static struct span contents_of(const struct record *record)
+static struct span contents_of(const struct file_record *record)
 {
     return span_of(record->bytes + record->head.name_size + 1, record->head.size);
 }
 
-static void free_record(struct record *record)
+static void free_record(struct file_record *record)
 {
     explicit_bzero(record->bytes, body_size(&record->head));
     free(record);
 }
 
-static struct record *remember(struct files *files, enum source source, struct span name, int error,
-                               struct span contents)
+static struct file_record *remember(struct files *files, enum file_source source, struct span name,
+                                    int error, struct span contents)
 {
     struct record_head head = { source, (uint32_t)name.size, (uint32_t)contents.size, error };
-    struct record *record = calloc(1, sizeof *record + body_size(&head));
+    struct file_record *record = calloc(1, sizeof *record + body_size(&head));
     if (!record)
         return NULL;
     record->head = head;
@@ -61,21 +190,23 @@ static struct record *remember(struct files *files, enum source source, struct s
     return NULL;
 }
 
-static struct record *find(const struct files *files, enum source source, const char *name)
+static struct file_record *find(const struct files *files, enum file_source source,
+                                const char *name)
 {
-    struct record *record;
+    struct file_record *record;
     HASH_FIND_STR(files->records[source], name, record);
     return record;
 }
 
-static int fetch(struct files *files, enum source source, const char *name, struct span *contents)
+static int fetch(struct files *files, enum file_source source, const char *name,
+                 struct span *contents)
 {
-    struct record *record = find(files, source, name);
+    struct file_record *record = find(files, source, name);
     if (!record && files->replayed)
         return -ENOENT;
     if (!record) {
         struct buffer data = { 0 };
-        int error = source == FROM_FILE ? intake_file(name, &data) : intake_command(name, &data);
+        int error = source == FROM_FILE ? read_file(name, &data) : read_command(name, &data);
         record = remember(files, source, span_of_text(name), error,
                           error ? span_of(NULL, 0) : buffer_span(&data));
         if (data.data)
@@ -134,7 +265,8 @@ int files_run(struct files *files, const char *command, struct span *output)
 
 void files_inherit(struct files *files, const struct files *earlier, const char *path)
 {
-    const struct record *record = find(earlier, FROM_FILE, path);
+    assert(!files->replayed);
+    const struct file_record *record = find(earlier, FROM_FILE, path);
     if (record && record->head.error == 0 && !find(files, FROM_FILE, path))
         remember(files, FROM_FILE, span_of_text(path), 0, contents_of(record));
 }
@@ -142,7 +274,8 @@ void files_inherit(struct files *files, const struct files *earlier, const char 
 void files_serialize(const struct files *files, struct buffer *out)
 {
     for (size_t i = 0; i < SOURCE_COUNT; i++) {
-        for (const struct record *record = files->records[i]; record; record = record->hh.next) {
+        for (const struct file_record *record = files->records[i]; record;
+             record = record->hh.next) {
             buffer_append(out, &record->head, sizeof record->head);
             buffer_append(out, record->bytes, body_size(&record->head));
         }
@@ -152,7 +285,7 @@ void files_serialize(const struct files *files, struct buffer *out)
 void files_free(struct files *files)
 {
     for (size_t i = 0; files && i < SOURCE_COUNT; i++) {
-        struct record *record = files->records[i], *next;
+        struct file_record *record = files->records[i], *next;
         HASH_CLEAR(hh, files->records[i]);
         for (; record; record = next) {
             next = record->hh.next;

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/span.h"
 #include "config/problems.h"
 
 #define MAX_FILE_SIZE ((size_t)64 << 20)

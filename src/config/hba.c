@@ -1,10 +1,43 @@
-/* Reads the rules. One bad line fails the whole file: skipping a `reject` would let people in. */
+/*
+ * When in doubt, nobody gets in. One bad line fails the whole file, since skipping a `reject` would
+ * let people in, and a rule that cannot be decided refuses the client.
+ */
+#include "config/hba.h"
+
 #include "config/hba_fields.h"
 #include "config/hba_index.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <strings.h>
+
+enum { HBA_VIA_SOCKET = 1, HBA_VIA_TCP = 2, HBA_VIA_TLS = 4 };
+
+enum hba_hosts { HBA_ANY_HOST, HBA_NETWORK, HBA_SAME_HOST, HBA_SAME_NET, HBA_NAMED_HOST };
+
+struct hba_ip {
+    size_t size; /* 4, 16, or 0 for no address */
+    uint8_t bytes[16];
+};
+
+struct hba_rule {
+    unsigned line;
+    unsigned via;
+    struct span databases, users; /* words */
+    enum hba_hosts hosts;
+    struct hba_ip network, mask;
+    const char *host_name;
+    enum hba_method method;
+    uint8_t *storage; /* of the words and the host name */
+};
+
+struct hba {
+    struct hba_rule *rules;
+    size_t count, capacity;
+    struct hba_index index;
+};
 
 static const char *const method_names[] = {
     [HBA_REJECT] = "reject", [HBA_TRUST] = "trust",         [HBA_PASSWORD] = "password",
@@ -12,14 +45,14 @@ static const char *const method_names[] = {
     [HBA_PEER] = "peer",
 };
 
-struct parser {
+struct hba_parser {
     struct hba_source *source;
     const struct hba_fields *fields;
     size_t next;
     struct hba_rule *rule;
 };
 
-static bool take_list(struct parser *parser, const char *what, struct span *words)
+static bool take_list(struct hba_parser *parser, const char *what, struct span *words)
 {
     if (parser->next == parser->fields->count)
         return HBA_ERROR(parser->source, "the line ends before its %s", what);
@@ -27,7 +60,7 @@ static bool take_list(struct parser *parser, const char *what, struct span *word
     return true;
 }
 
-static bool take_single(struct parser *parser, const char *what, struct hba_word *word)
+static bool take_single(struct hba_parser *parser, const char *what, struct hba_word *word)
 {
     struct span words;
     if (!take_list(parser, what, &words))
@@ -37,7 +70,7 @@ static bool take_single(struct parser *parser, const char *what, struct hba_word
     return true;
 }
 
-static bool parse_type(struct parser *parser)
+static bool parse_type(struct hba_parser *parser)
 {
     static const struct {
         const char *name;
@@ -63,7 +96,7 @@ static bool parse_type(struct parser *parser)
                      word.text);
 }
 
-static bool parse_names(struct parser *parser, const char *what, struct span *names)
+static bool parse_names(struct hba_parser *parser, const char *what, struct span *names)
 {
     if (!take_list(parser, what, names))
         return false;
@@ -92,7 +125,7 @@ static bool parse_ip(struct span text, struct hba_ip *ip)
     return inet_pton(is_v6 ? AF_INET6 : AF_INET, copy, ip->bytes) == 1;
 }
 
-static bool parse_prefix_length(struct parser *parser, const char *text)
+static bool parse_prefix_length(struct hba_parser *parser, const char *text)
 {
     struct hba_ip *mask = &parser->rule->mask;
     mask->size = parser->rule->network.size;
@@ -106,7 +139,7 @@ static bool parse_prefix_length(struct parser *parser, const char *text)
     return true;
 }
 
-static bool parse_netmask(struct parser *parser, const char *address)
+static bool parse_netmask(struct hba_parser *parser, const char *address)
 {
     struct hba_rule *rule = parser->rule;
     struct hba_word word;
@@ -119,7 +152,7 @@ static bool parse_netmask(struct parser *parser, const char *address)
     return true;
 }
 
-static bool parse_address(struct parser *parser)
+static bool parse_address(struct hba_parser *parser)
 {
     struct hba_rule *rule = parser->rule;
     struct hba_word word;
@@ -145,7 +178,7 @@ static bool parse_address(struct parser *parser)
     return true;
 }
 
-static bool parse_method(struct parser *parser)
+static bool parse_method(struct hba_parser *parser)
 {
     struct hba_rule *rule = parser->rule;
     struct hba_word word;
@@ -168,7 +201,7 @@ static bool parse_method(struct parser *parser)
 }
 
 /* Names the option but not its value, which may be a password. */
-static bool refuse_options(struct parser *parser)
+static bool refuse_options(struct hba_parser *parser)
 {
     if (parser->next == parser->fields->count)
         return true;
@@ -179,13 +212,22 @@ static bool refuse_options(struct parser *parser)
                      (int)strcspn(word.text, "="), word.text);
 }
 
-static bool parse_rule(struct parser *parser)
+static bool parse_rule(struct hba_parser *parser)
 {
     struct hba_rule *rule = parser->rule;
     return parse_type(parser) && parse_names(parser, "database", &rule->databases) &&
            parse_names(parser, "user", &rule->users) &&
            (rule->via == HBA_VIA_SOCKET || parse_address(parser)) && parse_method(parser) &&
            refuse_options(parser);
+}
+
+/* The bytes that the mask covers whole. */
+static struct span network_prefix(const struct hba_rule *rule)
+{
+    size_t size = 0;
+    while (rule->hosts == HBA_NETWORK && size < rule->mask.size && rule->mask.bytes[size] == 0xFF)
+        size++;
+    return span_of(rule->network.bytes, size);
 }
 
 static bool add_rule(struct hba_source *source, struct hba *hba, const struct hba_rule *rule)
@@ -212,7 +254,7 @@ static void load_lines(struct hba_source *source, struct span contents, struct h
         if (!hba_split_line(source, line, &fields))
             continue;
         struct hba_rule rule = { .line = lines.number, .storage = fields.storage };
-        struct parser parser = { source, &fields, 0, &rule };
+        struct hba_parser parser = { source, &fields, 0, &rule };
         if (fields.count == 0 || !parse_rule(&parser) || !add_rule(source, hba, &rule))
             free(fields.storage);
     }
@@ -239,7 +281,11 @@ struct hba *hba_load(struct files *files, const char *path, struct problems *pro
                hba);
     if (problems->errors == earlier_errors && hba->count == 0)
         problems_error(problems, path, 0, "the file has no rule, so nobody could log in");
-    if (problems->errors == earlier_errors && !hba_index_build(hba))
+    /* Only now, since the index points into the rules, which no longer move. */
+    for (size_t i = 0; i < hba->count; i++)
+        hba_index_add(&hba->index, hba->rules[i].users, hba->rules[i].databases,
+                      network_prefix(&hba->rules[i]));
+    if (problems->errors == earlier_errors && !hba_index_finish(&hba->index))
         problems_error(problems, path, 0, "out of memory");
     if (problems->errors == earlier_errors)
         return hba;
@@ -254,7 +300,7 @@ void hba_free(struct hba *hba)
     for (size_t i = 0; i < hba->count; i++)
         free(hba->rules[i].storage);
     free(hba->rules);
-    buffer_free(&hba->index);
+    buffer_free(&hba->index.entries);
     free(hba);
 }
 
@@ -277,4 +323,129 @@ unsigned hba_first_hostssl_line(const struct hba *hba)
         if (hba->rules[i].via == HBA_VIA_TLS)
             return hba->rules[i].line;
     return 0;
+}
+
+static struct hba_ip ip_of(const struct sockaddr *address)
+{
+    struct hba_ip ip = { 0 };
+    if (address && address->sa_family == AF_INET) {
+        ip.size = 4;
+        memcpy(ip.bytes, &((const struct sockaddr_in *)address)->sin_addr, ip.size);
+    } else if (address && address->sa_family == AF_INET6) {
+        /* A dual-stack listener shows an IPv4 client as ::ffff:a.b.c.d. */
+        const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+        ip.size = IN6_IS_ADDR_V4MAPPED(v6) ? 4 : 16;
+        memcpy(ip.bytes, v6->s6_addr + 16 - ip.size, ip.size);
+    }
+    return ip;
+}
+
+/* Without a mask, the two must be equal. */
+static bool in_network(const struct hba_ip *ip, const struct hba_ip *network,
+                       const struct hba_ip *mask)
+{
+    if (ip->size != network->size || (mask && mask->size != ip->size))
+        return false;
+    for (size_t i = 0; i < ip->size; i++)
+        if ((ip->bytes[i] ^ network->bytes[i]) & (mask ? mask->bytes[i] : 0xFF))
+            return false;
+    return true;
+}
+
+static bool is_host_name(const char *pattern, const char *name)
+{
+    size_t pattern_length = strlen(pattern), length = strlen(name);
+    if (pattern[0] == '.' && length > pattern_length)
+        name += length - pattern_length;
+    return strcasecmp(pattern, name) == 0;
+}
+
+enum address_match { ADDRESS_DIFFERS, ADDRESS_FITS, ADDRESS_NEEDS_NAME, ADDRESS_UNKNOWN };
+
+/* Interfaces come and go, so they are listed afresh. */
+static enum address_match is_on_interface(const struct hba_ip *ip, bool whole_network)
+{
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) < 0)
+        return ADDRESS_UNKNOWN;
+    bool found = false;
+    for (const struct ifaddrs *each = interfaces; each && !found; each = each->ifa_next) {
+        struct hba_ip own = ip_of(each->ifa_addr), mask = ip_of(each->ifa_netmask);
+        bool use_mask = whole_network && mask.size > 0 && mask.bytes[0] != 0;
+        found = in_network(ip, &own, use_mask ? &mask : NULL);
+    }
+    freeifaddrs(interfaces);
+    return found ? ADDRESS_FITS : ADDRESS_DIFFERS;
+}
+
+static enum address_match is_from(const struct hba_rule *rule, const struct hba_ip *ip,
+                                  const char *name)
+{
+    switch (rule->hosts) {
+    case HBA_ANY_HOST:
+        return ADDRESS_FITS;
+    case HBA_NETWORK:
+        return in_network(ip, &rule->network, &rule->mask) ? ADDRESS_FITS : ADDRESS_DIFFERS;
+    case HBA_SAME_HOST:
+    case HBA_SAME_NET:
+        return is_on_interface(ip, rule->hosts == HBA_SAME_NET);
+    case HBA_NAMED_HOST:
+        if (!name)
+            return ADDRESS_NEEDS_NAME;
+        return is_host_name(rule->host_name, name) ? ADDRESS_FITS : ADDRESS_DIFFERS;
+    }
+    return ADDRESS_UNKNOWN;
+}
+
+struct hba_decision hba_match(const struct hba *hba, const struct hba_client *client)
+{
+    struct hba_ip ip = ip_of(client->address);
+    unsigned via = client->tls ? HBA_VIA_TLS : HBA_VIA_TCP;
+    if (client->address->sa_family == AF_UNIX)
+        via = HBA_VIA_SOCKET;
+
+    struct hba_search search = hba_search_begin(
+        &hba->index, client->user, client->physical_replication ? NULL : client->database,
+        span_of(ip.bytes, ip.size));
+    for (size_t i; hba_search_next(&search, &i);) {
+        const struct hba_rule *rule = &hba->rules[i];
+        if (!(rule->via & via))
+            continue;
+        enum address_match answer = is_from(rule, &ip, client->host_name);
+        if (answer == ADDRESS_FITS)
+            return (struct hba_decision){ HBA_MATCH, rule->method, rule->line };
+        if (answer == ADDRESS_NEEDS_NAME)
+            return (struct hba_decision){ HBA_NEED_HOST_NAME, HBA_REJECT, rule->line };
+        if (answer == ADDRESS_UNKNOWN)
+            break;
+    }
+    return (struct hba_decision){ HBA_NO_MATCH, HBA_REJECT, 0 };
+}
+
+/* Whoever owns an address can give it any name, so only the name's owner is believed. */
+static bool leads_to(const char *name, const struct hba_ip *ip)
+{
+    struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list;
+    if (getaddrinfo(name, NULL, &hints, &list) != 0)
+        return false;
+    bool found = false;
+    for (const struct addrinfo *each = list; each && !found; each = each->ai_next) {
+        struct hba_ip other = ip_of(each->ai_addr);
+        found = in_network(ip, &other, NULL);
+    }
+    freeaddrinfo(list);
+    return found;
+}
+
+void hba_look_up_host(const struct sockaddr *address, char name[HBA_HOST_NAME_SIZE])
+{
+    struct hba_ip ip = ip_of(address);
+    struct sockaddr_in v4 = { .sin_family = AF_INET };
+    memcpy(&v4.sin_addr, ip.bytes, sizeof v4.sin_addr);
+    const struct sockaddr *plain = ip.size == 4 ? (const struct sockaddr *)&v4 : address;
+    socklen_t size = ip.size == 4 ? sizeof v4 : sizeof(struct sockaddr_in6);
+    if (ip.size == 0 ||
+        getnameinfo(plain, size, name, HBA_HOST_NAME_SIZE, NULL, 0, NI_NAMEREQD) != 0 ||
+        !leads_to(name, &ip))
+        name[0] = '\0';
 }

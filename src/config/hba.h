@@ -5,11 +5,7 @@
 
 #include <sys/socket.h>
 
-enum {
-    HBA_MAX_NAMES = 1000000, /* words in all, those of @files included */
-    HBA_MAX_FILE_DEPTH = 10,
-    HBA_HOST_NAME_SIZE = 256,
-};
+enum { HBA_HOST_NAME_SIZE = 256 };
 
 enum hba_method {
     HBA_REJECT,

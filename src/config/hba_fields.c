@@ -38,7 +38,7 @@ static bool find_word(struct span *rest)
     return rest->size > 0 && rest->data[0] != '#';
 }
 
-/* Appends one word in the form of hba_rule.h. False if a quote is left open. */
+/* Appends one word in the form that hba_next_word() reads. False if a quote is left open. */
 static bool take_word(struct span *rest, struct buffer *word)
 {
     bool in_quotes = false;
@@ -61,23 +61,23 @@ static bool take_word(struct span *rest, struct buffer *word)
 }
 
 /* The text in which words are being read: the line itself, or an @file that it leads to. */
-struct level {
+struct hba_level {
     char *path;
     struct span rest;
     struct lines lines;
 };
 
 static bool open_level(struct hba_source *source, const char *beside, const char *name,
-                       struct level *level)
+                       struct hba_level *level)
 {
-    *level = (struct level){ .path = path_beside(beside, name) };
+    *level = (struct hba_level){ .path = path_beside(beside, name) };
     int error = level->path ? files_read(source->files, level->path, &level->lines.rest) : -ENOMEM;
     if (error)
         return HBA_ERROR(source, "cannot read \"@%s\": %s", name, strerror(-error));
     return files_check_text(level->lines.rest, level->path, source->problems);
 }
 
-static bool find_word_in_file(struct level *level)
+static bool find_word_in_file(struct hba_level *level)
 {
     while (!find_word(&level->rest))
         if (!lines_next(&level->lines, &level->rest))
@@ -88,11 +88,11 @@ static bool find_word_in_file(struct level *level)
 /* Appends the next word of `line` to `out`, or all the words of the file that it names. */
 static bool expand_word(struct hba_source *source, struct span *line, struct buffer *out)
 {
-    struct level levels[HBA_MAX_FILE_DEPTH];
+    struct hba_level levels[HBA_MAX_FILE_DEPTH];
     size_t depth = 0;
     bool ok = true;
     do {
-        struct level *level = depth > 0 ? &levels[depth - 1] : NULL;
+        struct hba_level *level = depth > 0 ? &levels[depth - 1] : NULL;
         if (level && (!ok || !find_word_in_file(level))) {
             free(levels[--depth].path);
             continue;

@@ -1,9 +1,27 @@
 /* hba_fields.h - cut a line of pool_hba.conf into fields, which are lists of words. */
 #pragma once
 
-#include "config/hba_rule.h"
+#include "config/files.h"
 
-enum { HBA_MAX_FIELDS = 7 }; /* the longest rule, and its first option */
+enum {
+    HBA_MAX_FIELDS = 7,      /* the longest rule, and its first option */
+    HBA_MAX_NAMES = 1000000, /* words in all, those of @files included */
+    HBA_MAX_FILE_DEPTH = 10,
+};
+
+/* Words one after another, each as a byte that says how it was written, the text and a NUL. */
+enum { HBA_BARE = 'b', HBA_QUOTED = 'q' };
+
+struct hba_word {
+    const char *text;
+    bool quoted; /* and so never a keyword */
+};
+
+bool hba_next_word(struct span *words, struct hba_word *word);
+bool hba_word_is(struct hba_word word, const char *keyword);
+
+/* "+role" among users; "samegroup" or "samerole" among databases. These never match. */
+bool hba_word_is_group(struct hba_word word, bool among_databases);
 
 struct hba_source {
     struct files *files;

@@ -1,34 +1,45 @@
 #include "config/hba_index.h"
 
+#include "config/hba_fields.h"
+
+#include <assert.h>
 #include <stdlib.h>
 
-enum { BLOCK_SIZE = 64 };
+enum { RULES_PER_BLOCK = 64 };
 
-/* A NETWORK is named by the bytes that its mask covers whole; with none, any address may fit. */
-enum meaning { USER, DATABASE, NETWORK, ANY_USER, ANY_DATABASE, SAME_AS_USER, REPLICATION };
+enum hba_key {
+    BY_USER,
+    BY_DATABASE,
+    BY_NETWORK,
+    BY_ANY_USER,
+    BY_ANY_DATABASE,
+    BY_SAME_AS_USER,
+    BY_REPLICATION
+};
 
 static const struct span no_name;
 
 struct hba_entry {
     struct span name;
-    uint32_t meaning, block;
+    uint32_t key, block;
     uint64_t rules; /* a bit for each of that block */
 };
 
 static int compare_entries(const void *a, const void *b)
 {
     const struct hba_entry *left = a, *right = b;
-    if (left->meaning != right->meaning)
-        return left->meaning < right->meaning ? -1 : 1;
+    if (left->key != right->key)
+        return left->key < right->key ? -1 : 1;
     if (left->name.size != right->name.size)
         return left->name.size < right->name.size ? -1 : 1;
     int order = left->name.size ? memcmp(left->name.data, right->name.data, left->name.size) : 0;
     return order ? order : (left->block > right->block) - (left->block < right->block);
 }
 
-static void add(struct buffer *entries, enum meaning meaning, struct span name, uint32_t rule)
+static void add(struct buffer *entries, enum hba_key key, struct span name, uint32_t rule)
 {
-    struct hba_entry entry = { name, meaning, rule / BLOCK_SIZE, UINT64_C(1) << rule % BLOCK_SIZE };
+    struct hba_entry entry = { name, key, rule / RULES_PER_BLOCK,
+                               UINT64_C(1) << rule % RULES_PER_BLOCK };
     buffer_append(entries, &entry, sizeof entry);
 }
 
@@ -36,9 +47,9 @@ static void add_users(struct buffer *entries, struct span words, uint32_t rule)
 {
     for (struct hba_word word; hba_next_word(&words, &word);) {
         if (hba_word_is(word, "all"))
-            add(entries, ANY_USER, no_name, rule);
+            add(entries, BY_ANY_USER, no_name, rule);
         else if (!hba_word_is_group(word, false))
-            add(entries, USER, span_of_text(word.text), rule);
+            add(entries, BY_USER, span_of_text(word.text), rule);
     }
 }
 
@@ -46,22 +57,14 @@ static void add_databases(struct buffer *entries, struct span words, uint32_t ru
 {
     for (struct hba_word word; hba_next_word(&words, &word);) {
         if (hba_word_is(word, "all"))
-            add(entries, ANY_DATABASE, no_name, rule);
+            add(entries, BY_ANY_DATABASE, no_name, rule);
         else if (hba_word_is(word, "sameuser"))
-            add(entries, SAME_AS_USER, no_name, rule);
+            add(entries, BY_SAME_AS_USER, no_name, rule);
         else if (!hba_word_is_group(word, true))
-            add(entries, DATABASE, span_of_text(word.text), rule);
+            add(entries, BY_DATABASE, span_of_text(word.text), rule);
         if (hba_word_is(word, "replication"))
-            add(entries, REPLICATION, no_name, rule);
+            add(entries, BY_REPLICATION, no_name, rule);
     }
-}
-
-static struct span name_of_network(const struct hba_rule *rule)
-{
-    size_t size = 0;
-    while (rule->hosts == HBA_NETWORK && size < rule->mask.size && rule->mask.bytes[size] == 0xFF)
-        size++;
-    return span_of(rule->network.bytes, size);
 }
 
 /* Returns how many are left. */
@@ -78,24 +81,30 @@ static size_t sort_and_merge(struct hba_entry *entries, size_t count)
     return kept;
 }
 
-bool hba_index_build(struct hba *hba)
+void hba_index_add(struct hba_index *index, struct span users, struct span databases,
+                   struct span network)
 {
-    struct buffer *index = &hba->index;
-    for (uint32_t i = 0; i < hba->count; i++) {
-        add_users(index, hba->rules[i].users, i);
-        add_databases(index, hba->rules[i].databases, i);
-        add(index, NETWORK, name_of_network(&hba->rules[i]), i);
-    }
-    if (index->data)
-        hba->entry_count =
-            sort_and_merge((void *)index->data, buffer_size(index) / sizeof(struct hba_entry));
-    return !index->failed;
+    assert(index->entry_count == 0); /* not finished */
+    uint32_t rule = index->rule_count++;
+    add_users(&index->entries, users, rule);
+    add_databases(&index->entries, databases, rule);
+    add(&index->entries, BY_NETWORK, network, rule);
 }
 
-static const struct hba_entry *first_not_before(const struct hba *hba, struct hba_entry wanted)
+bool hba_index_finish(struct hba_index *index)
 {
-    const struct hba_entry *first = (const void *)hba->index.data;
-    for (size_t count = hba->entry_count; count > 0;) {
+    struct buffer *entries = &index->entries;
+    if (entries->data)
+        index->entry_count =
+            sort_and_merge((void *)entries->data, buffer_size(entries) / sizeof(struct hba_entry));
+    return !entries->failed;
+}
+
+static const struct hba_entry *first_not_before(const struct hba_index *index,
+                                                struct hba_entry wanted)
+{
+    const struct hba_entry *first = (const void *)index->entries.data;
+    for (size_t count = index->entry_count; count > 0;) {
         size_t half = count / 2;
         bool is_later = compare_entries(&wanted, first + half) > 0;
         first += is_later ? half + 1 : 0;
@@ -104,30 +113,31 @@ static const struct hba_entry *first_not_before(const struct hba *hba, struct hb
     return first;
 }
 
-static struct hba_run run_of(const struct hba *hba, enum meaning meaning, struct span name)
+static struct hba_run run_of(const struct hba_index *index, enum hba_key key, struct span name)
 {
-    struct hba_entry first = { name, meaning, 0, 0 }, past_last = { name, meaning, UINT32_MAX, 0 };
-    return (struct hba_run){ first_not_before(hba, first), first_not_before(hba, past_last) };
+    struct hba_entry first = { name, key, 0, 0 }, past_last = { name, key, UINT32_MAX, 0 };
+    return (struct hba_run){ first_not_before(index, first), first_not_before(index, past_last) };
 }
 
-struct hba_search hba_search_begin(const struct hba *hba, const struct hba_client *client,
-                                   const struct hba_ip *ip)
+struct hba_search hba_search_begin(const struct hba_index *index, const char *user_name,
+                                   const char *database_name, struct span address)
 {
-    struct span user = span_of_text(client->user);
-    struct span database =
-        span_of_text(client->physical_replication ? "replication" : client->database);
+    struct span user = span_of_text(user_name);
+    struct span database = span_of_text(database_name ? database_name : "replication");
     struct hba_search search = {
-        .users = { run_of(hba, USER, user), run_of(hba, ANY_USER, no_name) },
-        .databases = { run_of(hba, DATABASE, database), run_of(hba, ANY_DATABASE, no_name) },
-        .network_count = ip->size + 1,
-        .block_count = (uint32_t)((hba->count + BLOCK_SIZE - 1) / BLOCK_SIZE),
+        .users = { run_of(index, BY_USER, user), run_of(index, BY_ANY_USER, no_name) },
+        .databases = { run_of(index, BY_DATABASE, database),
+                       run_of(index, BY_ANY_DATABASE, no_name) },
+        .network_count = address.size + 1,
+        .block_count = (index->rule_count + RULES_PER_BLOCK - 1) / RULES_PER_BLOCK,
     };
     if (span_equal(user, database))
-        search.databases[2] = run_of(hba, SAME_AS_USER, no_name);
-    if (client->physical_replication)
-        search.databases[3] = run_of(hba, REPLICATION, no_name);
-    for (size_t size = 0; size <= ip->size; size++)
-        search.networks[size] = run_of(hba, NETWORK, span_of(ip->bytes, size));
+        search.databases[2] = run_of(index, BY_SAME_AS_USER, no_name);
+    if (!database_name)
+        search.databases[3] = run_of(index, BY_REPLICATION, no_name);
+    assert(search.network_count <= ARRAY_LENGTH(search.networks));
+    for (size_t size = 0; size <= address.size; size++)
+        search.networks[size] = run_of(index, BY_NETWORK, span_of(address.data, size));
     return search;
 }
 
@@ -151,7 +161,8 @@ bool hba_search_next(struct hba_search *search, size_t *rule)
     }
     if (!search->found)
         return false;
-    *rule = (size_t)(search->next_block - 1) * BLOCK_SIZE + (size_t)__builtin_ctzll(search->found);
+    *rule =
+        (size_t)(search->next_block - 1) * RULES_PER_BLOCK + (size_t)__builtin_ctzll(search->found);
     search->found &= search->found - 1;
     return true;
 }

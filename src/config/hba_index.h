@@ -5,10 +5,21 @@
  */
 #pragma once
 
-#include "config/hba_rule.h"
+#include "base/buffer.h"
 
-/* Of the rules as they are now, which must not move afterwards. False if memory ran out. */
-bool hba_index_build(struct hba *hba);
+/* All zero is empty. The owner frees `entries`. */
+struct hba_index {
+    struct buffer entries;
+    size_t entry_count;
+    uint32_t rule_count;
+};
+
+/* Adds the next rule, and borrows the spans. `network` is what a fitting address starts with. */
+void hba_index_add(struct hba_index *index, struct span users, struct span databases,
+                   struct span network);
+
+/* After the last rule. False if memory ran out. */
+bool hba_index_finish(struct hba_index *index);
 
 /* The entries of one word, in the order of their rules. */
 struct hba_run {
@@ -22,8 +33,9 @@ struct hba_search {
     uint64_t found; /* in the block before that, and not yet returned */
 };
 
-struct hba_search hba_search_begin(const struct hba *hba, const struct hba_client *client,
-                                   const struct hba_ip *ip);
+/* `database_name` is NULL for physical replication. */
+struct hba_search hba_search_begin(const struct hba_index *index, const char *user_name,
+                                   const char *database_name, struct span address);
 
 /* The index of the next such rule. False at the end. */
 bool hba_search_next(struct hba_search *search, size_t *rule);

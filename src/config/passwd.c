@@ -4,12 +4,12 @@
  */
 #include "config/passwd.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
-#define HASH_NONFATAL_OOM 1
 #include <uthash.h>
 
-struct entry {
+struct passwd_entry {
     UT_hash_handle hh;
     struct secret secret;
     unsigned line;
@@ -17,12 +17,12 @@ struct entry {
 };
 
 struct passwd_table {
-    struct entry *entries;
+    struct passwd_entry *entries;
     size_t verifiers;
     unsigned references;
 };
 
-struct loader {
+struct passwd_loader {
     struct passwd_table *table;
     const char *path, *key;
     unsigned line;
@@ -64,23 +64,23 @@ static bool take_secret(struct span *rest, struct buffer *secret)
     return false;
 }
 
-static struct entry *find(const struct passwd_table *table, const char *user)
+static struct passwd_entry *find(const struct passwd_table *table, const char *user)
 {
-    struct entry *entry;
+    struct passwd_entry *entry;
     HASH_FIND_STR(table->entries, user, entry);
     return entry;
 }
 
-static void free_entry(struct entry *entry)
+static void free_entry(struct passwd_entry *entry)
 {
     secret_free(&entry->secret);
     free(entry);
 }
 
-static const char *add_entry(struct loader *loader, const char *user, struct span secret)
+static const char *add_entry(struct passwd_loader *loader, const char *user, struct span secret)
 {
     size_t length = strlen(user);
-    struct entry *entry = calloc(1, sizeof *entry + length + 1);
+    struct passwd_entry *entry = calloc(1, sizeof *entry + length + 1);
     if (!entry)
         return "out of memory";
     memcpy(entry->user, user, length + 1);
@@ -97,13 +97,13 @@ static const char *add_entry(struct loader *loader, const char *user, struct spa
     return error;
 }
 
-static void load_fields(struct loader *loader, struct span line, struct buffer *user,
+static void load_fields(struct passwd_loader *loader, struct span line, struct buffer *user,
                         struct buffer *secret)
 {
     struct problems *problems = loader->problems;
     take_field(&line, user);
     bool more_fields = take_secret(&line, secret);
-    const struct entry *earlier = find(loader->table, buffer_text(user));
+    const struct passwd_entry *earlier = find(loader->table, buffer_text(user));
     const char *error = NULL;
     if (user->failed || secret->failed)
         error = "out of memory";
@@ -127,7 +127,7 @@ static void load_fields(struct loader *loader, struct span line, struct buffer *
                          "as \\:");
 }
 
-static void load_lines(struct loader *loader, struct span contents)
+static void load_lines(struct passwd_loader *loader, struct span contents)
 {
     struct lines lines = { .rest = contents };
     struct span line;
@@ -157,7 +157,7 @@ struct passwd_table *passwd_load(struct files *files, const char *path, bool opt
         error = files_read(files, path, &contents);
 
     if (error == 0 && files_check_text(contents, path, problems))
-        load_lines(&(struct loader){ table, path, key, 0, problems }, contents);
+        load_lines(&(struct passwd_loader){ table, path, key, 0, problems }, contents);
     else if (error && !(error == -ENOENT && optional))
         problems_error(problems, path, 0, "cannot read pool_passwd: %s", strerror(-error));
     if (problems->errors == earlier_errors)
@@ -168,7 +168,7 @@ struct passwd_table *passwd_load(struct files *files, const char *path, bool opt
 
 const struct secret *passwd_find(const struct passwd_table *table, const char *user)
 {
-    const struct entry *entry = find(table, user);
+    const struct passwd_entry *entry = find(table, user);
     return entry ? &entry->secret : NULL;
 }
 
@@ -179,6 +179,7 @@ bool passwd_is_mostly_verifiers(const struct passwd_table *table)
 
 struct passwd_table *passwd_share(struct passwd_table *table)
 {
+    assert(table->references > 0);
     table->references++;
     return table;
 }
@@ -187,10 +188,10 @@ void passwd_free(struct passwd_table *table)
 {
     if (!table || --table->references > 0)
         return;
-    struct entry *entry = table->entries;
+    struct passwd_entry *entry = table->entries;
     HASH_CLEAR(hh, table->entries);
     while (entry) {
-        struct entry *next = entry->hh.next;
+        struct passwd_entry *next = entry->hh.next;
         free_entry(entry);
         entry = next;
     }

@@ -3,13 +3,13 @@
 #include "base/buffer.h"
 #include "base/log.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-__attribute__((format(printf, 5, 0))) static void add(struct problems *problems, bool is_error,
-                                                      const char *file, unsigned line,
-                                                      const char *format, va_list args)
+void problems_add(struct problems *problems, bool is_error, const char *file, unsigned line,
+                  const char *format, ...)
 {
     size_t *seen = is_error ? &problems->errors : &problems->warnings;
     if (++*seen > MAX_PROBLEMS)
@@ -20,7 +20,10 @@ __attribute__((format(printf, 5, 0))) static void add(struct problems *problems,
     problems->items = items;
 
     char message[1024];
+    va_list args;
+    va_start(args, format);
     (void)vsnprintf(message, sizeof message, format, args);
+    va_end(args);
     struct buffer text = { 0 };
     if (file && line)
         buffer_printf(&text, "%s:%u: ", file, line);
@@ -33,26 +36,9 @@ __attribute__((format(printf, 5, 0))) static void add(struct problems *problems,
         items[problems->count++] = (struct problem){ .is_error = is_error, .text = copy };
 }
 
-void problems_error(struct problems *problems, const char *file, unsigned line, const char *format,
-                    ...)
-{
-    va_list args;
-    va_start(args, format);
-    add(problems, true, file, line, format, args);
-    va_end(args);
-}
-
-void problems_warning(struct problems *problems, const char *file, unsigned line,
-                      const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    add(problems, false, file, line, format, args);
-    va_end(args);
-}
-
 const char *problems_first_error(const struct problems *problems)
 {
+    assert(problems->errors > 0);
     for (size_t i = 0; i < problems->count; i++)
         if (problems->items[i].is_error)
             return problems->items[i].text;

@@ -21,11 +21,11 @@ struct problems {
 };
 
 /* `file` may be NULL and `line` 0 where they do not apply. Never put a secret in a message. */
-__attribute__((format(printf, 4, 5))) void
-problems_error(struct problems *problems, const char *file, unsigned line, const char *format, ...);
-__attribute__((format(printf, 4, 5))) void problems_warning(struct problems *problems,
-                                                            const char *file, unsigned line,
-                                                            const char *format, ...);
+__attribute__((format(printf, 5, 6))) void problems_add(struct problems *problems, bool is_error,
+                                                        const char *file, unsigned line,
+                                                        const char *format, ...);
+#define problems_error(problems, ...) problems_add(problems, true, __VA_ARGS__)
+#define problems_warning(problems, ...) problems_add(problems, false, __VA_ARGS__)
 
 /* The text of the first error, for a caller that can pass on only one. There must be an error. */
 const char *problems_first_error(const struct problems *problems);

@@ -1,77 +1,305 @@
-/* settings.c - settings once they are loaded: their memory, and how operators see them. */
+/*
+ * Settings are built from defaults, entries and, on a reload, the running ones.
+ * The result depends only on the files read and on the running values that need a restart. Those
+ * never change while a daemon runs, so each of its processes arrives at the same settings.
+ */
+#include "config/settings.h"
+
+#include "config/settings_check.h"
+#include "config/settings_pgpool.h"
 #include "config/settings_value.h"
 
-#include <stdarg.h>
+#include <assert.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
-struct allocation {
-    struct allocation *next;
-    size_t size;
-    max_align_t bytes[];
+enum { MOST_AUTOMATIC_WORKERS = 4, LONGEST_NAME = 64 };
+
+struct node_draft {
+    struct node node;
+    bool given[MAX_SETTINGS];
+    struct origin origin; /* of its last entry */
 };
 
-void *settings_allocate(struct settings *settings, size_t size)
+struct settings_loader {
+    struct settings *settings;
+    struct problems *problems;
+    const char *directory;
+    struct origin origins[MAX_SETTINGS];
+    struct pgpool_requests pgpool;
+    struct node_draft drafts[MAX_NODES];
+    size_t errors_beside_pid_file; /* that cannot have changed its name */
+};
+
+/* The fewest letters to insert, delete or replace. `b` is a known name, and so is short. */
+static size_t edit_distance(struct span a, struct span b)
 {
-    struct allocation *allocation = calloc(1, sizeof *allocation + size);
-    if (!allocation) {
-        settings->out_of_memory = true;
-        return NULL;
+    assert(b.size <= LONGEST_NAME);
+    size_t row[LONGEST_NAME + 1];
+    for (size_t j = 0; j < ARRAY_LENGTH(row); j++)
+        row[j] = j;
+    for (size_t i = 0; i < a.size; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < b.size; j++) {
+            size_t replaced = diagonal + (a.data[i] != b.data[j]);
+            size_t skipped = MIN(row[j], row[j + 1]) + 1;
+            diagonal = row[j + 1];
+            row[j + 1] = MIN(replaced, skipped);
+        }
     }
-    allocation->next = settings->memory;
-    allocation->size = size;
-    settings->memory = allocation;
-    return allocation->bytes;
+    return row[b.size];
 }
 
-const char *settings_printf(struct settings *settings, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
-    va_end(args);
-    char *text = size > 1 ? settings_allocate(settings, size) : NULL;
-    if (!text)
-        return "";
-    va_start(args, format);
-    (void)vsnprintf(text, size, format, args);
-    va_end(args);
-    return text;
-}
+struct name_search {
+    struct span wanted, nearest;
+    size_t distance;
+};
 
-void settings_free(struct settings *settings)
+static void consider(struct span name, void *context)
 {
-    while (settings && settings->memory) {
-        struct allocation *allocation = settings->memory;
-        settings->memory = allocation->next;
-        explicit_bzero(allocation->bytes, allocation->size);
-        free(allocation);
+    struct name_search *search = context;
+    if (MAX(name.size, search->wanted.size) - MIN(name.size, search->wanted.size) >=
+        search->distance)
+        return;
+    size_t distance = edit_distance(search->wanted, name);
+    if (distance < search->distance) {
+        search->distance = distance;
+        search->nearest = name;
     }
-    free(settings);
 }
 
-void *setting_field(const struct setting *setting, const struct settings *settings,
-                    const struct node *node)
+/* Appends the known name that is nearest to a misspelt one; nothing if none is near. */
+static void suggest_name(const char *name, struct buffer *out)
 {
-    if (setting->scope == SCOPE_GLOBAL)
-        return (char *)settings + setting->offset;
-    return (char *)(node ? node : &settings->every_node) + setting->offset;
+    struct name_search search = { .wanted = setting_stem(name) };
+    search.distance = search.wanted.size / 2 + 2;
+    for (size_t i = 0; i < setting_count; i++)
+        consider(span_of_text(setting_table[i].name), &search);
+    pgpool_each_name(consider, &search);
+    buffer_append_span(out, search.nearest);
+
+    int node = NO_NODE;
+    const struct setting *row = setting_find(buffer_text(out), &node);
+    const char *number = name + search.wanted.size;
+    if (row && row->scope != SCOPE_GLOBAL)
+        buffer_append_text(out, *number || row->scope != SCOPE_NODE ? number : "0");
 }
 
-const struct node *settings_node(const struct settings *settings, int id)
+static void report_unknown(struct settings_loader *loader, const struct setting_entry *entry)
+{
+    struct buffer nearest = { 0 };
+    /* The search is slow, and nobody would see its result. */
+    if (loader->problems->errors < MAX_PROBLEMS)
+        suggest_name(entry->name, &nearest);
+    bool found = buffer_size(&nearest) > 0;
+    problems_error(loader->problems, entry->origin.file, entry->origin.line,
+                   "unknown setting %s%s%s%s", entry->name, found ? "; did you mean " : "",
+                   buffer_text(&nearest), found ? "?" : "");
+    buffer_free(&nearest);
+}
+
+static void take_entry(const struct setting_entry *entry, void *context)
+{
+    struct settings_loader *loader = context;
+    int id = NO_NODE;
+    const struct setting *setting = setting_find(entry->name, &id);
+    if (!setting) {
+        if (!pgpool_take(&loader->pgpool, entry, loader->problems))
+            report_unknown(loader, entry);
+        return;
+    }
+    if (id >= MAX_NODES || (id == NO_NODE && setting->scope == SCOPE_NODE)) {
+        problems_error(loader->problems, entry->origin.file, entry->origin.line,
+                       "%s must end in a node's number from 0 to %d, as in %s0", entry->name,
+                       MAX_NODES - 1, setting->name);
+        return;
+    }
+    struct node_draft *draft = id == NO_NODE ? NULL : &loader->drafts[id];
+    void *field = setting_field(setting, loader->settings, draft ? &draft->node : NULL);
+    if (!value_parse(setting, entry->value, loader->directory, loader->settings, field)) {
+        struct buffer allowed = { 0 };
+        value_describe(setting, &allowed);
+        problems_error(loader->problems, entry->origin.file, entry->origin.line,
+                       "invalid value '%.100s' for %s: expected %s", entry->value, entry->name,
+                       buffer_text(&allowed));
+        buffer_free(&allowed);
+        /* Of the settings that name the pid file, only the port has bad values. */
+        loader->errors_beside_pid_file += setting != &setting_table[setting_row("port")];
+        return;
+    }
+    loader->origins[setting - setting_table] = entry->origin;
+    if (draft) {
+        draft->given[setting - setting_table] = true;
+        draft->origin = entry->origin;
+    }
+}
+
+static void keep_running_value(struct settings_loader *loader, size_t row,
+                               const struct settings *running)
+{
+    const struct setting *setting = &setting_table[row];
+    void *field = setting_field(setting, loader->settings, NULL);
+    struct buffer was = { 0 }, wanted = { 0 };
+    value_show(setting, setting_field(setting, running, NULL), &was);
+    value_show(setting, field, &wanted);
+    bool differs = strcmp(buffer_text(&was), buffer_text(&wanted)) != 0;
+    if (was.failed || wanted.failed) {
+        loader->settings->out_of_memory = true;
+    } else if (differs) {
+        problems_warning(loader->problems, loader->origins[row].file, loader->origins[row].line,
+                         "%s needs a restart to become '%s'; it stays '%s'", setting->name,
+                         buffer_text(&wanted), buffer_text(&was));
+        value_copy(setting, setting_field(setting, running, NULL), loader->settings, field);
+    }
+    buffer_free(&was);
+    buffer_free(&wanted);
+}
+
+static void add_node(struct settings_loader *loader, int id)
+{
+    struct settings *settings = loader->settings;
+    const struct node_draft *draft = &loader->drafts[id];
+    struct node *node = &settings->nodes[settings->node_count++];
+    *node = settings->every_node;
+    node->id = id;
+    for (size_t row = 0; row < setting_count; row++) {
+        const struct setting *setting = &setting_table[row];
+        if (draft->given[row])
+            memcpy(setting_field(setting, settings, node),
+                   setting_field(setting, settings, &draft->node), value_size(setting));
+    }
+    if (node->hostname[0] == '\0')
+        node->hostname = "/var/run/postgresql";
+}
+
+static void gather_nodes(struct settings_loader *loader)
+{
+    size_t hostname = setting_row("backend_hostname"), port = setting_row("backend_port"),
+           count = 0;
+    bool exists[MAX_NODES];
+    for (int id = 0; id < MAX_NODES; id++) {
+        exists[id] = loader->drafts[id].given[hostname] || loader->drafts[id].given[port];
+        count += exists[id];
+    }
+    exists[0] |= count == 0;
+    loader->settings->nodes =
+        settings_allocate(loader->settings, MAX(count, 1) * sizeof(struct node));
+    for (int id = 0; loader->settings->nodes && id < MAX_NODES; id++) {
+        struct origin origin = loader->drafts[id].origin;
+        if (exists[id])
+            add_node(loader, id);
+        else if (origin.file)
+            problems_warning(loader->problems, origin.file, origin.line,
+                             "the settings of node %d are ignored: it has no backend_hostname%d",
+                             id, id);
+    }
+}
+
+static const struct node *find_fixed_primary(struct settings *settings)
 {
     for (size_t i = 0; i < settings->node_count; i++)
-        if (settings->nodes[i].id == id)
+        if (settings->nodes[i].flags & NODE_ALWAYS_PRIMARY)
             return &settings->nodes[i];
-    return NULL;
+    /* A logical subscriber calls itself a primary, but the others would never see its writes. */
+    if (settings->node_count > 0 && settings->backend_clustering_mode == CLUSTERING_LOGICAL)
+        settings->nodes[0].flags |= NODE_ALWAYS_PRIMARY;
+    else if (settings->node_count != 1)
+        return NULL;
+    return &settings->nodes[0];
 }
 
-bool string_list_has(const struct string_list *list, const char *item)
+static int automatic_workers(void)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], item) == 0)
-            return true;
-    return false;
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) < 0)
+        return MOST_AUTOMATIC_WORKERS; /* more cores than the set holds */
+    /* Half, since workers that compete with the clients or the server for cores only add work. */
+    return MIN((CPU_COUNT(&cores) + 1) / 2, MOST_AUTOMATIC_WORKERS);
+}
+
+/*
+ * pgpool-II's users set ssl = on with no certificate to get TLS to the backends. An authority can
+ * then have only one purpose, which is to verify them.
+ */
+static void resolve_tls(struct settings_loader *loader)
+{
+    struct settings *settings = loader->settings;
+    settings->ssl = settings->ssl_requested && (*settings->ssl_cert || *settings->ssl_key);
+    if (settings->ssl || !settings->ssl_requested)
+        return;
+    struct origin origin = loader->origins[setting_row("ssl")];
+    bool verify = (*settings->ssl_ca_cert || *settings->ssl_ca_cert_dir) &&
+                  !loader->origins[setting_row("backend_sslmode")].file;
+    if (verify)
+        settings->backend_sslmode = SSLMODE_VERIFY_CA;
+    problems_warning(loader->problems, origin.file, origin.line,
+                     "ssl is on, but ssl_cert and ssl_key are not set, so clients are offered no "
+                     "TLS; backend_sslmode%s decides on TLS to the backends",
+                     verify ? ", here verify-ca," : "");
+}
+
+static void complete(struct settings_loader *loader, const struct settings *running)
+{
+    struct settings *settings = loader->settings;
+    pgpool_finish(&loader->pgpool, settings, loader->problems);
+    for (size_t row = 0; row < setting_count; row++) {
+        if (setting_table[row].derive_default && !loader->origins[row].file)
+            setting_table[row].derive_default(settings);
+        if (setting_table[row].needs_restart && running)
+            keep_running_value(loader, row, running);
+    }
+    resolve_tls(loader);
+    gather_nodes(loader);
+    settings->fixed_primary = find_fixed_primary(settings);
+    if (settings->num_workers == 0)
+        settings->num_workers = automatic_workers();
+    /* pgpool-II's sample files spell the default out, and it creates the file if it is missing. */
+    settings->pool_passwd_is_default =
+        strcmp(settings->pool_passwd,
+               settings_printf(settings, "%s/pool_passwd", loader->directory)) == 0;
+}
+
+static void load(struct settings_loader *loader, const struct settings_source *source,
+                 const struct settings *running, struct files *files)
+{
+    struct settings *settings = loader->settings;
+    const char *slash = source->file ? strrchr(source->file, '/') : NULL;
+    loader->directory =
+        slash ? settings_printf(settings, "%.*s", (int)(slash - source->file), source->file)
+              : source->directory;
+    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++)
+        value_parse(row, row->default_value, loader->directory, settings,
+                    setting_field(row, settings, NULL));
+    size_t earlier_errors = loader->problems->errors;
+    settings_read_entries(source, settings, files, loader->problems, take_entry, loader);
+    settings->pid_file_is_a_guess =
+        loader->problems->errors - earlier_errors > loader->errors_beside_pid_file &&
+        !loader->origins[setting_row("pid_file_name")].file &&
+        !loader->origins[setting_row("port")].file;
+    complete(loader, running);
+    settings_check(settings, loader->origins, loader->problems);
+}
+
+struct settings *settings_load(const struct settings_source *source, const struct settings *running,
+                               struct files *files, struct problems *problems)
+{
+    struct settings *settings = calloc(1, sizeof *settings);
+    struct settings_loader *loader = calloc(1, sizeof *loader);
+    bool loaded = settings && loader;
+    if (loaded) {
+        loader->settings = settings;
+        loader->problems = problems;
+        load(loader, source, running, files);
+        loaded = !settings->out_of_memory;
+    }
+    free(loader);
+    if (loaded)
+        return settings;
+    problems_error(problems, source->file, 0, "out of memory");
+    settings_free(settings);
+    return NULL;
 }
 
 typedef void field_visitor(const struct setting *setting, const char *name, void *field,

@@ -1,144 +1,7 @@
-/*
- * settings.h - droverd's settings, as plain values.
- * Times are microseconds; for limits and periods 0 means "never". No string is NULL: one that is
- * not set is "". Paths are absolute, or "". docs/settings.md says what each setting means.
- */
+/* settings.h - loads droverd's settings, and shows them. Their fields are in settings_store.h. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/log.h"
-#include "config/files.h"
-#include "config/problems.h"
-
-enum {
-    MAX_NODES = 128,
-    NO_NODE = -1,
-    MAX_INIT_CHILDREN = 16000,
-    MAX_WORKERS = 64,
-    MAX_BACKEND_CONNECTIONS = 65536,
-};
-
-enum pool_mode { POOL_MODE_SESSION, POOL_MODE_TRANSACTION };
-enum serialize_accept { SERIALIZE_AUTO, SERIALIZE_ON, SERIALIZE_OFF };
-enum accept_lock { ACCEPT_LOCK_POSIX, ACCEPT_LOCK_SYSV, ACCEPT_LOCK_EPOLL };
-enum process_management { PROCESSES_STATIC, PROCESSES_DYNAMIC };
-enum tls_version { TLS_VERSION_1_2, TLS_VERSION_1_3 };
-enum sslmode {
-    SSLMODE_DISABLE,
-    SSLMODE_ALLOW,
-    SSLMODE_PREFER,
-    SSLMODE_REQUIRE,
-    SSLMODE_VERIFY_CA,
-    SSLMODE_VERIFY_FULL,
-};
-enum clustering_mode {
-    CLUSTERING_STREAMING,
-    CLUSTERING_RAW,
-    CLUSTERING_LOGICAL,
-    CLUSTERING_NATIVE, /* refused */
-};
-enum { NODE_ALWAYS_PRIMARY = 1, NODE_DISALLOW_TO_FAILOVER = 2 };
-
-struct string_list {
-    size_t count;
-    const char **items;
-};
-
-/* One PostgreSQL server. What has no number of its own in the file is filled in from the rest. */
-struct node {
-    int id;               /* the N of backend_hostnameN */
-    const char *hostname; /* never ""; a leading '/' means a socket directory */
-    int port;
-    double weight;
-    unsigned flags; /* NODE_* */
-    int64_t connect_timeout;
-    int64_t health_check_period, health_check_timeout, health_check_retry_delay;
-    int health_check_max_retries;
-    const char *health_check_user, *health_check_password, *health_check_database;
-};
-
-struct settings {
-    struct string_list listen_addresses, unix_socket_directories;
-    int port;
-    const char *unix_socket_group;
-    int unix_socket_permissions;
-    int listen_backlog_multiplier;
-
-    /* 0 leaves the system's default. Whole seconds, but whole milliseconds for the timeout. */
-    int64_t tcp_keepalives_idle, tcp_keepalives_interval, tcp_user_timeout;
-    int tcp_keepalives_count;
-
-    /* At least one, in the order of their ids. A reload may change all of it. */
-    struct node *nodes;
-    size_t node_count;
-    const struct node *fixed_primary; /* the only node, or one flagged ALWAYS_PRIMARY; or NULL */
-    struct node every_node; /* the unnumbered health_check_* and connect_timeout; use nodes[] */
-    enum clustering_mode backend_clustering_mode;
-    int64_t sr_check_period;
-    const char *sr_check_user, *sr_check_password, *sr_check_database;
-
-    enum pool_mode pool_mode;
-    int64_t connection_life_time, client_idle_limit, client_idle_in_transaction_limit;
-    int64_t backend_life_time, pool_wait_timeout;
-    int max_waiting_clients;
-    struct string_list reset_query_list;
-
-    int num_init_children, reserved_connections, max_pool;
-    bool connection_cache;
-    enum serialize_accept serialize_accept;
-    int serialize_accept_threshold;
-    enum accept_lock accept_lock;
-    enum process_management process_management_mode;
-    int min_spare_children, max_spare_children;
-    int64_t child_life_time;
-    int child_max_connections;
-
-    int num_workers; /* never 0: "automatic" has been resolved */
-    int max_client_conn, pool_size, min_pool_size, max_backend_connections;
-    struct string_list prewarm; /* each is "user/database", split at the first '/' */
-    int max_prepared_statements;
-    int64_t max_prepared_bytes_per_client, max_prepared_bytes;
-    struct string_list suspect_functions;
-    bool batch_reads, use_io_uring;
-
-    bool enable_pool_hba, allow_clear_text_frontend_auth;
-    const char *pool_passwd;
-    bool pool_passwd_is_default; /* then a missing file counts as empty */
-    int64_t authentication_timeout;
-    /* auth_query takes the user as $1 and gives: name, secret and, optionally, the expiry. */
-    const char *auth_user, *auth_query, *auth_database;
-    int64_t auth_cache_ttl;
-
-    bool ssl_requested; /* the setting `ssl` */
-    bool ssl;           /* clients are offered TLS: it is requested, and there is a certificate */
-    bool ssl_prefer_server_ciphers;
-    const char *ssl_cert, *ssl_key, *ssl_ca_cert, *ssl_ca_cert_dir, *ssl_crl_file;
-    const char *ssl_ciphers, *ssl_ecdh_curve, *ssl_dh_params_file, *ssl_passphrase_command;
-    enum tls_version ssl_min_protocol_version;
-    enum sslmode backend_sslmode;
-    const char *backend_ssl_ca_cert;
-
-    const char *pid_file_name, *run_as_user;
-    bool pid_file_is_a_guess; /* a mistake may have hidden the entry that names it or the port */
-    int64_t shutdown_timeout;
-    struct string_list admin_users;
-    int http_port;
-    const char *http_listen_address;
-
-    struct log_options log;
-    bool log_connections, log_disconnections;
-
-    struct allocation *memory; /* owns every string and array above */
-    bool out_of_memory;
-};
-
-/* Where settings come from. */
-struct settings_source {
-    const char *file;             /* absolute, or NULL for none */
-    const char *directory;        /* where relative paths start if there is no file */
-    const char *const *overrides; /* each "name=value"; they win over the file */
-    size_t override_count;
-};
+#include "config/settings_store.h"
 
 /*
  * Reads and checks the settings. A bad one is reported and keeps its default, so that the result
@@ -147,7 +10,6 @@ struct settings_source {
  */
 struct settings *settings_load(const struct settings_source *source, const struct settings *running,
                                struct files *files, struct problems *problems);
-void settings_free(struct settings *settings);
 
 /*
  * Replaces each password that is set with what `decode` returns for it, which is wiped and freed.
@@ -156,11 +18,6 @@ void settings_free(struct settings *settings);
 bool settings_decode_passwords(struct settings *settings,
                                char *(*decode)(const char *name, const char *stored, void *context),
                                void *context);
-
-/* The node with that id, or NULL. */
-const struct node *settings_node(const struct settings *settings, int id);
-
-bool string_list_has(const struct string_list *list, const char *item);
 
 /* One setting as operators see it. Secrets are masked. Valid during the visit only. */
 struct setting_view {

@@ -1,6 +1,6 @@
 #include "config/settings_check.h"
 
-#include "config/settings_names.h"
+#include "config/settings_table.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -120,7 +120,7 @@ static bool is_on(const char *value)
     return on;
 }
 
-static bool take_hazard(struct pgpool_requests *requests, const struct entry *entry,
+static bool take_hazard(struct pgpool_requests *requests, const struct setting_entry *entry,
                         struct problems *problems)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(hazards); i++) {
@@ -138,7 +138,7 @@ static bool take_hazard(struct pgpool_requests *requests, const struct entry *en
     return false;
 }
 
-bool pgpool_take(struct pgpool_requests *requests, const struct entry *entry,
+bool pgpool_take(struct pgpool_requests *requests, const struct setting_entry *entry,
                  struct problems *problems)
 {
     if (take_hazard(requests, entry, problems))

@@ -15,7 +15,7 @@ struct pgpool_requests {
 };
 
 /* False if the name is not pgpool-II's. */
-bool pgpool_take(struct pgpool_requests *requests, const struct entry *entry,
+bool pgpool_take(struct pgpool_requests *requests, const struct setting_entry *entry,
                  struct problems *problems);
 
 /* After the last entry: reports the hazards, and translates the modes of versions before 4.2. */

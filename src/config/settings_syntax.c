@@ -1,7 +1,5 @@
 #include "config/settings_syntax.h"
 
-#include "config/settings_table.h"
-
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -12,7 +10,7 @@ struct open_file {
     struct lines lines;
 };
 
-struct reader {
+struct settings_reader {
     struct settings *owner;
     struct files *files;
     struct problems *problems;
@@ -129,7 +127,7 @@ static const char *take_value(struct span rest, struct buffer *value)
     return at_end(&rest) ? NULL : "has more than one word as its value; put it in single quotes";
 }
 
-static void open_file(struct reader *reader, const char *path, struct origin from)
+static void open_file(struct settings_reader *reader, const char *path, struct origin from)
 {
     struct span contents;
     int error = files_read(reader->files, path, &contents);
@@ -143,7 +141,7 @@ static void open_file(struct reader *reader, const char *path, struct origin fro
         };
 }
 
-static void include(struct reader *reader, const struct entry *entry)
+static void include(struct settings_reader *reader, const struct setting_entry *entry)
 {
     struct origin from = entry->origin;
     if (reader->depth > MAX_INCLUDE_DEPTH || ++reader->opened > MAX_INCLUDES) {
@@ -162,10 +160,10 @@ static void include(struct reader *reader, const struct entry *entry)
     free(path);
 }
 
-static void deliver(struct reader *reader, const char *name, struct buffer *value,
+static void deliver(struct settings_reader *reader, const char *name, struct buffer *value,
                     const char *mistake, struct origin origin)
 {
-    struct entry entry = { .name = name, .value = buffer_text(value), .origin = origin };
+    struct setting_entry entry = { .name = name, .value = buffer_text(value), .origin = origin };
     if (value->failed)
         problems_error(reader->problems, origin.file, origin.line, "out of memory");
     else if (mistake)
@@ -177,7 +175,7 @@ static void deliver(struct reader *reader, const char *name, struct buffer *valu
     buffer_free(value);
 }
 
-static void read_line(struct reader *reader, struct span rest, struct origin origin)
+static void read_line(struct settings_reader *reader, struct span rest, struct origin origin)
 {
     char name[MAX_NAME + 1];
     if (at_end(&rest))
@@ -195,7 +193,7 @@ static void read_line(struct reader *reader, struct span rest, struct origin ori
 }
 
 /* The shell has done the quoting, but a value copied from a file may still wear its own. */
-static void read_override(struct reader *reader, const char *text)
+static void read_override(struct settings_reader *reader, const char *text)
 {
     struct origin origin = { .file = "option -c" };
     struct span rest = span_of_text(text);
@@ -217,7 +215,7 @@ void settings_read_entries(const struct settings_source *source, struct settings
                            struct files *files, struct problems *problems, entry_handler *handle,
                            void *context)
 {
-    struct reader reader = {
+    struct settings_reader reader = {
         .owner = owner, .files = files, .problems = problems, .handle = handle, .context = context
     };
     if (source->file)

@@ -1,11 +1,10 @@
 /*
- * settings_syntax.h - splits pgpool.conf's syntax into entries, and follows includes.
+ * settings_syntax.h - splits pgpool.conf's syntax into entries, and follows includes. Private.
  * It knows no setting, so it cannot tell which values are secret: its messages quote none.
- * Private to src/config.
  */
 #pragma once
 
-#include "config/settings.h"
+#include "config/settings_store.h"
 
 struct origin {
     const char *file; /* NULL where nothing was given */
@@ -13,13 +12,13 @@ struct origin {
 };
 
 /* Valid during the call that it is given to. */
-struct entry {
+struct setting_entry {
     const char *name; /* in lower case */
     const char *value;
     struct origin origin; /* valid as long as the `owner` below */
 };
 
-typedef void entry_handler(const struct entry *entry, void *context);
+typedef void entry_handler(const struct setting_entry *entry, void *context);
 
 /* Without the blanks at both ends, no-break spaces too: they come with text pasted from the web. */
 struct span without_blanks(struct span text);

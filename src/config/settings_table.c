@@ -2,7 +2,11 @@
 
 #include "base/clock.h"
 
+#include <assert.h>
+#include <ctype.h>
 #include <limits.h>
+#include <stdlib.h>
+#include <sys/param.h>
 
 static void derive_connection_life_time(struct settings *settings)
 {
@@ -355,3 +359,42 @@ const struct setting setting_table[] = {
 
 const size_t setting_count = ARRAY_LENGTH(setting_table);
 _Static_assert(ARRAY_LENGTH(setting_table) <= MAX_SETTINGS, "raise MAX_SETTINGS");
+
+struct span setting_stem(const char *name)
+{
+    struct span stem = span_of_text(name);
+    while (stem.size > 0 && isdigit(stem.data[stem.size - 1]))
+        stem.size--;
+    return stem;
+}
+
+const struct setting *setting_find(const char *name, int *node)
+{
+    struct span stem = setting_stem(name);
+    const char *number = name + stem.size;
+    unsigned long id = strtoul(number, NULL, 10);
+    *node = *number ? (int)MIN(id, MAX_NODES) : NO_NODE;
+    for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
+        if (*number && row->scope == SCOPE_GLOBAL)
+            continue;
+        if (span_is(stem, row->name) || (row->old_name && span_is(stem, row->old_name)))
+            return row;
+    }
+    return NULL;
+}
+
+size_t setting_row(const char *name)
+{
+    int node = NO_NODE;
+    const struct setting *row = setting_find(name, &node);
+    assert(row);
+    return (size_t)(row - setting_table);
+}
+
+void *setting_field(const struct setting *setting, const struct settings *settings,
+                    const struct node *node)
+{
+    if (setting->scope == SCOPE_GLOBAL)
+        return (char *)settings + setting->offset;
+    return (char *)(node ? node : &settings->every_node) + setting->offset;
+}

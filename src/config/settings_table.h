@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "config/settings.h"
+#include "config/settings_store.h"
 
 enum setting_type {
     TYPE_BOOL,
@@ -56,12 +56,17 @@ enum { MAX_SETTINGS = 128 };
 extern const struct setting setting_table[];
 extern const size_t setting_count;
 
-/* Zeroed memory that lives as long as the settings. NULL is remembered, and fails the load. */
-void *settings_allocate(struct settings *settings, size_t size);
+/* The name without the number at its end. */
+struct span setting_stem(const char *name);
 
-/* Text that lives as long as the settings. "" if memory ran out, which fails the load. */
-__attribute__((format(printf, 2, 3))) const char *settings_printf(struct settings *settings,
-                                                                  const char *format, ...);
+/*
+ * The setting of a lower-case name, or NULL. `node` gets the number at its end, which is at most
+ * MAX_NODES and so may be out of range, or NO_NODE.
+ */
+const struct setting *setting_find(const char *name, int *node);
+
+/* Where a setting that is known to exist stands in the table. */
+size_t setting_row(const char *name);
 
 /* Where the value is. For a node's setting, a NULL `node` means the one for every node. */
 void *setting_field(const struct setting *setting, const struct settings *settings,

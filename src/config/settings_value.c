@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "config/settings_syntax.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -189,22 +190,17 @@ bool value_parse(const struct setting *setting, const char *text, const char *di
 
 size_t value_size(const struct setting *setting)
 {
-    switch (setting->type) {
-    case TYPE_BOOL:
-        return sizeof(bool);
-    case TYPE_REAL:
-        return sizeof(double);
-    case TYPE_TIME:
-    case TYPE_BYTES:
-        return sizeof(int64_t);
-    case TYPE_STRING:
-    case TYPE_PASSWORD:
-        return sizeof(char *);
-    case TYPE_LIST:
-        return sizeof(struct string_list);
-    default:
-        return sizeof(int);
-    }
+    static const size_t sizes[] = {
+        [TYPE_BOOL] = sizeof(bool),
+        [TYPE_REAL] = sizeof(double),
+        [TYPE_TIME] = sizeof(int64_t),
+        [TYPE_BYTES] = sizeof(int64_t),
+        [TYPE_STRING] = sizeof(char *),
+        [TYPE_PASSWORD] = sizeof(char *),
+        [TYPE_LIST] = sizeof(struct string_list),
+    };
+    assert(setting->type < ARRAY_LENGTH(sizes));
+    return sizes[setting->type] ? sizes[setting->type] : sizeof(int);
 }
 
 void value_copy(const struct setting *setting, const void *from, struct settings *owner, void *to)
@@ -234,8 +230,9 @@ static void show_quantity(const struct setting *setting, int64_t quantity, struc
 static void show_choice(const struct setting *setting, int value, struct buffer *out)
 {
     const struct choice *choice = setting->choices;
-    while (choice->value != value)
+    while (choice->name && choice->value != value)
         choice++;
+    assert(choice->name);
     buffer_append_text(out, choice->name);
 }
 

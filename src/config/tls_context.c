@@ -1,3 +1,5 @@
+#include "config/tls_context.h"
+
 #include "config/tls_pem.h"
 
 #include <arpa/inet.h>

@@ -4,7 +4,9 @@
  */
 #pragma once
 
-#include "config/tls_context.h"
+#include "config/settings_store.h"
+
+#include <openssl/ssl.h>
 
 struct tls_loader {
     struct files *files;

@@ -1,19 +1,10 @@
 /*
  * sql_classifier.h - the scanner's inside: from tokens to flags and facts.
- * A classifier follows one text: the client's, or a string within a DO. It leaves the first words
- * of utility statements to sql_command.c and the arguments of some functions to sql_call.c.
+ * A classifier follows one text: the client's, or a string within a DO.
  */
 #pragma once
 
 #include "sql/sql_words.h"
-
-/* A token, with what it means where it stands. */
-struct sql_term {
-    const struct sql_token *token;
-    struct sql_meaning meaning;
-    char symbol; /* or 0 */
-    bool is_name;
-};
 
 /* What all the classifiers of one scan have found. */
 struct sql_findings {
@@ -88,7 +79,6 @@ struct sql_classifier {
     struct sql_call calls[SQL_MAX_NESTED_CALLS];
 };
 
-/* sql_classifier.c */
 void sql_classifier_init(struct sql_classifier *classifier, struct sql_findings *findings,
                          unsigned level);
 void sql_classify(struct sql_classifier *classifier, const struct sql_token *token, uint32_t hash);
@@ -96,33 +86,5 @@ void sql_classify(struct sql_classifier *classifier, const struct sql_token *tok
 /* Ends the last statement. The classifier is then ready for another text. */
 void sql_classifier_finish(struct sql_classifier *classifier);
 
-/* sql_command.c */
-void sql_command_begin(struct sql_classifier *classifier, enum sql_keyword verb);
-void sql_command_feed(struct sql_classifier *classifier, const struct sql_term *term);
-void sql_command_end(struct sql_classifier *classifier);
-
-/* sql_call.c. Begin after the opening parenthesis; feed before the depth changes. */
-void sql_call_begin(struct sql_classifier *classifier, bool is_currval);
-void sql_call_feed(struct sql_classifier *classifier, const struct sql_term *term);
-
-/* The statement ends within calls, as a piece from which a DO builds one may. */
-void sql_calls_abandon(struct sql_classifier *classifier);
-
-/* sql_findings.c */
+/* Raises flags, as far as they count at the classifier's level. */
 void sql_flag(struct sql_classifier *classifier, uint32_t flags);
-void sql_name_clear(struct sql_name *name);
-
-/* An identifier is cut as PostgreSQL cuts it. */
-void sql_name_append(struct sql_name *name, const struct sql_token *token,
-                     enum sql_encoding encoding);
-
-/* `name` may be NULL. One that is not exact gives SQL_DOUBT too. */
-void sql_note(struct sql_classifier *classifier, struct sql_fact *fact,
-              const struct sql_name *name);
-
-/* Notes a change of a setting, with its flags, unless it is local and harmless. */
-void sql_note_setting(struct sql_classifier *classifier, struct sql_fact *fact,
-                      struct sql_name *name);
-
-/* For a string that may be a search_path. */
-void sql_check_for_pg_temp(struct sql_classifier *classifier, const struct sql_token *token);

@@ -1,13 +1,14 @@
 /* Joins a lexer to a classifier, and stacks more such pairs on the strings of a DO. */
 #include "sql/sql_scan.h"
 
+#include <assert.h>
 #include <strings.h>
 
-static void add_to_shape(uint64_t *shape, const struct sql_token *token, uint32_t hash)
+static void add_to_fingerprint(uint64_t *fingerprint, const struct sql_token *token, uint32_t hash)
 {
     bool is_literal = token->type == SQL_TOKEN_STRING || token->type == SQL_TOKEN_NUMBER;
-    uint64_t mixed = (*shape ^ (is_literal ? 1 : hash)) * 0x9E3779B97F4A7C15U;
-    *shape = mixed ^ mixed >> 32;
+    uint64_t mixed = (*fingerprint ^ (is_literal ? 1 : hash)) * 0x9E3779B97F4A7C15U;
+    *fingerprint = mixed ^ mixed >> 32;
 }
 
 static bool is_suspect_function(const struct sql_scan_options *options, const char *name)
@@ -54,7 +55,7 @@ static void on_token(struct sql_lexer *lexer, const struct sql_token *token)
     uint32_t hash = hash_of(token);
     if (token->type == SQL_TOKEN_STRING && lexer->inner)
         sql_classifier_finish(&scan->levels[1].classifier);
-    add_to_shape(&scan->findings.result.shape, token, hash);
+    add_to_fingerprint(&scan->findings.result.shape, token, hash);
     sql_classify(classifier, token, hash);
 
     /* Anywhere, not only before a parenthesis: row.f calls f(row). */
@@ -80,12 +81,13 @@ void sql_scan_init(struct sql_scan *scan, const struct sql_scan_options *options
 void sql_scan_feed(struct sql_scan *scan, struct span chunk)
 {
     struct sql_lexer *lexer = &scan->levels[0].lexer;
+    assert(lexer->owner == scan); /* it has not moved */
     if (!sql_encoding_needs_masking(scan->options.encoding)) {
         sql_lexer_feed(lexer, chunk);
         return;
     }
     while (chunk.size > 0) {
-        uint8_t masked[512];
+        uint8_t masked[512]; /* a piece, and the byte held back from the one before */
         struct span piece =
             span_of(chunk.data, chunk.size < sizeof masked ? chunk.size : sizeof masked - 1);
         size_t size = sql_mask_characters(&scan->mask, scan->options.encoding, piece, masked);

@@ -6,10 +6,7 @@ add_library(drover_wire STATIC
   md5.c
   message.c
   pairs.c
-  scram_client.c
-  scram_exchange.c
-  scram_keys.c
-  scram_server.c
+  scram.c
   startup.c
 )
 target_link_libraries(drover_wire PUBLIC drover_base PRIVATE OpenSSL::Crypto PkgConfig::IDN)

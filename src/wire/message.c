@@ -1,5 +1,7 @@
 #include "wire/message.h"
 
+#include <assert.h>
+
 struct span read_bytes(struct reader *reader, size_t count)
 {
     if (reader->overran || count > reader->rest.size) {
@@ -77,6 +79,7 @@ size_t message_begin(struct buffer *out, uint8_t type)
 
 void message_end(struct buffer *out, size_t mark)
 {
+    assert(out->failed || mark + 4 <= buffer_size(out)); /* nothing was consumed meanwhile */
     if (!out->failed)
         store_u32(out->data + out->start + mark, (uint32_t)(buffer_size(out) - mark));
 }

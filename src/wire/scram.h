@@ -79,6 +79,9 @@ struct scram_exchange {
     struct buffer transcript;           /* the AuthMessage so far */
 };
 
+/* Both sides' parts of the nonce, once the server's first message is there. */
+struct span scram_whole_nonce(const struct scram_exchange *exchange);
+
 /* The server's side: init, first, final, free. Freeing an all-zero struct does nothing. */
 struct scram_server {
     struct scram_exchange exchange;

@@ -75,7 +75,7 @@ static void repeats_are_counted_and_other_lines_pass(void **state)
         assert_int_equal(repeats_admit(&table, now, LEVEL_ERROR, "same", count_report),
                          i < REPEAT_BURST);
     for (int i = 0; i < 10 * REPEAT_SLOTS; i++) {
-        char text[16];
+        char text[32];
         snprintf(text, sizeof text, "other %d", i);
         assert_true(repeats_admit(&table, now, LEVEL_ERROR, text, count_report));
     }

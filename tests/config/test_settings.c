@@ -2,6 +2,7 @@
 #include "settings_scratch.h"
 
 #include "base/clock.h"
+#include "config/settings.h"
 #include "config/settings_table.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
  * nonce. Nobody knows the password, so no input may log in.
  */
 #include "support.h"
-#include "wire/scram_exchange.h"
+#include "wire/scram.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -61,12 +61,12 @@ static void check_with(const struct sql_scan_options *options, const char *sql,
 {
     struct span text = span_of_text(sql);
     struct sql_result whole = sql_scan_text(text, options);
-    uint64_t shape = whole.shape;
+    uint64_t fingerprint = whole.shape;
     assert_result(sql, whole, expected);
     assert_result(sql, scan_in_pieces(span_of(sql, text.size + 1), options, 1, 1), expected);
     for (size_t split = 0; split < text.size; split++) {
         struct sql_result result = scan_in_pieces(text, options, split, SIZE_MAX);
-        assert_int_equal(result.shape, shape);
+        assert_int_equal(result.shape, fingerprint);
         assert_result(sql, result, expected);
     }
 }
@@ -392,19 +392,19 @@ static void batchable_reads(void **state)
     check("explain select 1", "WRITES");
 }
 
-static uint64_t shape_of(const char *sql)
+static uint64_t fingerprint_of(const char *sql)
 {
     return sql_scan_text(span_of_text(sql), &standard).shape;
 }
 
-static void shape_ignores_literals(void **state)
+static void fingerprint_ignores_literals(void **state)
 {
     (void)state;
-    uint64_t shape = shape_of("select a from t where b = 1");
-    assert_int_equal(shape_of("SELECT a /* c */ FROM t\nWHERE b=2.5e10"), shape);
-    assert_int_equal(shape_of("select a from t where b = $$x$$"), shape);
-    assert_int_not_equal(shape_of("select a from t where b > 1"), shape);
-    assert_int_not_equal(shape_of("select b from t where a = 1"), shape);
+    uint64_t fingerprint = fingerprint_of("select a from t where b = 1");
+    assert_int_equal(fingerprint_of("SELECT a /* c */ FROM t\nWHERE b=2.5e10"), fingerprint);
+    assert_int_equal(fingerprint_of("select a from t where b = $$x$$"), fingerprint);
+    assert_int_not_equal(fingerprint_of("select a from t where b > 1"), fingerprint);
+    assert_int_not_equal(fingerprint_of("select b from t where a = 1"), fingerprint);
 }
 
 static uint32_t flags_of(struct sql_result result)
@@ -446,7 +446,7 @@ int main(void)
         cmocka_unit_test(bodies_of_do),
         cmocka_unit_test(pool_commands),
         cmocka_unit_test(batchable_reads),
-        cmocka_unit_test(shape_ignores_literals),
+        cmocka_unit_test(fingerprint_ignores_literals),
         cmocka_unit_test(overflow_is_doubt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
