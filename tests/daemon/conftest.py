@@ -12,6 +12,7 @@ import contextlib
 
 import pytest
 from false_clock import FalseClock
+from key_derivations import KeyDerivations
 from servers import GATES, MODES, Database, Drover, gate_settings
 from tap import Tap
 
@@ -91,6 +92,13 @@ def clock(false_clock, drover):
     """Stands still for a drover(env=clock.env), and runs again before that is stopped."""
     with false_clock.stopped():
         yield false_clock
+
+
+@pytest.fixture
+def derivations():
+    """Counts the key derivations of a drover(env=derivations.env)."""
+    with KeyDerivations() as counter:
+        yield counter
 
 
 @pytest.fixture

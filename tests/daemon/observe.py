@@ -91,8 +91,8 @@ def peak_memory(server):
     return max(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
-def cpu_seconds(server, *, first_thread=False):
-    ticks = sum(stat_of(pid, first_thread=first_thread).cpu_ticks for pid in server.pids())
+def cpu_seconds(server):
+    ticks = sum(stat_of(pid).cpu_ticks for pid in server.pids())
     return ticks / os.sysconf("SC_CLK_TCK")
 
 

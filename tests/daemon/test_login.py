@@ -23,7 +23,6 @@ from logins import (
     verifier,
     visit,
 )
-from observe import cpu_seconds
 
 from harness import HarnessError, pg_program, run, wait_for
 
@@ -230,22 +229,22 @@ def test_saslprep_agrees_with_libpq_and_the_server(drover, mode, guarded, role, 
 @pytest.mark.parametrize(
     ("method", "stored"), [("md5", "plain"), (SCRAM, "plain"), ("password", "verifier")]
 )
-def test_a_known_user_costs_no_key_derivation(drover, mode, guarded, role, method, stored):
-    """With a verifier this dear, one more derivation would cost as much as the first login."""
-    dear = verifier(iterations=300_000)
-    user = role(secret=dear)
-    secret = PASSWORD if stored == "plain" else dear
-    server = drover(guarded, num_init_children=2, **by(method, **{user: secret}))
-    start = cpu_seconds(server)
+def test_a_known_user_costs_no_key_derivation(
+    drover, mode, guarded, role, derivations, method, stored
+):
+    user = role()
+    setup = by(method, **{user: PASSWORD if stored == "plain" else verifier()})
+    server = drover(guarded, num_init_children=2, env=derivations.env, **setup)
     visit(server, user)
-    first = cpu_seconds(server) - start
+    for_the_first_login = derivations.so_far()
+    assert for_the_first_login
     for _ in range(3):
         guarded.end_backends(guarded.backends())
         clients = [server.connect(user, "app", PASSWORD) for _ in range(2)]
         for client in clients:
             client.value("select 1")
             client.terminate()
-    assert cpu_seconds(server) - start - first < first * 0.8
+    assert derivations.so_far() == for_the_first_login
 
 
 @pytest.mark.parametrize("method", ["password", "md5", SCRAM])

@@ -1,11 +1,13 @@
 """auth_user and auth_query: secrets that PostgreSQL itself supplies."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import re
 import socket
 
 import pytest
+import wire
 from logins import PASSWORD, SCRAM, Guarded, by, is_admitted, refusal, verifier, visit
 
 from harness import ROOT, wait_for
@@ -72,16 +74,23 @@ def test_a_role_that_is_shut_out_loses_its_warm_backend_too(looking_up, guarded,
     server = looking_up(auth_cache_ttl="200ms", num_init_children=1, num_workers=1)
     visit(server, user)
     guarded.ask(f"alter role {user} {change}")
-    wait_for(lambda: not is_admitted(server, user), "the refusal", 4)
+    guarded.ask("select pg_sleep(0.25)")
     assert refusal(server, user).sqlstate == "28P01"
 
 
-def test_a_cached_secret_expires_on_time(looking_up, guarded, user):
+def test_a_cached_secret_expires_on_time(looking_up, guarded):
     server = looking_up(auth_cache_ttl="1h", num_init_children=1, num_workers=1)
-    ((soon,),) = guarded.ask("select now() + '2s'")
-    guarded.ask(f"alter role {user} valid until '{soon}'")
-    visit(server, user)
-    guarded.ask(f"select pg_sleep_until('{soon}'::timestamptz + '0.1s')")
+    # If the machine stalls until the password has expired, another role gets more time.
+    for seconds in (0.5, 2, 8, 32):
+        ((expiry,),) = guarded.ask(f"select now() + '{seconds}s'")
+        user = guarded.add_role(f"user{next(_numbers)}", more=f"valid until '{expiry}'")
+        with contextlib.suppress(wire.ServerError):
+            visit(server, user)
+            break
+        assert guarded.ask(f"select now() > '{expiry}'") == [("t",)], "refused before the expiry"
+    else:
+        pytest.fail("no login came before the expiry")
+    guarded.ask(f"select pg_sleep_until('{expiry}'::timestamptz + '0.1s')")
     refusal(server, user)
 
 
@@ -174,7 +183,9 @@ def test_with_no_connect_timeout_a_lookup_waits_for_a_primary(looking_up, user):
         port = silent.getsockname()[1]
         nodes = {"backend_port0": port, "backend_hostname1": "localhost", "backend_port1": port}
         server = looking_up(connect_timeout=0, authentication_timeout="500ms", **nodes)
-        assert server.knock(user).read_to_end().sqlstates == ["57014"]
+        # A client whose startup packet a stall delays is closed without an error, and tries again.
+        errors = wait_for(lambda: server.knock(user).read_to_end().sqlstates, "an error")
+        assert errors == ["57014"]
 
 
 def test_the_setup_in_the_manual(drover, mode):

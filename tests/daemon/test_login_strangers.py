@@ -5,11 +5,11 @@ import time
 
 import pytest
 from logins import PASSWORD, SCRAM, Guarded, by, refusal, verifier, visit
-from observe import cpu_seconds
 
 from harness import wait_for
 
 PLACES, PERIOD = 4, 0.1  # for strangers, in docs/authentication.md
+OWN_ITERATIONS = 5000  # tells the derivations for one user from all others
 LOOKING_UP = {"auth_user": "finder"} | by(SCRAM, finder=PASSWORD)
 
 
@@ -18,7 +18,7 @@ def guarded():
     with Guarded() as database:
         for user in ("finder", "ann", "bob"):
             database.add_role(user)
-        database.add_role("dear", secret=verifier(iterations=300_000))
+        database.add_role("carol", secret=verifier(iterations=OWN_ITERATIONS))
         database.ask("grant select on pg_authid to finder", "postgres")
         yield database
 
@@ -123,11 +123,11 @@ def test_a_clear_password_is_refused_no_sooner_for_a_listed_user(drover, mode, g
 
 
 @pytest.mark.parametrize("listed", [True, False], ids=["listed", "checked by the server"])
-def test_a_guess_derives_its_keys_off_the_loop(drover, mode, guarded, listed):
-    secrets = {"dear": verifier(iterations=300_000)} if listed else {}
-    server = drover(guarded, num_init_children=1, num_workers=1, **by("password", **secrets))
-    refusal(server, "nobody")
-    in_all, in_loops = cpu_seconds(server), cpu_seconds(server, first_thread=True)
-    refusal(server, "dear", "wrong")
-    assert cpu_seconds(server, first_thread=True) - in_loops < (cpu_seconds(server) - in_all) / 2
-    visit(server, "dear")
+def test_a_guess_derives_its_keys_off_the_loop(drover, mode, guarded, derivations, listed):
+    secrets = {"carol": verifier(iterations=OWN_ITERATIONS)} if listed else {}
+    server = drover(guarded, env=derivations.env, **by("password", **secrets))
+    refusal(server, "carol", "wrong")
+    for_the_guess = [each for each in derivations.so_far() if each.iterations == OWN_ITERATIONS]
+    assert for_the_guess
+    assert not any(each.on_main_thread for each in for_the_guess)
+    visit(server, "carol")

@@ -1,21 +1,25 @@
 """The benchmarks' arithmetic and their count of a server's resources."""
 
+import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from harness import Process
+from harness.process import stat_of
 from suite.loads import NoTransactionError, SteadyLoad
 from suite.results import Cell, Target
-from suite.usage import usage
+from suite.usage import Usage, usage
 
-# Two children each sleep 200 times and use 0.2 s of CPU. One then ends, and the other stays.
+# Two children each give up the CPU 200 times and use it for 0.2 s. One then ends, and the kernel's
+# account of it is printed. The other stays.
 SERVER = """
-import os, signal, time
+import os, resource, signal, time
 
 def work():
-    for _ in range(200):
+    while resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw < 200:
         time.sleep(0.001)
     while time.process_time() < 0.2:
         pass
@@ -23,21 +27,35 @@ def work():
 if os.fork() == 0:
     work()
     os._exit(0)
-os.wait()
+ended = os.wait3(0)[2]
 if os.fork() == 0:
     work()
-    print("done", flush=True)
+    print(ended.ru_utime + ended.ru_stime, ended.ru_nvcsw + ended.ru_nivcsw, "done", flush=True)
 signal.pause()
 """
+TICK = 1 / os.sysconf("SC_CLK_TCK")
+
+
+def kernel_account(server):
+    """The ended child and the living processes, each once. /proc rounds times down to ticks."""
+    cpu_seconds, switches, _ = server.log().split()
+    total = Usage(float(cpu_seconds), int(switches))
+    for pid in server.pids():
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        switches = sum(int(line.split()[1]) for line in lines if "ctxt_switches" in line)
+        total += Usage(stat_of(pid).cpu_ticks * TICK, switches)
+    return total
 
 
 def test_usage_counts_ended_and_living_children_once_each(tmp_path):
     with Process([sys.executable, "-IS", "-c", SERVER], tmp_path / "log") as server:
         server.wait_until(lambda: "done" in server.log(), "to finish its work")
-        used = usage([server])
-        assert 0.4 <= used.cpu_seconds < 0.6
-        assert used.switches >= 300  # a sleep that a stall outlasts needs no switch
-        assert (usage([server]) - used).switches < 50
+        for _ in range(2):
+            before, used, after = kernel_account(server), usage([server]), kernel_account(server)
+            assert 400 <= before.switches <= used.switches <= after.switches
+            # Two living processes, each with a user time and a system time to round.
+            assert before.cpu_seconds - TICK <= used.cpu_seconds <= after.cpu_seconds + 5 * TICK
+            assert used.cpu_seconds >= 0.4 - TICK
 
 
 @pytest.mark.parametrize(
