@@ -1,6 +1,16 @@
 # How a library of this project is built, named, installed and found.
 include(CMakePackageConfigHelpers)
 
+option(DROVER_INSTALL "Install the libraries and their headers" ${PROJECT_IS_TOP_LEVEL})
+
+file(READ ${PROJECT_SOURCE_DIR}/include/drover/version.h version_header)
+foreach(line "MAJOR ${PROJECT_VERSION_MAJOR}" "MINOR ${PROJECT_VERSION_MINOR}"
+             "PATCH ${PROJECT_VERSION_PATCH}" "STRING \"${PROJECT_VERSION}\"")
+  if(NOT version_header MATCHES "#define DROVER_VERSION_${line}\n")
+    message(FATAL_ERROR "include/drover/version.h must define DROVER_VERSION_${line}")
+  endif()
+endforeach()
+
 set(DROVER_SOVERSION 0)
 set(DROVER_CMAKE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/Drover)
 
@@ -21,6 +31,9 @@ function(drover_library name export_name)
                                $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   endforeach()
+  if(NOT DROVER_INSTALL)
+    return()
+  endif()
   install(TARGETS ${name} ${name}_static EXPORT ${name}-targets
           LIBRARY COMPONENT libraries NAMELINK_COMPONENT development
           ARCHIVE COMPONENT development)
@@ -42,6 +55,9 @@ foreach(target drover_objects drover drover_static)
   target_link_libraries(${target} PRIVATE PkgConfig::EVENT Threads::Threads)
 endforeach()
 
+if(NOT DROVER_INSTALL)
+  return()
+endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/drover TYPE INCLUDE COMPONENT development)
 configure_package_config_file(${PROJECT_SOURCE_DIR}/cmake/DroverConfig.cmake.in DroverConfig.cmake
                               INSTALL_DESTINATION ${DROVER_CMAKE_DIR})

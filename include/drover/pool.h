@@ -4,10 +4,13 @@
  * Waiters are served first come, first served: a released resource is handed straight to the
  * oldest, and only that thread wakes. Nothing is idle while somebody waits.
  *
- * Every function may be called from any thread, but not from a signal handler. A pool belongs to
- * the process that made it: in a preforked server make it in the child. The pool starts threads of
- * its own, with all signals blocked: one for each creation while it lasts, and one that keeps the
- * minimum size and the time limits once any of those is set.
+ * Every function may be called from any thread, but not from a signal handler. The pool starts
+ * threads of its own, with all signals blocked: one for each creation while it lasts, and one that
+ * keeps the minimum size and the time limits once any of those is set.
+ *
+ * A pool belongs to the process that made it: in a preforked server make it in the child. In a
+ * process that inherited it over fork(), whatever can fail fails with -ECHILD, the statistics are
+ * 0, and all else does nothing, to the pool and to its leases and requests.
  *
  * No function is a cancellation point: callbacks run with cancellation disabled.
  *
@@ -17,6 +20,8 @@
  */
 #ifndef DROVER_POOL_H
 #define DROVER_POOL_H
+
+#include <drover/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>

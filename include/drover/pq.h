@@ -29,6 +29,14 @@ extern "C" {
 
 struct event_base;
 
+/*
+ * Prepares a connection that has logged in, with SET or PREPARE for instance. It may block, and
+ * must leave no transaction open. If it returns false the connection is closed, and its login
+ * counts as failed, with PQerrorMessage() for the reason. `is_new` is false when a drover_pq_own
+ * calls it again after its reset query, which may have undone the work.
+ */
+typedef bool drover_pq_setup_fn(void *context, PGconn *conn, bool is_new);
+
 /* ---- A child's own connection --------------------------------------------------------------- */
 
 /*
@@ -46,6 +54,10 @@ void drover_pq_own_free(drover_pq_own *own);
 
 /* Sets the SQL that clears a session: at first "DISCARD ALL"; "" for none. Fails with -ENOMEM. */
 int drover_pq_own_set_reset_query(drover_pq_own *own, const char *sql);
+
+/* Sets the hook for later logins and resets; NULL, the default: none. It runs in the calling
+ * thread, within drover_pq_own_get() and drover_pq_own_reset(), and must not use `own`. */
+void drover_pq_own_set_setup(drover_pq_own *own, drover_pq_setup_fn *setup, void *context);
 
 /*
  * Returns the connection, opening it (and blocking meanwhile) if there is none or it has broken.
@@ -94,6 +106,13 @@ int drover_pq_pool_new(drover_pq_pool **pool, const char *conninfo, size_t max_s
  * way to the server. Accepts NULL.
  */
 void drover_pq_pool_free(drover_pq_pool *pool);
+
+/*
+ * Sets the hook for each new connection; NULL, the default: none. Call it before the pool is used
+ * or given a minimum size. The hook runs in threads of the pool's own, perhaps several at once, so
+ * it breaks no deadline; it must not use the pool. drover_pq_pool_free() waits for it.
+ */
+void drover_pq_pool_set_setup(drover_pq_pool *pool, drover_pq_setup_fn *setup, void *context);
 
 /*
  * The pool underneath, whose resources are PGconn: for its sizes, limits, affinity, statistics and
@@ -165,6 +184,7 @@ int drover_pq_group_add_params(drover_pq_group *group, const char *sql, int coun
  * Runs the queries and then `reduce`, which may be NULL. After `timeout_ms` (negative: never) what
  * has not begun is dropped and what runs is cancelled; a server that does not answer the cancel
  * adds at most half a second. libpq blocks while it looks up a host name: `hostaddr` avoids that.
+ * In a process of a drover_server, a fast stop acts as drover_pq_group_cancel(), in every thread.
  * Returns the number of queries that failed. Or, with nothing run and no reduce step:
  *   -EALREADY  the group has been started
  *   -ECHILD, -ENOMEM, -EMFILE, -ENFILE
@@ -191,7 +211,7 @@ int drover_pq_group_count(const drover_pq_group *group);
  * How a query ended: 0, or
  *   -EIO           the server reported an error, which is in the result with its SQLSTATE
  *   -ETIMEDOUT     the group's deadline came first
- *   -ECANCELED     drover_pq_group_cancel() came first
+ *   -ECANCELED     drover_pq_group_cancel() or a fast stop came first
  *   -ECONNREFUSED  no connection could be opened
  *   -ECONNRESET    the connection broke
  *   -ENOTSUP       the statement was a COPY to or from the client

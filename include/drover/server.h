@@ -19,17 +19,23 @@
  *  - A later release may add values to the end of any enum but drover_phase. Expect roles, states,
  *    reasons and levels that you do not know.
  *
- * Signals to the supervisor: SIGHUP reloads, SIGUSR2 upgrades, SIGTERM stops once the clients are
- * done, SIGINT and SIGQUIT stop at once. They may be sent to the whole process group. In every
- * process the library owns those five and SIGUSR1 (which stays blocked), and ignores SIGPIPE. In
- * the supervisor it owns SIGCHLD too, and reaps every child process, so wait for one of your own
- * within the hook that forks it; any other thread there must block all signals. It leaves all other
- * signals alone; a blocking child waits at the gate with the mask that its start hook left. When
- * the server begins to drain, system calls are interrupted as under SA_RESTART; when it stops at
- * once, as without.
+ * Signals to the supervisor, unless drover_server_set_signal() says otherwise: SIGHUP reloads,
+ * SIGUSR1 reopens logs, SIGUSR2 upgrades, SIGTERM stops once the clients are done, SIGINT and
+ * SIGQUIT stop at once. They may be sent to the whole process group. In every process the library
+ * owns those (SIGUSR1 stays blocked), and ignores SIGPIPE. In the supervisor it owns SIGCHLD too,
+ * and reaps every child process, so wait for one of your own within the hook that forks it; any
+ * other thread there must block all signals. It leaves all other signals alone; a blocking child
+ * waits at the gate with the mask that its start hook left. When the server begins to drain, system
+ * calls are interrupted as under SA_RESTART; when it stops at once, as without.
+ *
+ * A program that a hook starts would inherit the ignored and the blocked signals. Start it with
+ * posix_spawn(), POSIX_SPAWN_SETSIGDEF for all signals and POSIX_SPAWN_SETSIGMASK for none, and not
+ * with system() or popen().
  */
 #ifndef DROVER_SERVER_H
 #define DROVER_SERVER_H
+
+#include <drover/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -64,7 +70,7 @@ enum drover_lock {
 
 enum drover_management { DROVER_MANAGE_STATIC, DROVER_MANAGE_DYNAMIC };
 
-/* Defaults are in brackets. "Restart": a reload leaves it as it is, and logs that it did. */
+/* Defaults are in brackets. "Restart": a reload leaves it as it is, and its message says so. */
 enum drover_setting {
     /* 1 to 16384 [32]: the number of children, or their ceiling if dynamic. Blocking children that
      * still serve a client for an older generation count too. */
@@ -104,6 +110,18 @@ enum drover_setting {
     DROVER_DETACH,
     /* The permissions of Unix sockets [0777]. Restart. */
     DROVER_UNIX_SOCKET_MODE,
+    /* A child or the lobby that stays in one hook or callback for this long, without a call of
+     * drover_server_heartbeat(), is logged, killed and replaced [0: never]. A blocking child's
+     * connection hook lasts as long as its client. In an evented process what counts is one turn of
+     * the loop, and the kill may come a quarter of this time late. */
+    DROVER_CLIENT_TIMEOUT,
+    /* Recycle a child that has served, and has more than this many bytes of anonymous memory
+     * resident (RssAnon in /proc) [0: never]. It looks after each client; if evented, also once a
+     * second. No client is cut off for it. */
+    DROVER_CHILD_MAX_MEMORY,
+    /* 0 to 100 [0]: each child raises DROVER_CHILD_MAX_CONNECTIONS and DROVER_CHILD_LIFE_TIME by a
+     * random share of up to this many percent, so that they are not all recycled together. */
+    DROVER_CHILD_RECYCLE_JITTER,
 };
 
 /* NULL or "" unsets one, which is the default. All need a restart. */
@@ -128,8 +146,12 @@ int drover_config_set_text(drover_config *config, enum drover_text_setting setti
 /*
  * Listen on TCP. `host` is an address, a name (all its addresses) or "*" (every interface); a
  * family that the machine lacks is passed over. With port 0 the kernel chooses; see
- * drover_server_port(). Clients inherit TCP_NODELAY and SO_KEEPALIVE. Listeners need a restart or
- * an upgrade. If systemd passes sockets (LISTEN_FDS), children accept from those instead.
+ * drover_server_port(). Clients inherit TCP_NODELAY and SO_KEEPALIVE. If systemd passes sockets
+ * (LISTEN_FDS), children accept from those instead.
+ *
+ * A reload opens the listeners that are new, or else is refused, and closes those that are gone.
+ * If it changes any, or a name, every child and the lobby are recycled; if it changes a socket of
+ * drover_config_bind(), every helper is. Clients that are being served, or that wait, carry on.
  */
 int drover_config_listen(drover_config *config, const char *host, int port);
 
@@ -138,14 +160,22 @@ int drover_config_listen_unix(drover_config *config, const char *path);
 
 /*
  * Accept from a listening stream socket (else -EINVAL). The server duplicates `fd` when it starts,
- * and gives the socket O_NONBLOCK, TCP_NODELAY and SO_KEEPALIVE; the original stays yours. An
- * upgraded server inherits the socket without being told again.
+ * and gives the socket O_NONBLOCK, TCP_NODELAY and SO_KEEPALIVE; the original stays yours. The
+ * server keeps the socket and its name over reloads and upgrades, without being told again.
  */
 int drover_config_adopt(drover_config *config, int fd);
 
 /*
+ * Name the listener that one of those three calls has just added, for drover_client_listener(). A
+ * name has 1 to 31 bytes and no colon; listeners may share one. Sockets from systemd have the first
+ * 31 bytes of their FileDescriptorName. Fails with -EINVAL if there is no such listener.
+ */
+int drover_config_name_listener(drover_config *config, const char *name);
+
+/*
  * Bind TCP sockets for the helpers, with the listeners and in the same way. No child accepts from
- * them. Helpers find them by `name`, of 1 to 31 bytes, with drover_server_socket().
+ * them. Helpers find them by `name`, of 1 to 31 bytes and without a colon, with
+ * drover_server_socket().
  */
 int drover_config_bind(drover_config *config, const char *name, const char *host, int port);
 
@@ -180,6 +210,36 @@ void drover_server_reserve_area(drover_server *server, size_t size, uint32_t ver
  */
 int drover_server_add_helper(drover_server *server, const char *name);
 
+enum drover_signal_action {
+    DROVER_SIGNAL_NONE, /* the library leaves the signal alone, in every process */
+    DROVER_SIGNAL_IGNORE,
+    DROVER_SIGNAL_RELOAD,
+    DROVER_SIGNAL_UPGRADE,
+    DROVER_SIGNAL_STOP_SMART, /* sent to a child, the lobby or a helper alone, it recycles that */
+    DROVER_SIGNAL_STOP_FAST,
+    DROVER_SIGNAL_REOPEN_LOGS,
+    DROVER_SIGNAL_HOOK, /* see drover_server_on_signal() */
+};
+
+/*
+ * Choose what a signal to the supervisor does. The other processes ignore it, unless it stops them.
+ * They keep SIGUSR1 for the library, whatever it does in the supervisor. The library needs another
+ * signal for each kind of stop: if you leave it none, it takes SIGRTMAX-1 (smart) or SIGRTMAX-2.
+ *   -EINVAL  no such signal or action; those two; DROVER_SIGNAL_NONE for SIGUSR1; or SIGKILL,
+ *            SIGSTOP, SIGCHLD, SIGPIPE, SIGABRT, SIGBUS, SIGFPE, SIGILL or SIGSEGV
+ *   -EBUSY   the server runs, or has run
+ */
+int drover_server_set_signal(drover_server *server, int signal_number,
+                             enum drover_signal_action action);
+
+/*
+ * Let the server's processes show titles in ps: "PROGRAM: child" and the like, or what
+ * drover_server_set_title() says. A title is written over the program's arguments and environment,
+ * so this moves those, and updates argv and environ. Call it first in main(), before a thread
+ * exists and before anything keeps a pointer from argv or getenv(). Fails with -ENOMEM.
+ */
+int drover_enable_titles(void);
+
 /* ---- Hooks ---------------------------------------------------------------------------------- */
 
 /* Set them before drover_server_run(). All but the connection hook are optional, and NULL unsets
@@ -211,7 +271,8 @@ void drover_server_on_start(drover_server *server, enum drover_role role, drover
 
 /*
  * A process of this role, which started well, is about to end. Its base, if any, still exists. All
- * but the supervisor then flush stdio and call _exit(), so no atexit() handler runs.
+ * but the supervisor then flush stdio and call _exit(), so no atexit() handler runs; in a program
+ * with LeakSanitizer they check for leaks first.
  */
 typedef void drover_hook(drover_server *server);
 void drover_server_on_exit(drover_server *server, enum drover_role role, drover_hook *hook);
@@ -238,6 +299,10 @@ void drover_server_on_idle(drover_server *server, drover_hook *hook);
  */
 typedef int drover_configure_hook(drover_server *server, drover_config *next);
 void drover_server_on_configure(drover_server *server, drover_configure_hook *hook);
+
+/* In the configure hook: your setting `name` has changed, but keeps its old value until a restart.
+ * The reload's message lists it, with the library's own of that kind. */
+void drover_server_needs_restart(drover_server *server, const char *name);
 
 /*
  * A reload took effect. The supervisor hears first, and processes forked after that inherit its
@@ -272,6 +337,21 @@ void drover_server_on_phase(drover_server *server, enum drover_role role, drover
 typedef void drover_reaped_hook(drover_server *server, pid_t pid);
 void drover_server_on_reaped(drover_server *server, drover_reaped_hook *hook);
 
+/* In the reaped hook: the status from waitpid(), for WIFEXITED() and the like; or -1 if the process
+ * was another supervisor's, which alone could know. */
+int drover_server_reaped_status(const drover_server *server);
+
+/* In the supervisor's loop, and not in a handler: a signal with DROVER_SIGNAL_HOOK has come. */
+typedef void drover_signal_hook(drover_server *server, int signal_number);
+void drover_server_on_signal(drover_server *server, drover_signal_hook *hook);
+
+/*
+ * In every process of every generation: open the log files again, as after a rotation. Processes
+ * that are forked later inherit the supervisor's. A busy blocking child hears when it calls
+ * drover_server_phase(), or else after its client; all others at once, and before another client.
+ */
+void drover_server_on_reopen_logs(drover_server *server, drover_hook *hook);
+
 /*
  * In the lobby: a client arrived while every child was busy. Look at it without blocking, on the
  * lobby's base, and end with drover_client_queue() or drover_client_take(), now or later. Until
@@ -291,6 +371,9 @@ enum drover_refusal {
 /*
  * In the lobby: tell a client why it is not served, without blocking. The descriptor is yours to
  * close; `client` lasts until the hook returns. Without this hook the descriptor is just closed.
+ * Closing with input unread would reset the connection, and could lose your answer. So if the hook
+ * closes the descriptor, the library shuts down the sending side, and discards input until the
+ * client hangs up, for up to two seconds. To answer later, keep this very descriptor open.
  */
 typedef void drover_refusal_hook(drover_server *server, drover_client *client,
                                  enum drover_refusal reason);
@@ -323,8 +406,8 @@ void drover_server_on_dequeue(drover_server *server, drover_dequeue_hook *hook);
  * drover_server_supervisor() is 0 in the caller alone.
  *
  * An upgrade runs the same command line again, in the current directory, with the program that is
- * then at its path: so do not call chdir() or overwrite argv. Under systemd (NOTIFY_SOCKET)
- * readiness, reloads, stops and the new main pid are reported.
+ * then at its path: so do not call chdir(), or overwrite argv by yourself. Under systemd
+ * (NOTIFY_SOCKET) readiness, reloads, stops and the new main pid are reported.
  */
 int drover_server_run(drover_server *server, const drover_config *config);
 
@@ -383,7 +466,7 @@ enum drover_phase {
 
 enum drover_drain_reason {
     DROVER_DRAIN_NONE,
-    DROVER_DRAIN_RECYCLE, /* this process alone, as after a SIGTERM of its own; no deadline */
+    DROVER_DRAIN_RECYCLE, /* this process alone, as after drover_server_retire(); no deadline */
     DROVER_DRAIN_UPGRADE,
     DROVER_DRAIN_STOP,
     DROVER_DRAIN_ORPHANED, /* the supervisor died; no deadline */
@@ -413,6 +496,32 @@ void drover_server_schedule_idle(drover_server *server, int64_t delay);
 /* In a blocking child: an idle tick as soon as it is idle. Safe in a signal handler. */
 void drover_server_request_idle(drover_server *server);
 
+/* In any hook or callback: this process is not hung, and DROVER_CLIENT_TIMEOUT begins anew. It
+ * makes no system call, and is safe in a signal handler and in any thread. */
+void drover_server_heartbeat(drover_server *server);
+
+/*
+ * In a child, the lobby or a helper, but not in the start hook: recycle this process. A blocking
+ * child ends when the hook returns; any other drains, with DROVER_DRAIN_RECYCLE.
+ */
+void drover_server_retire(drover_server *server);
+
+/*
+ * Show "PROGRAM: TEXT" for this process in ps, cut to 255 bytes or to the room that the arguments
+ * and the environment had. Control characters become '?'. Every user of the machine can read it. It
+ * makes no system call, and does nothing without drover_enable_titles().
+ */
+__attribute__((format(printf, 2, 3))) void drover_server_set_title(drover_server *server,
+                                                                   const char *format, ...);
+
+/*
+ * A descriptor that turns readable, and stays so, when this process must stop at once
+ * (DROVER_PHASE_STOPPING). It is for code that waits without knowing the server, in any thread;
+ * never read or close it. Fails with -ESRCH outside a child, the lobby or a helper, or with
+ * -EMFILE, -ENFILE or -ENOMEM.
+ */
+int drover_stop_fd(void);
+
 /* In a child: one connection (the current one, if blocking) does not count as a client served. */
 void drover_server_discount_client(drover_server *server);
 
@@ -432,6 +541,9 @@ int drover_client_fd(const drover_client *client);
 /* The peer of the socket that was accepted, even if the lobby queued another descriptor. `size`
  * may be NULL. */
 const struct sockaddr *drover_client_address(const drover_client *client, socklen_t *size);
+
+/* The name that its listener had when the client was accepted; "" if none. */
+const char *drover_client_listener(const drover_client *client);
 
 /* What the lobby wrote about this client; NULL and size 0 if nothing. Not aligned. */
 const void *drover_client_note(const drover_client *client, size_t *size);
@@ -472,6 +584,8 @@ enum drover_field {
     DROVER_FIELD_OPEN,       /* a child's connections; the lobby's waiters */
     DROVER_FIELD_WASTED_WAKEUPS,
     DROVER_FIELD_ACCEPTING, /* 1 for the child that holds the gate, if there is such a thing */
+    /* Since when a child has had a client without a break, in milliseconds since 1970; else 0. */
+    DROVER_FIELD_BUSY_SINCE,
 };
 
 /* Counters run from the fresh start, through recycling and upgrades. */
@@ -484,6 +598,7 @@ enum drover_total {
     DROVER_TOTAL_REFUSED,
     DROVER_TOTAL_WAITING,     /* now */
     DROVER_TOTAL_OLDEST_WAIT, /* now; 0 if nobody waits */
+    DROVER_TOTAL_TIMED_OUT,   /* killed for DROVER_CLIENT_TIMEOUT; they count as crashed too */
 };
 
 /*
@@ -506,15 +621,17 @@ int64_t drover_snapshot_total(const drover_snapshot *snapshot, enum drover_total
 enum drover_command {
     DROVER_COMMAND_RELOAD,
     DROVER_COMMAND_UPGRADE,
-    DROVER_COMMAND_STOP_SMART, /* as SIGTERM */
-    DROVER_COMMAND_STOP_FAST,  /* as SIGINT */
+    DROVER_COMMAND_STOP_SMART,  /* once the clients are done */
+    DROVER_COMMAND_STOP_FAST,   /* at once */
+    DROVER_COMMAND_REOPEN_LOGS, /* answered once the supervisor has; the others follow */
 };
 
 /*
  * Give a command to the server that holds `pid_file`, as root or as the server's user, and wait for
  * the outcome, however long that takes: new settings in force, the new binary serving, or every
  * process gone. Call it in any thread of any process but that server's own. `message` gets a line
- * for the operator in every case, cut to `size`; it may be NULL if `size` is 0.
+ * for the operator in every case, cut to `size`; it may be NULL if `size` is 0. A reload that had
+ * to leave out settings which need a restart returns 0, and its message names them.
  *   -ESRCH       no server runs
  *   -EPERM       the caller is another user
  *   -EBUSY       the server is stopping or upgrading

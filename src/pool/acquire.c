@@ -148,7 +148,8 @@ int drover_pool_acquire(drover_pool *pool, int timeout_ms, drover_lease **lease)
 {
     drover_pool_request request = { .pool = pool };
 
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return -ECHILD;
     int64_t now = clock_now_us();
     int64_t deadline = deadline_after_ms(now, timeout_ms);
     join(&request, now);
@@ -170,6 +171,8 @@ int drover_pool_request_new(drover_pool_request **request, drover_pool *pool,
 {
     if (!notify)
         return -EINVAL;
+    if (pool_is_inherited(pool))
+        return -ECHILD;
     drover_pool_request *made = malloc(sizeof *made);
     if (!made)
         return -ENOMEM;
@@ -184,7 +187,8 @@ int drover_pool_request_new(drover_pool_request **request, drover_pool *pool,
 int drover_pool_request_take(drover_pool_request *request, drover_lease **lease)
 {
     drover_pool *pool = request->pool;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return -ECHILD;
     int64_t now = clock_now_us();
     int result = claim(request, now, now, lease);
     if (result == 0)
@@ -198,7 +202,8 @@ void drover_pool_request_free(drover_pool_request *request)
     if (!request)
         return;
     drover_pool *pool = request->pool;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     leave(request);
     pthread_mutex_unlock(&pool->lock);
     free(request);

@@ -15,6 +15,31 @@
 /* After a failed creation, so that a minimum size does not hammer a server that is down. */
 #define REFILL_PAUSE_US (500 * US_PER_MS)
 
+static unsigned fork_depth;
+static int atfork_error;
+
+static void count_fork(void)
+{
+    fork_depth++;
+}
+
+static void register_count_fork(void)
+{
+    atfork_error = pthread_atfork(NULL, NULL, count_fork);
+}
+
+int drover__count_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_count_fork);
+    return -atfork_error;
+}
+
+unsigned drover__fork_depth(void)
+{
+    return fork_depth;
+}
+
 /* When the resource that has idled longest passes the idle limit, or NEVER. */
 static int64_t idle_expiry(const drover_pool *pool)
 {
@@ -236,7 +261,8 @@ void *drover_lease_resource(const drover_lease *lease)
 void drover_lease_fill(drover_lease *lease, void *resource)
 {
     drover_pool *pool = lease->pool;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     lease->resource = resource;
     lease->born = clock_now_us();
     pool->stats[DROVER_POOL_CREATED]++;
@@ -246,7 +272,8 @@ void drover_lease_fill(drover_lease *lease, void *resource)
 void drover_lease_release(drover_lease *lease)
 {
     drover_pool *pool = lease->pool;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     uint32_t *sleeper = drover__pool_put(lease, clock_now_us());
     pthread_mutex_unlock(&pool->lock);
     futex_wake(sleeper);
@@ -255,7 +282,8 @@ void drover_lease_release(drover_lease *lease)
 void drover_lease_discard(drover_lease *lease)
 {
     drover_pool *pool = lease->pool;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     if (!lease->resource)
         note_failed_creation(pool, NULL, 0);
     drover__pool_retire(lease);

@@ -45,6 +45,7 @@ struct drover_pool {
     drover_pool_create_fn *create;
     drover_pool_destroy_fn *destroy;
     void *context;
+    unsigned fork_depth; /* of the process that made it */
 
     pthread_mutex_t lock; /* guards all below */
     struct fair_queue queue;
@@ -73,6 +74,25 @@ struct drover_pool {
     uint64_t stats[POOL_STAT_COUNT];
     uint64_t waits[POOL_WAIT_BUCKETS];
 };
+
+/* How many forks lie between this process and the first that made a pool. Unlike getpid(), it
+ * needs no system call. */
+unsigned drover__fork_depth(void);
+
+/* Call it before a pool is made. Returns 0 or -ENOMEM. */
+int drover__count_forks(void);
+
+/* The pool's threads stayed with the parent, and one of them may have held the lock. */
+static inline bool pool_is_inherited(const drover_pool *pool)
+{
+    return pool->fork_depth != drover__fork_depth();
+}
+
+/* Fails, without the lock, in a process that inherited the pool. */
+static inline bool pool_enter(drover_pool *pool)
+{
+    return !pool_is_inherited(pool) && pthread_mutex_lock(&pool->lock) == 0;
+}
 
 /* The size once the destructions under way have ended. */
 static inline size_t pool_lasting_size(const drover_pool *pool)

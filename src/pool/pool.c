@@ -13,13 +13,14 @@ int drover_pool_new(drover_pool **pool, size_t max_size, drover_pool_create_fn *
 {
     if (max_size == 0 || !create || !destroy)
         return -EINVAL;
-    drover_pool *made = malloc(sizeof *made);
+    drover_pool *made = drover__count_forks() == 0 ? malloc(sizeof *made) : NULL;
     if (!made)
         return -ENOMEM;
     *made = (drover_pool){
         .create = create,
         .destroy = destroy,
         .context = context,
+        .fork_depth = drover__fork_depth(),
         .max_size = max_size,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .keeper_wake = PTHREAD_COND_INITIALIZER,
@@ -48,7 +49,8 @@ static void alert_keeper(drover_pool *pool)
 
 void drover_pool_close(drover_pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     pool->closed = true;
     struct fair_waiter *waiter;
     while ((waiter = drover__fair_oldest(&pool->queue)))
@@ -63,7 +65,8 @@ void drover_pool_free(drover_pool *pool)
     if (!pool)
         return;
     drover_pool_close(pool);
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     while (pool->size > 0 || pool->users > 0)
         thread_wait_until(&pool->unused, &pool->lock, NEVER);
     pthread_mutex_unlock(&pool->lock);
@@ -80,7 +83,8 @@ int drover_pool_resize(drover_pool *pool, size_t min_size, size_t max_size)
 {
     if (max_size == 0 || max_size < min_size)
         return -EINVAL;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return -ECHILD;
     int error = min_size > 0 ? drover__pool_need_keeper(pool) : 0;
     if (!error) {
         pool->min_size = min_size;
@@ -97,7 +101,8 @@ static int set_limit(drover_pool *pool, int64_t *limit, int ms)
 {
     if (ms < 0)
         return -EINVAL;
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return -ECHILD;
     int error = ms > 0 ? drover__pool_need_keeper(pool) : 0;
     if (!error) {
         *limit = ms * US_PER_MS;
@@ -119,14 +124,16 @@ int drover_pool_set_lifetime_limit(drover_pool *pool, int ms)
 
 void drover_pool_set_check(drover_pool *pool, drover_pool_check_fn *check)
 {
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return;
     pool->check = check;
     pthread_mutex_unlock(&pool->lock);
 }
 
 int drover_pool_set_affinity(drover_pool *pool, bool on)
 {
-    pthread_mutex_lock(&pool->lock);
+    if (!pool_enter(pool))
+        return -ECHILD;
     if (on && !pool->has_last_used)
         pool->has_last_used = pthread_key_create(&pool->last_used, NULL) == 0;
     pool->affinity = on && pool->has_last_used;
@@ -137,25 +144,27 @@ int drover_pool_set_affinity(drover_pool *pool, bool on)
 
 void drover_pool_stats(drover_pool *pool, uint64_t *values, size_t count)
 {
-    pthread_mutex_lock(&pool->lock);
+    for (size_t i = 0; i < count; i++)
+        values[i] = 0;
+    if (!pool_enter(pool))
+        return;
     pool->stats[DROVER_POOL_SIZE] = pool->size;
     pool->stats[DROVER_POOL_IDLE] = pool->queue.idle_count;
     pool->stats[DROVER_POOL_IN_USE] =
         pool_lasting_size(pool) - pool->creating - pool->queue.idle_count;
     pool->stats[DROVER_POOL_WAITING] = pool->queue.waiter_count;
-    for (size_t i = 0; i < count; i++)
-        values[i] = i < POOL_STAT_COUNT ? pool->stats[i] : 0;
+    for (size_t i = 0; i < count && i < POOL_STAT_COUNT; i++)
+        values[i] = pool->stats[i];
     pthread_mutex_unlock(&pool->lock);
 }
 
 void drover_pool_wait_histogram(drover_pool *pool, uint64_t *counts, size_t count)
 {
-    if (count == 0)
-        return;
-    pthread_mutex_lock(&pool->lock);
     for (size_t i = 0; i < count; i++)
-        counts[i] = i < POOL_WAIT_BUCKETS ? pool->waits[i] : 0;
-    for (size_t i = count; i < POOL_WAIT_BUCKETS; i++)
-        counts[count - 1] += pool->waits[i];
+        counts[i] = 0;
+    if (count == 0 || !pool_enter(pool))
+        return;
+    for (size_t i = 0; i < POOL_WAIT_BUCKETS; i++)
+        counts[i < count ? i : count - 1] += pool->waits[i];
     pthread_mutex_unlock(&pool->lock);
 }

@@ -142,6 +142,22 @@ bool drover__pq_tidy(PGconn *conn, int64_t deadline)
     return PQsetnonblocking(conn, 0) == 0;
 }
 
+bool drover__pq_set_up(const struct pq_setup *setup, PGconn *conn, bool is_new,
+                       char error[PQ_ERROR_SIZE])
+{
+    if (!setup->hook)
+        return true;
+    bool accepted = setup->hook(setup->context, conn, is_new);
+    if (accepted && drover__pq_is_clean(conn) && drover__pq_tidy(conn, 0))
+        return true;
+    const char *cause = PQerrorMessage(conn);
+    if (accepted && PQstatus(conn) == CONNECTION_OK)
+        cause = "it left a transaction, a query or a pipeline open";
+    int length = snprintf(error, PQ_ERROR_SIZE, "the setup hook failed%s", *cause ? ": " : "");
+    drover__pq_copy_message(error + length, PQ_ERROR_SIZE - (size_t)length, cause);
+    return false;
+}
+
 struct cancellation {
     PGcancel *key;
     int done; /* a pipe's writing end */

@@ -1,7 +1,8 @@
 /* connection.h - opening, cleaning and closing one libpq connection. */
 #pragma once
 
-#include <libpq-fe.h>
+#include <drover/pq.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -10,6 +11,15 @@ enum { PQ_ERROR_SIZE = 1024 };
 
 /* Blocks. On failure returns NULL, with the reason in `error`. */
 PGconn *drover__pq_connect(const char *conninfo, char error[PQ_ERROR_SIZE]);
+
+struct pq_setup {
+    drover_pq_setup_fn *hook; /* may be NULL */
+    void *context;
+};
+
+/* Calls the hook, which blocks. If false, the reason is in `error`: close the connection. */
+bool drover__pq_set_up(const struct pq_setup *setup, PGconn *conn, bool is_new,
+                       char error[PQ_ERROR_SIZE]);
 
 /* As PQconnectStart(), with the same defaults as drover__pq_connect(). */
 PGconn *drover__pq_connect_start(const char *conninfo);

@@ -8,6 +8,8 @@
 
 #include "pool/thread.h"
 
+#include <drover/server.h>
+
 #include <event2/event.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -163,9 +165,15 @@ static bool turn(drover_pq_group *group, int timeout_ms)
     int cancel_state = thread_shield();
     struct epoll_event events[STEPS_PER_TURN];
     int ready = epoll_wait(group->epoll, events, STEPS_PER_TURN, timeout_ms);
-    for (int i = 0; i < ready; i++)
-        if (events[i].data.ptr)
+    bool server_stops = false;
+    for (int i = 0; i < ready; i++) {
+        if (events[i].data.ptr == group)
+            server_stops = true;
+        else if (events[i].data.ptr)
             drover__pq_query_advance(events[i].data.ptr);
+    }
+    if (server_stops && !group->stop_status)
+        stop(group, -ECANCELED);
     do_what_is_due(group);
     struct pq_query *served;
     for (int i = 0; i < STEPS_PER_TURN && (served = next_served(group)); i++)
@@ -224,6 +232,13 @@ static int open_loop(drover_pq_group *group, struct event_base *base)
     struct epoll_event readable = { .events = EPOLLIN, .data.ptr = NULL };
     if (epoll_ctl(group->epoll, EPOLL_CTL_ADD, group->timer, &readable) < 0 ||
         epoll_ctl(group->epoll, EPOLL_CTL_ADD, group->doorbell, &readable) < 0)
+        return -ENOMEM;
+    /* It stays readable, so once is enough. */
+    struct epoll_event once = { .events = EPOLLIN | EPOLLONESHOT, .data.ptr = group };
+    int stop_fd = drover_stop_fd();
+    if (stop_fd < 0 && stop_fd != -ESRCH)
+        return stop_fd;
+    if (stop_fd >= 0 && epoll_ctl(group->epoll, EPOLL_CTL_ADD, stop_fd, &once) < 0)
         return -ENOMEM;
     if (!base)
         return 0;

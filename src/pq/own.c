@@ -21,6 +21,7 @@
 
 struct drover_pq_own {
     char *conninfo, *reset_query;
+    struct pq_setup setup;
     PGconn *conn;
     pid_t opener;
     struct stat socket; /* to know the descriptor again after a fork */
@@ -60,6 +61,11 @@ int drover_pq_own_set_reset_query(drover_pq_own *own, const char *sql)
     free(own->reset_query);
     own->reset_query = copy;
     return 0;
+}
+
+void drover_pq_own_set_setup(drover_pq_own *own, drover_pq_setup_fn *setup, void *context)
+{
+    own->setup = (struct pq_setup){ setup, context };
 }
 
 /* Puts a socket that leads nowhere in place of the connection's. False if that is not safe. */
@@ -117,6 +123,8 @@ static void open_connection(drover_pq_own *own)
     own->opener = getpid();
     if (fstat(PQsocket(own->conn), &own->socket) < 0)
         own->socket = (struct stat){ 0 };
+    if (!drover__pq_set_up(&own->setup, own->conn, true, own->error))
+        drover_pq_own_close(own);
 }
 
 PGconn *drover_pq_own_get(drover_pq_own *own)
@@ -140,9 +148,11 @@ static bool clear_session(const drover_pq_own *own)
     int64_t deadline = clock_now_us() + ANSWER_LIMIT_US;
     if (!drover__pq_tidy(own->conn, deadline))
         return false;
+    char unheard[PQ_ERROR_SIZE]; /* the next login will tell, if the failure lasts */
     /* Again afterwards: notifications may have come with the reset's answer. */
     return !*own->reset_query || (drover__pq_execute(own->conn, own->reset_query, deadline) &&
-                                  drover__pq_tidy(own->conn, deadline));
+                                  drover__pq_tidy(own->conn, deadline) &&
+                                  drover__pq_set_up(&own->setup, own->conn, false, unheard));
 }
 
 void drover_pq_own_reset(drover_pq_own *own)

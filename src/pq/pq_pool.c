@@ -42,7 +42,9 @@ static int create_connection(void *context, void **resource)
     drover_pq_pool *pool = context;
     char error[PQ_ERROR_SIZE];
     PGconn *conn = drover__pq_connect(pool->conninfo, error);
-    if (!conn) {
+    if (!conn || !drover__pq_set_up(&pool->setup, conn, true, error)) {
+        if (conn)
+            drover__pq_close(conn);
         drover__pq_pool_set_error(pool, error);
         return -ECONNREFUSED;
     }
@@ -98,6 +100,11 @@ void drover_pq_pool_free(drover_pq_pool *pool)
     pthread_mutex_destroy(&pool->error_lock);
     free(pool->conninfo);
     free(pool);
+}
+
+void drover_pq_pool_set_setup(drover_pq_pool *pool, drover_pq_setup_fn *setup, void *context)
+{
+    pool->setup = (struct pq_setup){ setup, context };
 }
 
 drover_pool *drover_pq_pool_base(drover_pq_pool *pool)

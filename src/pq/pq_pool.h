@@ -11,6 +11,7 @@
 struct drover_pq_pool {
     drover_pool *base;
     char *conninfo;
+    struct pq_setup setup;
     pid_t owner;
     pthread_mutex_t error_lock;
     char error[PQ_ERROR_SIZE];

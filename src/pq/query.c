@@ -10,10 +10,12 @@
 
 #include <assert.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 /* A cancel that reaches the backend before the query does is ignored, so it is repeated. */
@@ -75,12 +77,54 @@ static void give_back(struct pq_query *query)
     query->conn = NULL;
 }
 
+/*
+ * The setup hook blocks, so it runs in a thread, and breaks no deadline. The thread and the query
+ * both leave the job, and the later one puts away whatever the query has not taken.
+ */
+struct setup_job {
+    struct pq_setup setup;
+    drover_lease *lease;
+    PGconn *conn;
+    int doorbell; /* an eventfd, for when `done` is set */
+    bool succeeded;
+    char error[PQ_ERROR_SIZE];
+    atomic_bool done, one_left;
+};
+
+static void leave_setup(struct setup_job *job)
+{
+    if (!atomic_exchange(&job->one_left, true))
+        return;
+    if (job->lease && job->succeeded) {
+        drover_lease_fill(job->lease, job->conn);
+        drover_lease_release(job->lease);
+    } else if (job->lease) {
+        drover__pq_close(job->conn);
+        drover_lease_discard(job->lease);
+    }
+    close(job->doorbell);
+    free(job);
+}
+
+static void *run_setup(void *argument)
+{
+    struct setup_job *job = argument;
+    job->succeeded = drover__pq_set_up(&job->setup, job->conn, true, job->error);
+    job->done = true;
+    eventfd_write(job->doorbell, 1);
+    leave_setup(job);
+    return NULL;
+}
+
 static void end(struct pq_query *query, int status)
 {
     assert(query->state != QUERY_ENDED);
     unwatch(query);
     if (query->request)
         drover__pq_query_leave_queue(query);
+    if (query->setup)
+        leave_setup(query->setup);
+    query->setup = NULL;
     if (query->lease)
         give_back(query);
     forget_cancel(query);
@@ -226,6 +270,51 @@ static void send_query(struct pq_query *query)
         collect_results(query);
 }
 
+static void begin_setup(struct pq_query *query)
+{
+    struct setup_job *job = malloc(sizeof *job);
+    int doorbell = job ? eventfd(0, EFD_CLOEXEC) : -1;
+    if (doorbell >= 0 && add_to_set(query, doorbell, EPOLLIN)) {
+        query->watched = doorbell;
+        *job = (struct setup_job){ .setup = query->group->pool->setup,
+                                   .lease = query->lease,
+                                   .conn = query->conn,
+                                   .doorbell = doorbell };
+        if (thread_start(run_setup, job) == 0) {
+            query->state = QUERY_SETTING_UP;
+            query->setup = job;
+            query->lease = NULL;
+            query->conn = NULL;
+            query->due = NEVER;
+            return;
+        }
+    }
+    end(query, -ENOMEM);
+    if (doorbell >= 0)
+        close(doorbell);
+    free(job);
+}
+
+static void finish_setup(struct pq_query *query)
+{
+    struct setup_job *job = query->setup;
+    if (!job->done)
+        return;
+    if (!job->succeeded) {
+        drover__pq_pool_set_error(query->group->pool, job->error);
+        fail(query, -ECONNREFUSED, job->error);
+        return;
+    }
+    unwatch(query);
+    query->lease = job->lease;
+    query->conn = job->conn;
+    query->setup = NULL;
+    job->lease = NULL;
+    leave_setup(job);
+    drover_lease_fill(query->lease, query->conn);
+    send_query(query);
+}
+
 static void continue_login(struct pq_query *query)
 {
     unwatch(query);
@@ -236,6 +325,8 @@ static void continue_login(struct pq_query *query)
         fail_login(query);
     } else if (!drover__pq_pool_enrol(query->conn)) {
         end(query, -ENOMEM);
+    } else if (query->group->pool->setup.hook) {
+        begin_setup(query);
     } else {
         drover_lease_fill(query->lease, query->conn);
         send_query(query);
@@ -295,6 +386,8 @@ void drover__pq_query_advance(struct pq_query *query)
 
     if (query->state == QUERY_CONNECTING)
         continue_login(query);
+    else if (query->state == QUERY_SETTING_UP)
+        finish_setup(query);
     else if (query->state == QUERY_RUNNING)
         read_answer(query);
     else if (query->state == QUERY_SETTLING && query->cancelling < 0)

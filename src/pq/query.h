@@ -8,6 +8,7 @@
 enum query_state {
     QUERY_WAITING,    /* for the group to start, then for the pool */
     QUERY_CONNECTING, /* its lease came empty */
+    QUERY_SETTING_UP, /* a thread has its connection and its lease, for the setup hook */
     QUERY_RUNNING,
     QUERY_SETTLING, /* answered, but a cancel is under way that could hit the next user */
     QUERY_ENDED,
@@ -24,9 +25,10 @@ struct pq_query {
     struct list active; /* in group->active, while it has a lease */
     drover_lease *lease;
     PGconn *conn;
-    int watched;    /* the socket that is in the epoll set, or -1 */
-    int cancelling; /* from drover__pq_cancel() and in the epoll set, or -1 */
-    int64_t due;    /* when to look at it even if nothing happens */
+    struct setup_job *setup; /* while it is setting up */
+    int watched;             /* the socket that is in the epoll set, or -1 */
+    int cancelling;          /* from drover__pq_cancel() and in the epoll set, or -1 */
+    int64_t due;             /* when to look at it even if nothing happens */
 
     bool login_timed_out;
     int status;

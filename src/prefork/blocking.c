@@ -59,14 +59,17 @@ static void tick(struct blocking_child *child)
     tick_requested = false;
     server->tick_due_us = 0;
     drover__idle_clear(server, server->slot);
+    drover__process_beat(server, clock_now_us());
     server->hooks.idle(server);
-    if (child->active_us)
+    if (child->active_us) {
         child->active_us = clock_now_us();
+        drover__process_check_memory(server);
+    }
 }
 
 static int64_t expiry(const struct blocking_child *child)
 {
-    int64_t life_us = setting_us(child->server, DROVER_CHILD_LIFE_TIME);
+    int64_t life_us = drover__process_limit(child->server, DROVER_CHILD_LIFE_TIME) * US_PER_MS;
     if (!life_us || !child->served_us)
         return NEVER;
     return child->served_us + life_us + (child->extended ? LAST_IDLE_EXTENSION_US : 0);
@@ -75,8 +78,9 @@ static int64_t expiry(const struct blocking_child *child)
 static bool is_spent(struct blocking_child *child, int64_t now_us)
 {
     drover_server *server = child->server;
-    int64_t limit = setting(server, DROVER_CHILD_MAX_CONNECTIONS);
-    if (server->recycling || (limit && server->self->served >= limit))
+    int64_t limit = drover__process_limit(server, DROVER_CHILD_MAX_CONNECTIONS);
+    if (server->recycling || server->wants_recycling || has_outdated_sockets(server) ||
+        (limit && server->self->served >= limit))
         return true;
     if (now_us < expiry(child))
         return false;
@@ -114,10 +118,9 @@ static int take_client(struct blocking_child *child, int64_t deadline_us, drover
     if (server->epoch != server->hub->epoch)
         return -EAGAIN;
     bool nonblocking = setting(server, DROVER_NONBLOCKING_CLIENTS);
-    int error =
-        found == FOUND_HANDOFF
-            ? drover__client_receive(server->handoff[HANDOFF_CHILDREN], nonblocking, client)
-            : drover__client_accept(server, server->listeners.at[found].fd, nonblocking, client);
+    int error = found == FOUND_HANDOFF
+                    ? drover__client_receive(server->handoff[HANDOFF_CHILDREN], nonblocking, client)
+                    : drover__client_accept(server, (size_t)found, nonblocking, client);
     if (error == -EAGAIN)
         drover__client_count_missed(server);
     /* For the next offer: the other idle children may have gone to sleep before anyone waited. */
@@ -149,6 +152,7 @@ static void serve(struct blocking_child *child, drover_client *client)
     drover_server *server = child->server;
     int64_t served = server->self->served;
     drover__client_count_taken(server);
+    drover__process_beat(server, server->self->busy_since_us);
     report_demand(server);
     relieve_lobby(server);
     drover__hub_catch_up(server);
@@ -158,6 +162,7 @@ static void serve(struct blocking_child *child, drover_client *client)
     server->hooks.connection(server, client);
 
     server->self->open = 0;
+    drover__process_check_memory(server);
     child->active_us = clock_now_us();
     if (server->self->served > served) {
         child->served_us = child->active_us;
@@ -171,6 +176,7 @@ static void wait_and_serve(struct blocking_child *child)
 {
     drover_server *server = child->server;
     int64_t deadline_us = min64(tick_due(child), expiry(child));
+    drover__process_beat(server, 0);
     server->self->state = DROVER_STATE_IDLE;
     drover__idle_set(server, server->slot);
     if (!drover__gate_enter(&child->gate, deadline_us))
@@ -202,7 +208,8 @@ int drover__blocking_main(drover_server *server)
     while (drover__process_phase(server) == DROVER_PHASE_RUNNING && !server->self->retire) {
         int64_t now_us = clock_now_us();
         /* Hooks may use up a poke, so whatever follows one is a new round. */
-        if (server->epoch != server->hub->epoch && server->hub->epoch % 2 == 0) {
+        if (drover__hub_has_news(server)) {
+            drover__process_beat(server, now_us);
             drover__hub_catch_up(server);
         } else if (is_spent(&child, now_us)) {
             count_one(server, DROVER_TOTAL_RECYCLED);

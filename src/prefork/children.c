@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "prefork/blocking.h"
@@ -36,6 +38,10 @@
 static int run_role(drover_server *server)
 {
     if (server->role == DROVER_ROLE_HELPER)
+        drover_server_set_title(server, "helper %s", server->helper_name);
+    else
+        drover_server_set_title(server, server->role == DROVER_ROLE_LOBBY ? "lobby" : "child");
+    if (server->role == DROVER_ROLE_HELPER)
         return drover__loop_run(server, &(struct loop_client){ 0 });
     if (server->role == DROVER_ROLE_LOBBY)
         return drover__lobby_main(server);
@@ -53,6 +59,25 @@ static void leave_failure_note(drover_server *server)
     server->hub->failure_note = FAILURE_WRITTEN;
 }
 
+/* NULL unless the program has LeakSanitizer, whose own check runs only at exit(). */
+__attribute__((weak, visibility("default"))) void __lsan_do_leak_check(void);
+
+static void check_for_leaks(drover_server *server)
+{
+    /* The check is slow. Children that never had a client are alike, so one stands for all. */
+    if (server->role == DROVER_ROLE_CHILD && !server->self->busy_since_us &&
+        atomic_exchange(&server->hub->leak_check_epoch, server->epoch + 1) == server->epoch + 1)
+        return;
+    /* The checker needs descriptors, and to trace this process, which a change of user forbids. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+    close_fd(&server->lobby_bell);
+    close_fd(&server->supervisor_bell);
+    prctl(PR_SET_DUMPABLE, 1);
+    __lsan_do_leak_check();
+}
+
 static _Noreturn void run_process(drover_server *server)
 {
     int error = run_role(server);
@@ -62,6 +87,8 @@ static _Noreturn void run_process(drover_server *server)
         drover__sysv_remove(server);
     /* Not exit(): the application's atexit handlers belong to the supervisor. */
     (void)fflush(NULL);
+    if (__lsan_do_leak_check)
+        check_for_leaks(server);
     _exit(error ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 /* Returns the slot, or an error. */
@@ -380,8 +407,9 @@ static void handle_crash(struct children *children, const struct slot *slot,
         drover__log(server, DROVER_LOG_ERROR, "%s; backing off", text);
 }
 
-static void release_slot(drover_server *server, int index)
+static void release_slot(drover_server *server, int index, int status)
 {
+    server->reaped_status = status;
     struct slot *slot = slot_at(server, index);
     if (server->hooks.reaped && slot->pid > 0 && slot->role != DROVER_ROLE_SUPERVISOR)
         server->hooks.reaped(server, slot->pid);
@@ -413,7 +441,7 @@ static void handle_exit(struct children *children, int index, int status)
         handle_crash(children, slot, service, status);
     if (!orderly)
         drover__turn_repair(server);
-    release_slot(server, index);
+    release_slot(server, index, status);
 }
 
 bool drover__children_reap(struct children *children, pid_t pid, int status)
@@ -442,6 +470,6 @@ void drover__children_reap_orphans(drover_server *server)
             known_alive = owner;
         else if ((pid <= 0 || !drover__process_exists(pid)) &&
                  atomic_compare_exchange_strong(&slot->owner, &owner, server->supervisor))
-            release_slot(server, i);
+            release_slot(server, i, -1);
     }
 }

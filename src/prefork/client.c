@@ -30,15 +30,19 @@ static bool concerns_one_client(int error)
     }
 }
 
-int drover__client_accept(drover_server *server, int listener, bool nonblocking,
+int drover__client_accept(drover_server *server, size_t listener, bool nonblocking,
                           drover_client *client)
 {
+    if (has_outdated_sockets(server))
+        return -EAGAIN;
+    const struct listener *from = &server->listeners.at[listener];
     *client = (drover_client){ .header.address_size = sizeof client->header.address };
     client->fd =
-        accept4(listener, (struct sockaddr *)&client->header.address, &client->header.address_size,
+        accept4(from->fd, (struct sockaddr *)&client->header.address, &client->header.address_size,
                 SOCK_CLOEXEC | (nonblocking ? SOCK_NONBLOCK : 0));
     if (client->fd < 0)
-        return concerns_one_client(errno) ? -EAGAIN : -errno;
+        return concerns_one_client(errno) || has_outdated_sockets(server) ? -EAGAIN : -errno;
+    memcpy(client->header.listener, from->name, sizeof from->name);
     count_one(server, DROVER_TOTAL_ACCEPTS);
     return 0;
 }
@@ -92,6 +96,8 @@ void drover__client_count_taken(drover_server *server)
 {
     server->hub->taken++;
     server->self->served++;
+    if (server->self->open == 0)
+        server->self->busy_since_us = clock_now_us();
     server->self->open++;
     server->self->state = DROVER_STATE_BUSY;
 }
@@ -127,6 +133,11 @@ const struct sockaddr *drover_client_address(const drover_client *client, sockle
     if (size)
         *size = client->header.address_size;
     return (const struct sockaddr *)&client->header.address;
+}
+
+const char *drover_client_listener(const drover_client *client)
+{
+    return client->header.listener;
 }
 
 const void *drover_client_note(const drover_client *client, size_t *size)

@@ -10,14 +10,15 @@ struct drover_client {
         int64_t arrived_us; /* 0 if it never was in the lobby */
         socklen_t address_size;
         struct sockaddr_storage address;
+        char listener[SHORT_NAME_SIZE];
     } header;
     void *note;
     size_t note_size;
 };
 
 /* Each of the next three returns 0; -EAGAIN if there was no client after all, or no room for one;
- * or an error that calls for back-off, and has cost no client. */
-int drover__client_accept(drover_server *server, int listener, bool nonblocking,
+ * or an error that calls for back-off, and has cost no client. `listener` is an index. */
+int drover__client_accept(drover_server *server, size_t listener, bool nonblocking,
                           drover_client *client);
 
 /* The note lasts until the next call. */

@@ -1,4 +1,4 @@
-/* command_line.h - how to run this program again. */
+/* command_line.h - how to run this program again, and what ps shows in its place. */
 #pragma once
 
 struct command_line {

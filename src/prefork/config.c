@@ -40,6 +40,9 @@ static const struct setting_range {
     [DROVER_EVENTED] = { "evented", 0, 0, 1, true },
     [DROVER_DETACH] = { "detach", 0, 0, 1, false },
     [DROVER_UNIX_SOCKET_MODE] = { "unix_socket_mode", 0777, 0, 0777, true },
+    [DROVER_CLIENT_TIMEOUT] = { "client_timeout", 0, 0, MAX_TIME, false },
+    [DROVER_CHILD_MAX_MEMORY] = { "child_max_memory", 0, 0, INT64_MAX, false },
+    [DROVER_CHILD_RECYCLE_JITTER] = { "child_recycle_jitter", 0, 0, 100, false },
 };
 
 static const char *const text_names[TEXT_SETTING_COUNT] = {
@@ -113,39 +116,57 @@ int drover_config_set_text(drover_config *config, enum drover_text_setting setti
     return 0;
 }
 
-static int add_endpoint(drover_config *config, enum endpoint_kind kind, const char *name,
-                        const char *place, int number)
+static int add_endpoint(drover_config *config, enum endpoint_kind kind, const char *place,
+                        int number)
 {
     if (config->endpoint_count == DROVER_MAX_LISTENERS)
         return reject(config, -EINVAL, "more than %d listeners", DROVER_MAX_LISTENERS);
     struct listen_request endpoint = { .kind = kind, .number = number, .place = strdup(place) };
     if (!endpoint.place)
         return out_of_memory(config);
-    (void)snprintf(endpoint.name, sizeof endpoint.name, "%s", name);
     config->endpoints[config->endpoint_count++] = endpoint;
     return 0;
 }
 
-static int add_tcp(drover_config *config, const char *name, const char *host, int port)
+int drover_config_listen(drover_config *config, const char *host, int port)
 {
     if (port < 0 || port > UINT16_MAX)
         return reject(config, -EINVAL, "port is %d, but must be 0 to 65535", port);
     if (!*host)
         return reject(config, -EINVAL, "the host to listen on is empty");
-    return add_endpoint(config, ENDPOINT_TCP, name, host, port);
+    return add_endpoint(config, ENDPOINT_TCP, host, port);
 }
 
-int drover_config_listen(drover_config *config, const char *host, int port)
+/* Names pass to an upgraded binary, as they come from systemd, with colons between them. */
+static int check_name(drover_config *config, const char *name)
 {
-    return add_tcp(config, "", host, port);
+    if (!*name || strlen(name) >= SHORT_NAME_SIZE || strchr(name, ':'))
+        return reject(config, -EINVAL, "a socket's name must have 1 to %d bytes, and no colon",
+                      SHORT_NAME_SIZE - 1);
+    return 0;
+}
+
+int drover_config_name_listener(drover_config *config, const char *name)
+{
+    size_t count = config->endpoint_count;
+    if (count == 0 || config->endpoints[count - 1].for_helpers)
+        return reject(config, -EINVAL, "there is no listener to name \"%s\"", name);
+    int error = check_name(config, name);
+    if (!error)
+        (void)snprintf(config->endpoints[count - 1].name, SHORT_NAME_SIZE, "%s", name);
+    return error;
 }
 
 int drover_config_bind(drover_config *config, const char *name, const char *host, int port)
 {
-    if (!*name || strlen(name) >= SHORT_NAME_SIZE)
-        return reject(config, -EINVAL, "a socket's name must have 1 to %d bytes",
-                      SHORT_NAME_SIZE - 1);
-    return add_tcp(config, name, host, port);
+    int error = check_name(config, name);
+    if (!error)
+        error = drover_config_listen(config, host, port);
+    if (!error)
+        error = drover_config_name_listener(config, name);
+    if (!error)
+        config->endpoints[config->endpoint_count - 1].for_helpers = true;
+    return error;
 }
 
 int drover_config_listen_unix(drover_config *config, const char *path)
@@ -154,7 +175,7 @@ int drover_config_listen_unix(drover_config *config, const char *path)
     if (!*path || strlen(path) > longest)
         return reject(config, -EINVAL, "a Unix socket's path must have 1 to %zu bytes: \"%s\"",
                       longest, path);
-    return add_endpoint(config, ENDPOINT_UNIX, "", path, 0);
+    return add_endpoint(config, ENDPOINT_UNIX, path, 0);
 }
 
 static int socket_option(int fd, int option)
@@ -173,7 +194,7 @@ int drover_config_adopt(drover_config *config, int fd)
 {
     if (!drover__is_listening_stream(fd))
         return reject(config, -EINVAL, "descriptor %d is not a listening stream socket", fd);
-    return add_endpoint(config, ENDPOINT_ADOPTED, "", "", fd);
+    return add_endpoint(config, ENDPOINT_ADOPTED, "", fd);
 }
 
 int drover_config_set_payload(drover_config *config, const void *payload, size_t size)
@@ -216,32 +237,53 @@ static bool same_text(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-static bool same_endpoints(const drover_config *a, const drover_config *b)
+static const struct listen_request *next_endpoint(const drover_config *config, size_t *index,
+                                                  bool for_helpers)
 {
-    if (a->endpoint_count != b->endpoint_count)
-        return false;
-    for (size_t i = 0; i < a->endpoint_count; i++) {
-        const struct listen_request *x = &a->endpoints[i], *y = &b->endpoints[i];
+    while (*index < config->endpoint_count && config->endpoints[*index].for_helpers != for_helpers)
+        ++*index;
+    return *index < config->endpoint_count ? &config->endpoints[(*index)++] : NULL;
+}
+
+bool drover__config_same_endpoints(const drover_config *a, const drover_config *b, bool for_helpers)
+{
+    for (size_t i = 0, j = 0;;) {
+        const struct listen_request *x = next_endpoint(a, &i, for_helpers);
+        const struct listen_request *y = next_endpoint(b, &j, for_helpers);
+        if (!x || !y)
+            return x == y;
         if (x->kind != y->kind || x->number != y->number || !same_text(x->place, y->place) ||
             !same_text(x->name, y->name))
             return false;
     }
-    return true;
+}
+
+static bool adopts(const drover_config *config, int fd)
+{
+    for (size_t i = 0; i < config->endpoint_count; i++) {
+        if (config->endpoints[i].kind == ENDPOINT_ADOPTED && config->endpoints[i].number == fd)
+            return true;
+    }
+    return false;
 }
 
 void drover__config_keep_fixed(drover_config *next, const drover_config *first,
-                               void (*report)(void *context, const char *name), void *context)
+                               void (*report)(drover_server *server, const char *name),
+                               drover_server *server)
 {
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         if (rules[i].fixed && next->settings.value[i] != first->settings.value[i]) {
             next->settings.value[i] = first->settings.value[i];
-            report(context, rules[i].name);
+            report(server, rules[i].name);
         }
     }
     for (size_t i = 0; i < TEXT_SETTING_COUNT; i++) {
         if (!same_text(next->text[i], first->text[i]))
-            report(context, text_names[i]);
+            report(server, text_names[i]);
     }
-    if (!same_endpoints(next, first))
-        report(context, "the addresses to listen on");
+    for (size_t i = 0; i < first->endpoint_count; i++) {
+        if (first->endpoints[i].kind == ENDPOINT_ADOPTED &&
+            !adopts(next, first->endpoints[i].number))
+            report(server, "closing an adopted socket");
+    }
 }

@@ -3,7 +3,7 @@
 
 #include <drover/server.h>
 
-#define SETTING_COUNT (DROVER_UNIX_SOCKET_MODE + 1)
+#define SETTING_COUNT (DROVER_CHILD_RECYCLE_JITTER + 1)
 #define TEXT_SETTING_COUNT (DROVER_UNIX_SOCKET_GROUP + 1)
 #define MAX_CHILDREN 16384
 #define MAX_HELPERS 16
@@ -21,9 +21,10 @@ enum endpoint_kind { ENDPOINT_TCP, ENDPOINT_UNIX, ENDPOINT_ADOPTED };
 /* A request to listen; it may yield several sockets. */
 struct listen_request {
     enum endpoint_kind kind;
-    int number;                 /* a port, or an adopted descriptor */
-    char *place;                /* a host or a path */
-    char name[SHORT_NAME_SIZE]; /* "" if children accept from it */
+    int number;  /* a port, or an adopted descriptor */
+    char *place; /* a host or a path */
+    char name[SHORT_NAME_SIZE];
+    bool for_helpers;
 };
 
 struct drover_config {
@@ -43,6 +44,11 @@ int drover__config_check(const drover_config *config, char *message);
 /* Puts back into `next` the numbers that need a restart, and reports whatever of that kind, number
  * or not, differs from `first`. */
 void drover__config_keep_fixed(drover_config *next, const drover_config *first,
-                               void (*report)(void *context, const char *name), void *context);
+                               void (*report)(drover_server *server, const char *name),
+                               drover_server *server);
+
+/* Whether both ask for the same sockets under the same names: the helpers', or else the others. */
+bool drover__config_same_endpoints(const drover_config *a, const drover_config *b,
+                                   bool for_helpers);
 
 bool drover__is_listening_stream(int fd);

@@ -18,7 +18,7 @@
 /* After this many arrivals in a row, a flood is likely: accept until none is left, or a batch. */
 #define FLOOD_STREAK 8
 #define FLOOD_BATCH 32
-#define RECYCLE_RETRY_US US_PER_S
+#define RECHECK_US US_PER_S
 
 struct evented_child {
     drover_server *server;
@@ -60,17 +60,23 @@ static void recycle(struct evented_child *child)
     drover__process_poke_self(server);
 }
 
-static void check_age(struct evented_child *child)
+static void check_limits(struct evented_child *child)
 {
     drover_server *server = child->server;
-    int64_t life_us = setting_us(server, DROVER_CHILD_LIFE_TIME);
-    if (!life_us)
-        return;
-    bool unused = server->self->served > 0 && server->self->open == 0;
-    int64_t left_us = unused ? server->last_ended_us + life_us - clock_now_us() : life_us;
-    if (left_us <= 0)
+    int64_t life_us = drover__process_limit(server, DROVER_CHILD_LIFE_TIME) * US_PER_MS;
+    int64_t left_us = life_us ? life_us : NEVER;
+    if (life_us && server->self->served > 0 && server->self->open == 0)
+        left_us = server->last_ended_us + life_us - clock_now_us();
+    if (server->self->served > 0)
+        drover__process_check_memory(server);
+    if (left_us <= 0 || server->wants_recycling) {
         recycle(child);
-    drover__timer_start(child->aging, left_us > 0 ? left_us : RECYCLE_RETRY_US);
+        left_us = RECHECK_US;
+    }
+    if (setting(server, DROVER_CHILD_MAX_MEMORY))
+        left_us = min64(left_us, RECHECK_US);
+    if (left_us != NEVER)
+        drover__timer_start(child->aging, left_us);
 }
 
 static void share_load(struct evented_child *child)
@@ -95,8 +101,8 @@ static void serve(struct evented_child *child, drover_client *client)
     drover__hub_catch_up(server);
     server->hooks.connection(server, client);
 
-    int64_t limit = setting(server, DROVER_CHILD_MAX_CONNECTIONS);
-    if (limit && server->self->served >= limit)
+    int64_t limit = drover__process_limit(server, DROVER_CHILD_MAX_CONNECTIONS);
+    if (server->wants_recycling || (limit && server->self->served >= limit))
         recycle(child);
     if (child->watch.on)
         share_load(child);
@@ -111,18 +117,29 @@ static void back_off(struct evented_child *child, int error)
     stand_aside(child);
 }
 
+static size_t index_of(const drover_server *server, int listener)
+{
+    size_t index = 0;
+    while (server->listeners.at[index].fd != listener)
+        index++;
+    assert(index < server->listeners.count);
+    return index;
+}
+
 static void on_arrival(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
     struct evented_child *child = context;
     drover_server *server = child->server;
+    if (server->wants_recycling)
+        recycle(child);
     int batch = child->streak < FLOOD_STREAK ? 1 : FLOOD_BATCH;
     for (int i = 0; i < batch && child->watch.on; i++) {
         drover_client client;
         /* A hand-off comes from the lobby of a blocking server that was upgraded to this one. */
         int error = fd == server->handoff[HANDOFF_CHILDREN]
                         ? drover__client_receive(fd, true, &client)
-                        : drover__client_accept(server, fd, true, &client);
+                        : drover__client_accept(server, index_of(server, fd), true, &client);
         if (error) {
             child->streak = 0;
             if (error != -EAGAIN)
@@ -140,7 +157,7 @@ static void on_arrival(evutil_socket_t fd, short events, void *context)
 static void attend(void *context)
 {
     struct evented_child *child = context;
-    check_age(child);
+    check_limits(child);
     follow_turn(child);
     if (child->server->told_phase != DROVER_PHASE_RUNNING)
         drover__watch_free(&child->watch);
@@ -186,6 +203,7 @@ void drover_server_connection_ended(drover_server *server)
 {
     drover_server_release(server);
     server->last_ended_us = clock_now_us();
+    drover__process_check_memory(server);
     if (--server->self->open == 0 && server->self->state == DROVER_STATE_BUSY)
         server->self->state = DROVER_STATE_IDLE;
 }

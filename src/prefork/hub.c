@@ -63,12 +63,32 @@ int drover__hub_publish(drover_server *server, const drover_config *config)
     hub->epoch++;
     hub->settings = server->settings = config->settings;
     hub->payload_size = size;
+    hub->port = server->port;
     server->epoch = ++hub->epoch;
     return 0;
 }
 
+bool drover__hub_reopen_logs(drover_server *server)
+{
+    uint64_t epoch = server->scoreboard->log_epoch;
+    if (epoch == server->log_epoch)
+        return false;
+    server->log_epoch = epoch;
+    if (server->hooks.reopen_logs)
+        server->hooks.reopen_logs(server);
+    return true;
+}
+
+bool drover__hub_has_news(const drover_server *server)
+{
+    uint64_t epoch = server->hub->epoch;
+    return (epoch != server->epoch && epoch % 2 == 0) ||
+           server->scoreboard->log_epoch != server->log_epoch;
+}
+
 void drover__hub_catch_up(drover_server *server)
 {
+    drover__hub_reopen_logs(server);
     const struct hub *hub = server->hub;
     uint64_t epoch = hub->epoch;
     /* A poke follows every write, so a read that met one need not be tried again here. */
@@ -76,6 +96,7 @@ void drover__hub_catch_up(drover_server *server)
         return;
     drover_reload_hook *hook = server->hooks.reload[server->role];
     struct prefork_settings settings = hub->settings;
+    int port = hub->port;
     size_t size = hook ? hub->payload_size : 0;
     void *payload = size ? malloc(size) : NULL;
     bool whole = !size || (payload && pread(server->payload_fd, payload, size,
@@ -84,6 +105,7 @@ void drover__hub_catch_up(drover_server *server)
     if (hub->epoch == epoch) {
         server->epoch = epoch;
         server->settings = settings;
+        server->port = port;
         if (!whole) {
             drover__log(server, DROVER_LOG_WARNING,
                         "no memory for the new settings; a new process takes over");

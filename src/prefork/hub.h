@@ -19,12 +19,16 @@ struct hub {
     _Atomic uint64_t epoch;
     struct prefork_settings settings;
     size_t payload_size;
+    int port;
+    /* Each rises when a reload changes those sockets, which only a new process can have. */
+    _Atomic uint64_t listeners_version, sockets_version;
 
     _Atomic int phase, drain_reason;
     _Atomic int semaphore;    /* the System V gate's id, or -1 */
     _Atomic bool can_grow;    /* the supervisor can fork more children, now or in a moment */
     _Atomic bool may_recycle; /* few enough evented children are draining */
     _Atomic int64_t accept_failure_logged_us;
+    _Atomic uint64_t leak_check_epoch; /* see children.c */
 
     /* Each is set by the sleeper, and cleared by whoever then rings its bell. */
     _Atomic bool lobby_asleep, lobby_watching, wants_demand;
@@ -50,8 +54,20 @@ void drover__hub_close(drover_server *server);
 /* In the supervisor: put `config` in force. On failure the old settings stay. */
 int drover__hub_publish(drover_server *server, const drover_config *config);
 
-/* Elsewhere: take up new settings, if there are any, and call the reload hook. */
+/* Elsewhere: reopen logs and take up new settings, where that is due, by calling those hooks. */
+bool drover__hub_has_news(const drover_server *server);
 void drover__hub_catch_up(drover_server *server);
+
+/* The first half alone, in any process. Returns whether it was due. */
+bool drover__hub_reopen_logs(drover_server *server);
+
+/* Whether a reload has changed this process's sockets, so that it must make way for a new one. */
+static inline bool has_outdated_sockets(const drover_server *server)
+{
+    if (server->role == DROVER_ROLE_HELPER)
+        return server->sockets_version != server->hub->sockets_version;
+    return server->listeners_version != server->hub->listeners_version;
+}
 
 /* Idle children are those that would take a client now. Clearing the last rings for the lobby. */
 void drover__idle_set(drover_server *server, int slot);

@@ -16,6 +16,8 @@
 
 #include "prefork/outcome.h"
 
+#define LISTENER_TEXT_SIZE 160
+
 union listen_address {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -67,10 +69,17 @@ static void describe(const union listen_address *address, char *text)
     (void)snprintf(text, LISTENER_TEXT_SIZE, "%s port %d", host, port_of(address));
 }
 
-void drover__listener_describe(const struct listener *listener, char *text)
+void drover__listeners_log(drover_server *server, const struct listeners *listeners,
+                           const char *what)
 {
-    union listen_address address = address_of(listener->fd);
-    describe(&address, text);
+    for (size_t i = 0; i < listeners->count; i++) {
+        char text[LISTENER_TEXT_SIZE];
+        const char *name = listeners->at[i].name;
+        union listen_address address = address_of(listeners->at[i].fd);
+        describe(&address, text);
+        drover__log(server, DROVER_LOG_INFO, "%s on %s%s%s", what, text, *name ? " for " : "",
+                    name);
+    }
 }
 
 uint32_t drover__listener_hash(const struct listener *listener)
@@ -93,12 +102,13 @@ static bool is_bound_here(const struct listener *listener)
     return listener->origin == ORIGIN_BOUND || listener->origin == ORIGIN_BOUND_FOR_HELPERS;
 }
 
-/* Port 0 stands for any port of a socket that has the same use. */
+/* Port 0 stands for any port that the kernel chose for the same use and name. */
 static bool matches(const struct listener *listener, const union listen_address *wanted,
-                    enum listener_origin use)
+                    const struct listener *use)
 {
     union listen_address address = address_of(listener->fd);
-    if (port_of(wanted) == 0 && listener->origin == use)
+    if (port_of(wanted) == 0 && listener->any_port && listener->origin == use->origin &&
+        strcmp(listener->name, use->name) == 0)
         set_port(&address, 0);
     return address.any.sa_family == wanted->any.sa_family &&
            memcmp(&address, wanted, size_of(wanted)) == 0;
@@ -121,17 +131,34 @@ static void tune(int fd)
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 }
 
-/* Takes the descriptor, whatever happens. */
-static int add(drover_server *server, struct listener listener)
+static int check_room(drover_server *server)
 {
-    if (server->listeners.count + server->sockets.count == DROVER_MAX_LISTENERS) {
-        close(listener.fd);
+    if (server->listeners.count + server->sockets.count == DROVER_MAX_LISTENERS)
         return drover__fail(server, -EINVAL, "more than %d listeners", DROVER_MAX_LISTENERS);
-    }
-    struct listeners *list = listener.name ? &server->sockets : &server->listeners;
+    return 0;
+}
+
+static void add(drover_server *server, struct listener listener)
+{
+    struct listeners *list = listener.for_helpers ? &server->sockets : &server->listeners;
+    assert(list->count < DROVER_MAX_LISTENERS);
     tune(listener.fd);
     list->at[list->count++] = listener;
-    return 0;
+}
+
+void drover__listeners_inherit(drover_server *server, int fd, enum listener_origin origin,
+                               const char **names)
+{
+    assert(server->inherited.count < DROVER_MAX_LISTENERS);
+    struct listener *listener = &server->inherited.at[server->inherited.count++];
+    *listener =
+        (struct listener){ .fd = fd, .origin = origin, .inherited = true, .any_port = true };
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    if (!*names)
+        return;
+    size_t length = strcspn(*names, ":");
+    memcpy(listener->name, *names, (size_t)min64((int64_t)length, SHORT_NAME_SIZE - 1));
+    *names = (*names)[length] ? *names + length + 1 : NULL;
 }
 
 static bool is_stale_socket(const union listen_address *address)
@@ -196,32 +223,63 @@ static int open_socket(const drover_server *server, const union listen_address *
     return error;
 }
 
-/* Returns the descriptor that listens there, or an error. */
-static int listen_at(drover_server *server, const union listen_address *address, const char *name)
+static struct listener listener_for(const struct listen_request *endpoint,
+                                    enum listener_origin origin)
 {
-    enum listener_origin use = name ? ORIGIN_BOUND_FOR_HELPERS : ORIGIN_BOUND;
-    const struct listeners *open = name ? &server->sockets : &server->listeners;
-    bool definite = port_of(address) != 0 || address->any.sa_family == AF_UNIX;
-    for (size_t i = 0; definite && i < open->count; i++) {
-        if (matches(&open->at[i], address, use) && (!name || strcmp(name, open->at[i].name) == 0))
-            return open->at[i].fd; /* named twice */
+    struct listener listener = { .fd = -1, .origin = origin, .for_helpers = endpoint->for_helpers };
+    memcpy(listener.name, endpoint->name, sizeof listener.name);
+    return listener;
+}
+
+static bool overlaps_inherited(const drover_server *server, const union listen_address *wanted)
+{
+    for (size_t i = 0; port_of(wanted) != 0 && i < server->inherited.count; i++) {
+        union listen_address address = address_of(server->inherited.at[i].fd);
+        if (address.any.sa_family == wanted->any.sa_family && port_of(&address) == port_of(wanted))
+            return true;
     }
-    struct listener listener = { .fd = -1, .origin = use };
+    return false;
+}
+
+/* Returns the descriptor that listens there, or an error. */
+static int listen_at(drover_server *server, const union listen_address *address,
+                     const struct listen_request *endpoint)
+{
+    char text[LISTENER_TEXT_SIZE];
+    describe(address, text);
+    struct listener listener =
+        listener_for(endpoint, endpoint->for_helpers ? ORIGIN_BOUND_FOR_HELPERS : ORIGIN_BOUND);
+    listener.any_port = port_of(address) == 0 && address->any.sa_family != AF_UNIX;
+    const struct listeners *open = listener.for_helpers ? &server->sockets : &server->listeners;
+    for (size_t i = 0; !listener.any_port && i < open->count; i++) {
+        if (!matches(&open->at[i], address, &listener))
+            continue;
+        if (strcmp(listener.name, open->at[i].name) == 0)
+            return open->at[i].fd; /* asked for twice */
+        return drover__fail(server, -EINVAL, "%s cannot have two names, \"%s\" and \"%s\"", text,
+                            open->at[i].name, listener.name);
+    }
+    if (check_room(server) != 0)
+        return -EINVAL;
     for (size_t i = 0; listener.fd < 0 && i < server->inherited.count; i++) {
-        if (matches(&server->inherited.at[i], address, use))
-            listener = take_out(&server->inherited, i);
+        if (!matches(&server->inherited.at[i], address, &listener))
+            continue;
+        struct listener found = take_out(&server->inherited, i);
+        listener.fd = found.fd;
+        listener.inherited = true;
+        if (!is_bound_here(&found))
+            listener.origin = found.origin;
     }
     if (listener.fd < 0)
         listener.fd = open_socket(server, address);
-    if (listener.fd < 0) {
-        char text[LISTENER_TEXT_SIZE];
-        describe(address, text);
-        return drover__fail(server, listener.fd, "could not listen on %s: %s", text,
-                            strerror(-listener.fd));
-    }
-    listener.name = name;
-    int error = add(server, listener);
-    return error ? error : listener.fd;
+    if (listener.fd < 0)
+        return drover__fail(
+            server, listener.fd, "could not listen on %s: %s%s", text, strerror(-listener.fd),
+            listener.fd == -EADDRINUSE && overlaps_inherited(server, address)
+                ? " (this server has that port at another address: drop that first, or restart)"
+                : "");
+    add(server, listener);
+    return listener.fd;
 }
 
 static int listen_on_host(drover_server *server, const struct listen_request *endpoint)
@@ -239,7 +297,7 @@ static int listen_on_host(drover_server *server, const struct listen_request *en
         union listen_address address = { .storage = { 0 } };
         memcpy(&address, each->ai_addr, each->ai_addrlen);
         set_port(&address, port);
-        int fd = listen_at(server, &address, endpoint->name[0] ? endpoint->name : NULL);
+        int fd = listen_at(server, &address, endpoint);
         if (fd >= 0) {
             listening = true;
             address = address_of(fd);
@@ -256,75 +314,129 @@ static int listen_on_host(drover_server *server, const struct listen_request *en
     return listening ? 0 : error;
 }
 
-static int listen_on_path(drover_server *server, const char *path)
+static int listen_on_path(drover_server *server, const struct listen_request *endpoint)
 {
     union listen_address address = { .storage = { .ss_family = AF_UNIX } };
-    memcpy(address.local.sun_path, path, strlen(path) + 1);
-    int fd = listen_at(server, &address, NULL);
+    memcpy(address.local.sun_path, endpoint->place, strlen(endpoint->place) + 1);
+    int fd = listen_at(server, &address, endpoint);
     return fd < 0 ? fd : 0;
 }
 
-static int adopt(drover_server *server, int fd)
+static int adopt(drover_server *server, const struct listen_request *endpoint)
 {
-    union listen_address address = address_of(fd);
+    union listen_address address = address_of(endpoint->number);
+    struct listener listener = listener_for(endpoint, ORIGIN_ADOPTED);
     for (size_t i = 0; i < server->inherited.count; i++) {
-        const struct listener *passed = &server->inherited.at[i];
-        if (!is_bound_here(passed) && matches(passed, &address, ORIGIN_ADOPTED))
-            return 0; /* it is taken up with the other inherited */
+        struct listener *passed = &server->inherited.at[i];
+        if (is_bound_here(passed) || !matches(passed, &address, &listener))
+            continue;
+        if (listener.name[0])
+            memcpy(passed->name, listener.name, sizeof passed->name);
+        return 0; /* it is taken up with the other inherited sockets */
     }
-    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0)
-        return drover__fail_errno(server, "could not adopt descriptor %d", fd);
-    return add(server, (struct listener){ .fd = copy, .origin = ORIGIN_ADOPTED });
+    if (check_room(server) != 0)
+        return -EINVAL;
+    listener.fd = fcntl(endpoint->number, F_DUPFD_CLOEXEC, 0);
+    if (listener.fd < 0)
+        return drover__fail_errno(server, "could not adopt descriptor %d", endpoint->number);
+    add(server, listener);
+    return 0;
 }
 
-static bool was_activated(const drover_server *server)
+bool drover__listeners_from_systemd(const struct listeners *listeners)
 {
-    for (size_t i = 0; i < server->inherited.count; i++) {
-        if (server->inherited.at[i].origin == ORIGIN_ACTIVATED)
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->at[i].origin == ORIGIN_ACTIVATED && !listeners->at[i].for_helpers)
             return true;
     }
     return false;
 }
 
-static int open_endpoints(drover_server *server, bool for_helpers)
+static int open_endpoints(drover_server *server, const drover_config *config, bool for_helpers)
 {
-    const drover_config *config = server->first_config;
-    bool activated = !for_helpers && was_activated(server);
+    bool activated = !for_helpers && drover__listeners_from_systemd(&server->inherited);
     int error = 0;
     for (size_t i = 0; !error && i < config->endpoint_count; i++) {
         const struct listen_request *endpoint = &config->endpoints[i];
-        if ((endpoint->name[0] != '\0') != for_helpers)
+        if (endpoint->for_helpers != for_helpers)
             continue;
         if (endpoint->kind == ENDPOINT_ADOPTED)
-            error = adopt(server, endpoint->number);
+            error = adopt(server, endpoint);
         else if (!activated)
-            error = endpoint->kind == ENDPOINT_TCP ? listen_on_host(server, endpoint)
-                                                   : listen_on_path(server, endpoint->place);
+            error = (endpoint->kind == ENDPOINT_TCP ? listen_on_host : listen_on_path)(server,
+                                                                                       endpoint);
     }
     return error;
 }
 
-int drover__listeners_open(drover_server *server)
+int drover__listeners_open(drover_server *server, const drover_config *config)
 {
-    int error = open_endpoints(server, true);
+    int error = open_endpoints(server, config, true);
     if (!error)
-        error = open_endpoints(server, false);
+        error = open_endpoints(server, config, false);
     for (size_t i = 0; !error && i < server->inherited.count;) {
         if (is_bound_here(&server->inherited.at[i]))
             i++;
-        else
-            error = add(server, take_out(&server->inherited, i));
+        else if ((error = check_room(server)) == 0)
+            add(server, take_out(&server->inherited, i));
     }
     if (error)
         return error;
     if (server->listeners.count == 0)
         return drover__fail(server, -EINVAL, "there is nothing to listen on");
+    server->port = 0;
     for (size_t i = 0; server->port == 0 && i < server->listeners.count; i++) {
         union listen_address address = address_of(server->listeners.at[i].fd);
         server->port = port_of(&address);
     }
     return 0;
+}
+
+static void move_to_inherited(drover_server *server, struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        listeners->at[i].inherited = true;
+        server->inherited.at[server->inherited.count++] = listeners->at[i];
+    }
+    listeners->count = 0;
+}
+
+int drover__listeners_reopen(drover_server *server, const drover_config *config,
+                             struct listeners_backup *backup)
+{
+    assert(server->inherited.count == 0);
+    *backup = (struct listeners_backup){ server->listeners, server->sockets, server->port };
+    move_to_inherited(server, &server->listeners);
+    move_to_inherited(server, &server->sockets);
+    return drover__listeners_open(server, config);
+}
+
+static void restore(struct listeners *listeners, const struct listeners *backup)
+{
+    drover__listeners_unlink(listeners, false);
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (!listeners->at[i].inherited)
+            close(listeners->at[i].fd);
+    }
+    *listeners = *backup;
+}
+
+void drover__listeners_roll_back(drover_server *server, const struct listeners_backup *backup)
+{
+    restore(&server->listeners, &backup->listeners);
+    restore(&server->sockets, &backup->sockets);
+    server->inherited.count = 0;
+    server->port = backup->port;
+}
+
+bool drover__listeners_equal(const struct listeners *a, const struct listeners *b)
+{
+    size_t shared = 0;
+    for (size_t i = 0; i < a->count; i++) {
+        for (size_t j = 0; j < b->count; j++)
+            shared += a->at[i].fd == b->at[j].fd && strcmp(a->at[i].name, b->at[j].name) == 0;
+    }
+    return shared == a->count && shared == b->count;
 }
 
 void drover__listeners_set_backlog(const drover_server *server)

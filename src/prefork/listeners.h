@@ -14,8 +14,10 @@ enum listener_origin {
 struct listener {
     int fd;
     enum listener_origin origin;
-    bool inherited;
-    const char *name; /* NULL if children accept from it; else borrowed from the first config */
+    bool inherited; /* it was open before this start or reload */
+    bool for_helpers;
+    bool any_port; /* the kernel chose the port, or may have */
+    char name[SHORT_NAME_SIZE];
 };
 
 struct listeners {
@@ -23,8 +25,32 @@ struct listeners {
     struct listener at[DROVER_MAX_LISTENERS];
 };
 
+struct listeners_backup {
+    struct listeners listeners, sockets;
+    int port;
+};
+
+/* Adds a socket to server->inherited. Its name is the first of *names, which have colons between
+ * them; *names moves on, and may be NULL. */
+void drover__listeners_inherit(drover_server *server, int fd, enum listener_origin origin,
+                               const char **names);
+
 /* Fills server->listeners and server->sockets, taking what it can from server->inherited. */
-int drover__listeners_open(drover_server *server);
+int drover__listeners_open(drover_server *server, const drover_config *config);
+
+/* The same for a reload. Those that are no longer wanted are left in server->inherited. After a
+ * failure, here or later, roll back. */
+int drover__listeners_reopen(drover_server *server, const drover_config *config,
+                             struct listeners_backup *backup);
+void drover__listeners_roll_back(drover_server *server, const struct listeners_backup *backup);
+
+bool drover__listeners_equal(const struct listeners *a, const struct listeners *b);
+bool drover__listeners_from_systemd(const struct listeners *listeners);
+
+/* One line for each, which begins with `what`. */
+void drover__listeners_log(drover_server *server, const struct listeners *listeners,
+                           const char *what);
+
 void drover__listeners_set_backlog(const drover_server *server);
 void drover__listeners_close(struct listeners *listeners);
 
@@ -40,7 +66,3 @@ int64_t drover__listeners_queued(const struct listeners *listeners);
 
 /* The same for every socket that listens at the same place. */
 uint32_t drover__listener_hash(const struct listener *listener);
-
-/* The text of a socket's address, in `text` of LISTENER_TEXT_SIZE bytes. */
-#define LISTENER_TEXT_SIZE 160
-void drover__listener_describe(const struct listener *listener, char *text);

@@ -7,10 +7,12 @@
  */
 #include "prefork/lobby.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include "base/backoff.h"
 #include "base/list.h"
@@ -25,21 +27,27 @@
 #define DELAY_WHILE_MOVING_US (250 * US_PER_MS)
 #define DELAY_WHILE_GROWING_US US_PER_S
 #define ACCEPT_BATCH 256
+#define LINGER_US (2 * US_PER_S)
+#define HURRIED_LINGER_US (200 * US_PER_MS)
+#define MAX_LINGERING 256
 
-/* A client is in `arrivals` while the application looks at it, and then in `waiters`. */
+/* A client is in `arrivals` while the application looks at it, then in `waiters`, and after a
+ * refusal in `lingering`. */
 struct lobby_client {
     drover_client client;
     struct lobby *lobby;
     struct list link;
     struct event *hangup;
+    bool cut_off;
 };
 
 struct lobby {
     drover_server *server;
     struct watch listeners, bell, transfers;
     struct event *round;
-    struct list arrivals, waiters; /* both oldest first */
-    int64_t arrival_count, waiter_count;
+    struct list arrivals, waiters, lingering; /* each oldest first */
+    struct list cut_off; /* arrivals that took too long, until the application lets go */
+    int64_t arrival_count, waiter_count, lingering_count;
     bool in_transit; /* the hand-off socket may hold a waiter of ours; this is a hold */
 
     struct event *accept_timer; /* NULL once the lobby drains */
@@ -128,16 +136,88 @@ static void drop(struct lobby_client *entry, bool passed_on)
     entry_free(entry);
 }
 
+/* Returns whether more may come. The bound keeps a client that never pauses from holding the loop.
+ */
+static bool discard_input(int fd)
+{
+    char bytes[16384];
+    ssize_t size = 1;
+    for (int i = 0; i < 16 && size > 0; i++)
+        size = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT);
+    return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+static void stop_lingering(struct lobby_client *entry)
+{
+    if (entry->hangup)
+        event_free(entry->hangup);
+    discard_input(entry->client.fd);
+    close(entry->client.fd);
+    list_remove(&entry->link);
+    entry->lobby->lingering_count--;
+    entry_free(entry);
+}
+
+static bool stop_oldest_lingering(struct lobby *lobby)
+{
+    struct list *oldest = list_pop_front(&lobby->lingering);
+    if (oldest)
+        stop_lingering(entry_of(oldest));
+    return oldest != NULL;
+}
+
+static void on_lingering_input(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    if (!discard_input(fd))
+        stop_lingering(context);
+}
+
+/* Closing with input unread would send a reset, which can overtake the refusal. */
+static void start_lingering(struct lobby_client *entry, int fd)
+{
+    struct lobby *lobby = entry->lobby;
+    if (lobby->lingering_count == MAX_LINGERING)
+        stop_oldest_lingering(lobby);
+    shutdown(fd, SHUT_WR);
+    entry->client.fd = fd;
+    entry->client.header.arrived_us = clock_now_us();
+    list_push_back(&lobby->lingering, &entry->link);
+    lobby->lingering_count++;
+    keep_rounds_going(lobby);
+    entry->hangup =
+        event_new(lobby->server->base, fd, EV_READ | EV_PERSIST, on_lingering_input, entry);
+    if (!entry->hangup || event_add(entry->hangup, NULL) < 0)
+        stop_lingering(entry);
+}
+
+static bool is_same_socket(int a, int b)
+{
+    struct stat x, y;
+    return fstat(a, &x) == 0 && fstat(b, &y) == 0 && x.st_ino == y.st_ino && x.st_dev == y.st_dev;
+}
+
 static void refuse(struct lobby_client *entry, enum drover_refusal reason)
 {
     drover_server *server = entry->lobby->server;
+    int fd = entry->client.fd, copy = -1;
     stop_waiting(entry, false);
     count_one(server, DROVER_TOTAL_REFUSED);
-    if (server->hooks.refusal)
+    if (server->hooks.refusal) {
+        /* The copy keeps the connection open when the hook closes its descriptor. */
+        do
+            copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        while (copy < 0 && stop_oldest_lingering(entry->lobby));
         server->hooks.refusal(server, &entry->client, reason);
-    else
-        close(entry->client.fd);
-    entry_free(entry);
+    } else {
+        close(fd);
+    }
+    if (copy >= 0 && !is_same_socket(fd, copy)) {
+        start_lingering(entry, copy);
+    } else {
+        close_fd(&copy);
+        entry_free(entry);
+    }
 }
 
 /* A client that sent a request and then closed only its sending side still wants the answer. */
@@ -285,6 +365,8 @@ static void cut_arrivals_older_than(struct lobby *lobby, int64_t age_us, int64_t
             break;
         shutdown(entry_of(link)->client.fd, SHUT_RDWR);
         list_remove(link);
+        list_push_back(&lobby->cut_off, link);
+        entry_of(link)->cut_off = true;
         lobby->arrival_count--;
     }
 }
@@ -297,6 +379,11 @@ static void enforce_time_limits(struct lobby *lobby)
         if (!timeout_us || now_us - arrival_of(entry_of(link)) < timeout_us)
             break;
         refuse(entry_of(link), DROVER_REFUSED_TIMEOUT);
+    }
+    int64_t linger_us = server->told_phase == DROVER_PHASE_RUNNING ? LINGER_US : HURRIED_LINGER_US;
+    list_for_each (link, &lobby->lingering) {
+        if (now_us - arrival_of(entry_of(link)) >= linger_us)
+            stop_lingering(entry_of(link));
     }
     /* However short the timeout, the application gets long enough to phrase its refusal. */
     int64_t inspection_us = timeout_us ? timeout_us : NEVER;
@@ -314,7 +401,7 @@ static void on_round(evutil_socket_t fd, short events, void *context)
     advance(lobby);
     enforce_time_limits(lobby);
     publish(lobby);
-    if (lobby->arrival_count || lobby->waiter_count || lobby->in_transit)
+    if (lobby->arrival_count || lobby->waiter_count || lobby->lingering_count || lobby->in_transit)
         keep_rounds_going(lobby);
 }
 
@@ -339,7 +426,7 @@ static void on_transfer(evutil_socket_t fd, short events, void *context)
 
 static void end_inspection(struct lobby_client *entry)
 {
-    if (!list_empty(&entry->link))
+    if (!entry->cut_off)
         entry->lobby->arrival_count--;
     list_remove(&entry->link);
 }
@@ -457,8 +544,9 @@ static int accept_arrivals(struct lobby *lobby)
         if (children_suffice(server) || !make_room(lobby))
             break;
         drover_client client;
-        int error =
-            drover__client_accept(server, server->listeners.at[i % count].fd, true, &client);
+        int error = drover__client_accept(server, i % count, true, &client);
+        if (error == -EMFILE && stop_oldest_lingering(lobby))
+            continue;
         if (error && error != -EAGAIN)
             return error;
         empty = error ? empty + 1 : 0;
@@ -543,6 +631,13 @@ static void close_lobby(void *context)
     stop_accepting(lobby);
     if (lobby->round)
         event_free(lobby->round);
+    list_for_each (link, &lobby->lingering)
+        stop_lingering(entry_of(link));
+    /* After a fast stop. No code of the application runs any more. */
+    list_for_each (link, &lobby->arrivals)
+        entry_free(entry_of(link));
+    list_for_each (link, &lobby->cut_off)
+        entry_free(entry_of(link));
 }
 
 int drover__lobby_main(drover_server *server)
@@ -550,6 +645,8 @@ int drover__lobby_main(drover_server *server)
     struct lobby lobby = { .server = server };
     list_init(&lobby.arrivals);
     list_init(&lobby.waiters);
+    list_init(&lobby.lingering);
+    list_init(&lobby.cut_off);
     return drover__loop_run(server,
                             &(struct loop_client){ &lobby, open_lobby, attend, close_lobby });
 }

@@ -9,6 +9,7 @@
 
 static void attend(drover_server *server)
 {
+    drover__process_beat(server, 0);
     drover__hub_catch_up(server);
     enum drover_phase phase = drover__process_phase(server);
     enum drover_drain_reason reason = drover_server_drain_reason(server);
@@ -93,8 +94,11 @@ int drover__loop_run(drover_server *server, const struct loop_client *client)
         client->close(client->context);
     if (poke)
         event_free(poke);
-    event_base_free(server->base);
-    server->base = NULL;
+    /* What a fast stop has cut short is no leak, and its events are all that points to it. */
+    if (server->told_phase != DROVER_PHASE_STOPPING) {
+        event_base_free(server->base);
+        server->base = NULL;
+    }
     return error;
 }
 

@@ -1,22 +1,23 @@
 /*
  * process.c - what every process has: its signals, its phase, its start and exit hooks.
  * The supervisor reads signals from a descriptor. For the others the truth is in the hub, and
- * signals only make them look. SIGUSR1 is a plain poke. SIGTERM comes with a drain and when the
- * supervisor dies, and reaches even a child that is inside the application, since that child must
- * let go of the listeners at once.
+ * signals only make them look. SIGUSR1 is a plain poke. The drain signal (SIGTERM, unless the
+ * application chose another) comes with a drain and when the supervisor dies. It reaches even a
+ * child that is inside the application, since that child must let go of the listeners at once.
  */
 #include "prefork/process.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-
-#include "base/span.h"
 
 /* What signal handlers need: they take no argument. */
 static struct {
@@ -24,8 +25,10 @@ static struct {
     pid_t pid;
     sigset_t run_mask, wait_mask;
     struct timespec timeout;
-    volatile sig_atomic_t poked, drain, stop;
-} this;
+    volatile sig_atomic_t poked, drain;
+    _Atomic bool stop;
+    _Atomic int stop_fd; /* -1 until it is asked for */
+} this = { .stop_fd = -1 };
 
 /* How the application had things before the server ran. */
 static struct {
@@ -33,13 +36,28 @@ static struct {
     struct sigaction sigpipe, sigchld;
 } application;
 
+/* A signal that has this action in the forked processes too. */
+static int choose_signal(drover_server *server, enum drover_signal_action action, int spare)
+{
+    for (int number = 1; number < NSIG; number++) {
+        if (number != SIGUSR1 && server->signal_actions[number] == action)
+            return number;
+    }
+    server->signal_actions[spare] = (uint8_t)action;
+    return spare;
+}
+
 int drover__process_take_signals(drover_server *server)
 {
-    static const int owned[] = { SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD };
+    server->drain_signal = choose_signal(server, DROVER_SIGNAL_STOP_SMART, SPARE_DRAIN_SIGNAL);
+    server->stop_signal = choose_signal(server, DROVER_SIGNAL_STOP_FAST, SPARE_STOP_SIGNAL);
     sigset_t signals;
     sigemptyset(&signals);
-    for (size_t i = 0; i < ARRAY_LENGTH(owned); i++)
-        sigaddset(&signals, owned[i]);
+    sigaddset(&signals, SIGCHLD);
+    for (int number = 1; number < NSIG; number++) {
+        if (server->signal_actions[number] != DROVER_SIGNAL_NONE)
+            sigaddset(&signals, number);
+    }
     int fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (fd < 0)
         return drover__fail_errno(server, "could not open a signal descriptor");
@@ -126,8 +144,28 @@ static void on_stop(int signal_number)
 {
     if (end_if_forked_by_hook(signal_number))
         return;
+    int saved = errno;
     this.stop = true;
+    if (this.stop_fd >= 0)
+        drover__bell_ring(this.stop_fd);
     drover__process_poke_self(this.server);
+    errno = saved;
+}
+
+int drover_stop_fd(void)
+{
+    if (this.pid != getpid())
+        return -ESRCH;
+    if (this.stop_fd >= 0)
+        return this.stop_fd;
+    int none = -1, fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (fd < 0)
+        return -errno;
+    if (!atomic_compare_exchange_strong(&this.stop_fd, &none, fd))
+        close(fd); /* another thread was first */
+    if (drover__process_phase(this.server) == DROVER_PHASE_STOPPING)
+        drover__bell_ring(this.stop_fd);
+    return this.stop_fd;
 }
 
 static void handle(int signal_number, void (*handler)(int), int flags)
@@ -136,11 +174,25 @@ static void handle(int signal_number, void (*handler)(int), int flags)
     sigaction(signal_number, &action, NULL);
 }
 
+static void take_signal(int number, enum drover_signal_action action)
+{
+    if (number == SIGUSR1)
+        handle(number, on_poke, 0);
+    else if (action == DROVER_SIGNAL_STOP_SMART)
+        handle(number, on_drain, SA_RESTART);
+    else if (action == DROVER_SIGNAL_STOP_FAST)
+        handle(number, on_stop, 0); /* no restart: it gets a child out of a blocking read */
+    else if (action != DROVER_SIGNAL_NONE)
+        handle(number, SIG_IGN, 0);
+    if (action == DROVER_SIGNAL_STOP_SMART || action == DROVER_SIGNAL_STOP_FAST)
+        sigdelset(&this.run_mask, number);
+}
+
 static void follow_supervisor(const drover_server *server)
 {
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, server->drain_signal);
     if (getppid() != server->supervisor)
-        (void)raise(SIGTERM);
+        (void)raise(server->drain_signal);
 }
 
 void drover__process_init(drover_server *server, int slot)
@@ -156,17 +208,9 @@ void drover__process_init(drover_server *server, int slot)
     this.server = server;
     this.pid = getpid();
     sigaction(SIGCHLD, &application.sigchld, NULL);
-    handle(SIGUSR1, on_poke, 0);
-    handle(SIGTERM, on_drain, SA_RESTART);
-    handle(SIGINT, on_stop, 0); /* no restart: it gets a child out of a blocking read */
-    handle(SIGQUIT, on_stop, 0);
-    handle(SIGHUP, SIG_IGN, 0);
-    handle(SIGUSR2, SIG_IGN, 0);
-
     this.run_mask = application.mask;
-    sigdelset(&this.run_mask, SIGTERM);
-    sigdelset(&this.run_mask, SIGINT);
-    sigdelset(&this.run_mask, SIGQUIT);
+    for (int number = 1; number < NSIG; number++)
+        take_signal(number, server->signal_actions[number]);
     sigaddset(&this.run_mask, SIGUSR1);
     sigprocmask(SIG_SETMASK, &this.run_mask, NULL);
     follow_supervisor(server);
@@ -188,6 +232,7 @@ int drover__process_start(drover_server *server)
 void drover__process_exit(drover_server *server)
 {
     server->self->exiting_us = clock_now_us();
+    drover__process_beat(server, server->self->exiting_us);
     server->self->state = DROVER_STATE_EXITING;
     if (server->started && server->hooks.exit[server->role])
         server->hooks.exit[server->role](server);
@@ -243,7 +288,8 @@ enum drover_phase drover__process_phase(const drover_server *server)
         return DROVER_PHASE_STOPPING;
     enum drover_phase phase = server->hub->phase;
     /* A blocking child's client need not hear that the child retires after it. */
-    bool retiring = (server->recycling || server->self->retire) && !is_blocking_child(server);
+    bool retiring = !is_blocking_child(server) &&
+                    (server->recycling || server->self->retire || has_outdated_sockets(server));
     return phase == DROVER_PHASE_RUNNING && (this.drain || retiring) ? DROVER_PHASE_DRAINING
                                                                      : phase;
 }
@@ -252,6 +298,8 @@ enum drover_phase drover_server_phase(drover_server *server)
 {
     if (is_blocking_child(server) && server->phase_fd >= 0)
         drover__process_clear_pokes(server);
+    if (is_blocking_child(server))
+        drover__hub_reopen_logs(server);
     return drover__process_phase(server);
 }
 
@@ -269,6 +317,69 @@ enum drover_drain_reason drover_server_drain_reason(const drover_server *server)
     if (reason != DROVER_DRAIN_NONE)
         return reason;
     return phase == DROVER_PHASE_STOPPING ? DROVER_DRAIN_STOP : DROVER_DRAIN_RECYCLE;
+}
+
+void drover__process_beat(const drover_server *server, int64_t since_us)
+{
+    /* The supervisor's SIGKILL is on its way, and must not find this process with a new client. */
+    if (atomic_exchange(&server->self->heartbeat_us, since_us) == HEARTBEAT_MISSED)
+        (void)raise(SIGKILL);
+}
+
+void drover_server_heartbeat(drover_server *server)
+{
+    int64_t since_us = server->self->heartbeat_us;
+    int64_t next_us = is_blocking_child(server) ? clock_now_us() : 0;
+    if (since_us > 0)
+        atomic_compare_exchange_strong(&server->self->heartbeat_us, &since_us, next_us);
+}
+
+void drover_server_retire(drover_server *server)
+{
+    if (server->role == DROVER_ROLE_SUPERVISOR || server->wants_recycling)
+        return;
+    server->wants_recycling = true;
+    server->recycling |= server->role != DROVER_ROLE_CHILD;
+    if (!is_blocking_child(server))
+        drover__process_poke_self(server);
+}
+
+/* In bytes; 0 without /proc. */
+static int64_t anonymous_memory(void)
+{
+    char text[128] = "", *next = text;
+    int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    bool known = fd >= 0 && read(fd, text, sizeof text - 1) > 0;
+    close_fd(&fd);
+    enum { SIZE, RESIDENT, SHARED, COLUMNS };
+    int64_t pages[COLUMNS];
+    for (int i = 0; i < COLUMNS; i++)
+        pages[i] = strtoll(next, &next, 10);
+    return known ? (pages[RESIDENT] - pages[SHARED]) * sysconf(_SC_PAGESIZE) : 0;
+}
+
+void drover__process_check_memory(drover_server *server)
+{
+    int64_t limit = setting(server, DROVER_CHILD_MAX_MEMORY);
+    int64_t used = limit && !server->wants_recycling ? anonymous_memory() : 0;
+    if (used <= limit)
+        return;
+    drover__log(server, DROVER_LOG_INFO,
+                "recycling this child: it has %" PRId64 " bytes, and child_max_memory is %" PRId64,
+                used, limit);
+    drover_server_retire(server);
+}
+
+int64_t drover__process_limit(const drover_server *server, enum drover_setting which)
+{
+    int64_t limit = setting(server, which), percent = setting(server, DROVER_CHILD_RECYCLE_JITTER);
+    if (!percent || limit > INT64_MAX / 100)
+        return limit;
+    /* Fibonacci hashing spreads the pids and times of children that were forked together. */
+    uint64_t seed = (uint64_t)(server->self->started_us + server->self->pid);
+    double share = (double)(seed * UINT64_C(0x9e3779b97f4a7c15) >> 32) / 0x1p32;
+    int64_t most = limit * percent / 100;
+    return limit + (int64_t)(share * (double)(most + 1));
 }
 
 void drover__describe_status(int status, char *text)

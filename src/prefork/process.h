@@ -38,6 +38,15 @@ bool drover__process_block_pokes(void);
 /* Safe in a signal handler. */
 void drover__process_poke_self(const drover_server *server);
 
+/* Says since when this process has been in the application's hooks; 0 when it is back. */
+void drover__process_beat(const drover_server *server, int64_t since_us);
+
+/* In a child that has served: retires it if it is over DROVER_CHILD_MAX_MEMORY. */
+void drover__process_check_memory(drover_server *server);
+
+/* A limit for recycling, with this child's jitter. */
+int64_t drover__process_limit(const drover_server *server, enum drover_setting which);
+
 /* False for a zombie as well. */
 bool drover__process_exists(pid_t pid);
 

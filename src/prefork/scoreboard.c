@@ -68,6 +68,7 @@ int drover__scoreboard_open(drover_server *server)
         return drover__fail(server, server->slot, "the scoreboard is full");
     server->self = slot_at(server, server->slot);
     server->self->pid = server->supervisor;
+    server->log_epoch = board->log_epoch;
     return 0;
 }
 
@@ -93,9 +94,11 @@ static void fill(const drover_server *server, struct slot *slot, enum drover_rol
     slot->state = DROVER_STATE_STARTING;
     slot->evented = setting(server, DROVER_EVENTED);
     slot->retire = false;
-    slot->started_us = clock_now_us();
+    slot->drain_signal = (uint8_t)server->drain_signal;
+    slot->stop_signal = (uint8_t)server->stop_signal;
+    slot->started_us = slot->heartbeat_us = clock_now_us();
     slot->started_wall_us = clock_wall_us();
-    slot->served = slot->open = slot->wasted = slot->oldest_arrival_us = 0;
+    slot->served = slot->open = slot->wasted = slot->oldest_arrival_us = slot->busy_since_us = 0;
 }
 
 int drover__slot_claim(drover_server *server, enum drover_role role)
@@ -123,8 +126,7 @@ void drover__slot_free(struct slot *slot)
     slot->owner = 0;
 }
 
-#define FIELD_COUNT (DROVER_FIELD_ACCEPTING + 1)
-#define TOTAL_COUNT (DROVER_TOTAL_OLDEST_WAIT + 1)
+#define FIELD_COUNT (DROVER_FIELD_BUSY_SINCE + 1)
 
 struct drover_snapshot {
     int64_t totals[TOTAL_COUNT];
@@ -145,6 +147,9 @@ static bool copy_row(const drover_server *server, int index, int64_t *row)
     row[DROVER_FIELD_OPEN] = slot->open;
     row[DROVER_FIELD_WASTED_WAKEUPS] = slot->wasted;
     row[DROVER_FIELD_ACCEPTING] = server->hub->holder == index || server->hub->sysv_holder == index;
+    bool busy = slot->role == DROVER_ROLE_CHILD && row[DROVER_FIELD_OPEN] > 0;
+    int64_t busy_wall_us = slot->started_wall_us + (slot->busy_since_us - slot->started_us);
+    row[DROVER_FIELD_BUSY_SINCE] = busy ? busy_wall_us / US_PER_MS : 0;
     return row[DROVER_FIELD_PID] != 0 && row[DROVER_FIELD_PID] == slot->pid;
 }
 
@@ -165,7 +170,7 @@ drover_snapshot *drover_snapshot_new(const drover_server *server)
     drover_snapshot *snapshot = calloc(1, sizeof *snapshot + used * sizeof snapshot->rows[0]);
     if (!snapshot)
         return NULL;
-    for (size_t i = 0; i < COUNTER_COUNT; i++)
+    for (size_t i = 0; i < TOTAL_COUNT; i++)
         snapshot->totals[i] = server->scoreboard->counters[i];
     for (int i = 0; i < used; i++) {
         int64_t *row = snapshot->rows[snapshot->count];

@@ -9,9 +9,10 @@
 
 #include "prefork/server.h"
 
-#define SCOREBOARD_VERSION 1
+#define SCOREBOARD_VERSION 2
 #define MAX_SLOTS 17408 /* processes of all roles and generations */
-#define COUNTER_COUNT (DROVER_TOTAL_REFUSED + 1)
+#define TOTAL_COUNT (DROVER_TOTAL_TIMED_OUT + 1)
+#define HEARTBEAT_MISSED (-1)
 
 /* Otherwise they would take a lock that is private to each process. */
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "shared memory needs lock-free 64-bit atomics");
@@ -26,6 +27,10 @@ struct slot {
     _Atomic int64_t started_us, started_wall_us, exiting_us;
     _Atomic int64_t served, open, wasted;
     _Atomic int64_t oldest_arrival_us; /* the lobby's first waiter; 0 if none */
+    _Atomic int64_t busy_since_us;
+    /* Since when the process owes a sign of life; 0 if it owes none. See watchdog.c. */
+    _Atomic int64_t heartbeat_us;
+    _Atomic uint8_t drain_signal, stop_signal; /* another generation may have other signals */
 };
 
 struct scoreboard {
@@ -34,9 +39,10 @@ struct scoreboard {
     uint64_t area_size;
     /* The supervisor whose processes alone accept; 0 while an upgrade shares the listeners. */
     _Atomic pid_t sole_supervisor;
-    _Atomic bool has_lobby; /* of the newest generation */
-    _Atomic int slots_used; /* no slot from here on was ever claimed */
-    alignas(64) _Atomic int64_t counters[COUNTER_COUNT];
+    _Atomic bool has_lobby;     /* of the newest generation */
+    _Atomic int slots_used;     /* no slot from here on was ever claimed */
+    _Atomic uint64_t log_epoch; /* rises when logs are to be reopened */
+    alignas(64) _Atomic int64_t counters[TOTAL_COUNT];
     struct slot slots[MAX_SLOTS];
 };
 

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/span.h"
+
 #define COMPLAINT_INTERVAL_US (30 * US_PER_S)
 
 void drover_server_reserve_area(drover_server *server, size_t size, uint32_t version)
@@ -26,6 +28,25 @@ int drover_server_add_helper(drover_server *server, const char *name)
     if (server->helper_count == MAX_HELPERS)
         return -ENOSPC;
     memcpy(server->helpers[server->helper_count++], name, length + 1);
+    return 0;
+}
+
+int drover_server_set_signal(drover_server *server, int signal_number,
+                             enum drover_signal_action action)
+{
+    const int reserved[] = { SIGKILL,          SIGSTOP, SIGCHLD, SIGPIPE, SIGABRT,
+                             SIGBUS,           SIGFPE,  SIGILL,  SIGSEGV, SPARE_DRAIN_SIGNAL,
+                             SPARE_STOP_SIGNAL };
+    sigset_t allowed;
+    sigfillset(&allowed); /* without those that libc keeps for itself */
+    for (size_t i = 0; i < ARRAY_LENGTH(reserved); i++)
+        sigdelset(&allowed, reserved[i]);
+    if (sigismember(&allowed, signal_number) != 1 || (unsigned)action > DROVER_SIGNAL_HOOK ||
+        (signal_number == SIGUSR1 && action == DROVER_SIGNAL_NONE))
+        return -EINVAL;
+    if (server->supervisor)
+        return -EBUSY;
+    server->signal_actions[signal_number] = (uint8_t)action;
     return 0;
 }
 
@@ -83,6 +104,16 @@ void drover_server_on_reaped(drover_server *server, drover_reaped_hook *hook)
     server->hooks.reaped = hook;
 }
 
+void drover_server_on_signal(drover_server *server, drover_signal_hook *hook)
+{
+    server->hooks.signal = hook;
+}
+
+void drover_server_on_reopen_logs(drover_server *server, drover_hook *hook)
+{
+    server->hooks.reopen_logs = hook;
+}
+
 void drover_server_on_arrival(drover_server *server, drover_client_hook *hook)
 {
     server->hooks.arrival = hook;
@@ -101,6 +132,16 @@ void drover_server_on_dequeue(drover_server *server, drover_dequeue_hook *hook)
 const char *drover_server_error(const drover_server *server)
 {
     return server->error;
+}
+
+int drover_version(void)
+{
+    return DROVER_VERSION_NUMBER;
+}
+
+int drover_server_reaped_status(const drover_server *server)
+{
+    return server->reaped_status;
 }
 
 void *drover_server_data(const drover_server *server)

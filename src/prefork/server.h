@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -10,11 +11,15 @@
 #include "prefork/listeners.h"
 
 #define ROLE_COUNT (DROVER_ROLE_HELPER + 1)
+/* For an application that leaves the library no other. Valgrind keeps SIGRTMAX. */
+#define SPARE_DRAIN_SIGNAL (SIGRTMAX - 1)
+#define SPARE_STOP_SIGNAL (SIGRTMAX - 2)
 
 struct hooks {
     drover_log_hook *log;
     drover_start_hook *start[ROLE_COUNT];
-    drover_hook *exit[ROLE_COUNT], *phase[ROLE_COUNT], *idle;
+    drover_hook *exit[ROLE_COUNT], *phase[ROLE_COUNT], *idle, *reopen_logs;
+    drover_signal_hook *signal;
     drover_reload_hook *reload[ROLE_COUNT];
     drover_client_hook *connection, *arrival;
     drover_configure_hook *configure;
@@ -35,12 +40,15 @@ struct drover_server {
     uint32_t area_version;
     char helpers[MAX_HELPERS][SHORT_NAME_SIZE];
     size_t helper_count;
+    uint8_t signal_actions[NSIG]; /* enum drover_signal_action */
 
     /* Made by the supervisor, for all. */
     const drover_config *first_config;
     uint32_t generation;
     pid_t supervisor;
     int port;
+    int drain_signal, stop_signal;               /* with which it stops the others */
+    uint64_t listeners_version, sockets_version; /* of those below; see the hub's */
     struct scoreboard *scoreboard;
     struct hub *hub;
     void *area;
@@ -54,6 +62,9 @@ struct drover_server {
     struct listeners inherited;
     uid_t uid; /* whom to become; -1 for no change */
     gid_t gid, socket_group;
+    drover_config *reloaded_config; /* the latest, without its payload; NULL before a reload */
+    char needs_restart[MESSAGE_SIZE - 100]; /* the names, during a reload */
+    int reaped_status;
     char error[MESSAGE_SIZE];
 
     /* This process. */
@@ -61,9 +72,10 @@ struct drover_server {
     int slot;
     struct slot *self;
     const char *helper_name;
-    uint64_t epoch;
+    uint64_t epoch, log_epoch;
     struct prefork_settings settings;
-    bool started, recycling;
+    bool started;
+    bool wants_recycling, recycling; /* an evented child may have to wait in between */
     int phase_fd;
     int64_t tick_due_us; /* 0: as the interval has it */
     struct event_base *base;

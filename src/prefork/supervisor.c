@@ -81,7 +81,7 @@ static void drain(struct supervisor *supervisor, enum drover_drain_reason reason
                     timeout_us ? clock_now_us() + timeout_us : NEVER);
         server->self->state = DROVER_STATE_DRAINING;
         stop_listening(supervisor);
-        drover__children_signal(server, SIGTERM);
+        drover__children_signal(server, server->drain_signal);
         drover__sysv_remove(server);
     } else {
         drover__children_poke(server);
@@ -97,7 +97,7 @@ static void stop_now(struct supervisor *supervisor)
         server->hub->drain_reason = DROVER_DRAIN_STOP;
     enter_phase(supervisor, DROVER_PHASE_STOPPING, clock_now_us() + KILL_DELAY_US);
     stop_listening(supervisor);
-    drover__children_signal(server, SIGINT);
+    drover__children_signal(server, server->stop_signal);
     drover__sysv_remove(server);
 }
 
@@ -109,7 +109,7 @@ static void stop_old_generations(const drover_server *server, bool fast)
         pid_t pid = slot->pid, owner = slot->owner;
         if (pid > 0 && owner > 0 && slot->generation < server->generation &&
             (slot->role == DROVER_ROLE_SUPERVISOR || (fast && !drover__process_exists(owner))))
-            kill(pid, fast ? SIGINT : SIGTERM);
+            kill(pid, fast ? slot->stop_signal : slot->drain_signal);
     }
 }
 
@@ -140,7 +140,8 @@ static void advance_phase(struct supervisor *supervisor)
     int64_t now_us = clock_now_us();
     if (phase == DROVER_PHASE_STOPPING) {
         /* Repeated, since a signal that comes just before a blocking call does not end it. */
-        drover__children_signal(server, now_us < supervisor->phase_ends_us ? SIGINT : SIGKILL);
+        drover__children_signal(server,
+                                now_us < supervisor->phase_ends_us ? server->stop_signal : SIGKILL);
     } else if (now_us < supervisor->phase_ends_us) {
         return;
     } else if (phase == DROVER_PHASE_DRAINING) {
@@ -222,7 +223,8 @@ static int reload(struct supervisor *supervisor)
         drover__fail(server, error, "reload failed, and the old settings stay: %s", server->error);
     else
         drover__children_retry(&supervisor->children);
-    drover__log(server, error ? DROVER_LOG_ERROR : DROVER_LOG_INFO, "%s", server->error);
+    enum drover_log_level level = server->needs_restart[0] ? DROVER_LOG_WARNING : DROVER_LOG_INFO;
+    drover__log(server, error ? DROVER_LOG_ERROR : level, "%s", server->error);
     if (error && server->hooks.reload_refused)
         server->hooks.reload_refused(server, server->error);
     return error;
@@ -259,6 +261,15 @@ static void upgrade_ended(struct upgrade *upgrade, int error, const char *text)
                            error ? server->error : text);
 }
 
+/* Old supervisors see the scoreboard's number at their next tick. */
+static void reopen_logs(drover_server *server, bool asked_here)
+{
+    if (asked_here)
+        server->scoreboard->log_epoch++;
+    if (drover__hub_reopen_logs(server))
+        drover__children_poke(server);
+}
+
 static int obey(struct control *control, int command)
 {
     struct supervisor *supervisor = container_of(control, struct supervisor, control);
@@ -266,6 +277,11 @@ static int obey(struct control *control, int command)
         return reload(supervisor);
     if (command == DROVER_COMMAND_UPGRADE)
         return begin_upgrade(supervisor);
+    if (command == DROVER_COMMAND_REOPEN_LOGS) {
+        reopen_logs(control->server, true);
+        (void)snprintf(control->server->error, MESSAGE_SIZE, "logs reopened");
+        return 0;
+    }
     if (command != DROVER_COMMAND_STOP_SMART && command != DROVER_COMMAND_STOP_FAST)
         return drover__fail(control->server, -EINVAL, "the server knows no command number %d",
                             command);
@@ -284,20 +300,31 @@ static void reap(struct supervisor *supervisor)
     }
 }
 
+static void act_on_signal(struct supervisor *supervisor, int number)
+{
+    drover_server *server = supervisor->server;
+    enum drover_signal_action action = server->signal_actions[number];
+    if (action == DROVER_SIGNAL_RELOAD)
+        supervisor->reload_asked = true;
+    else if (action == DROVER_SIGNAL_UPGRADE)
+        supervisor->upgrade_asked = true;
+    else if (action == DROVER_SIGNAL_STOP_SMART || action == DROVER_SIGNAL_STOP_FAST)
+        stop(supervisor, action == DROVER_SIGNAL_STOP_FAST);
+    else if (action == DROVER_SIGNAL_REOPEN_LOGS)
+        reopen_logs(server, true);
+    else if (action == DROVER_SIGNAL_HOOK && server->hooks.signal)
+        server->hooks.signal(server, number);
+}
+
 static void hear_signals(struct supervisor *supervisor)
 {
     struct signalfd_siginfo info;
     bool any_ended = false;
     while (read(supervisor->signal_fd, &info, sizeof info) == sizeof info) {
-        int number = (int)info.ssi_signo;
-        if (number == SIGCHLD)
+        if (info.ssi_signo == SIGCHLD)
             any_ended = true;
-        else if (number == SIGHUP)
-            supervisor->reload_asked = true;
-        else if (number == SIGUSR2)
-            supervisor->upgrade_asked = true;
-        else if (number != SIGUSR1)
-            stop(supervisor, number != SIGTERM);
+        else
+            act_on_signal(supervisor, (int)info.ssi_signo);
     }
     if (any_ended)
         reap(supervisor);
@@ -349,11 +376,13 @@ static void tick(struct supervisor *supervisor)
 {
     if (is_in_charge(supervisor))
         drover__children_reap_orphans(supervisor->server);
+    reopen_logs(supervisor->server, false);
     drover__upgrade_tick(&supervisor->upgrade);
+    drover__watchdog_check_heartbeats(&supervisor->watchdog, supervisor->server);
     if (!is_running(supervisor))
         advance_phase(supervisor);
     else if (supervisor->ready)
-        drover__watchdog_tick(&supervisor->watchdog, supervisor->server);
+        drover__watchdog_check_gate(&supervisor->watchdog, supervisor->server);
 }
 
 static bool old_supervisor_lives(const drover_server *server)
@@ -419,6 +448,11 @@ drover_server *drover_server_new(void *data)
     server->uid = (uid_t)-1;
     server->gid = server->socket_group = (gid_t)-1;
     server->slot = NOBODY;
+    server->signal_actions[SIGHUP] = DROVER_SIGNAL_RELOAD;
+    server->signal_actions[SIGUSR1] = DROVER_SIGNAL_REOPEN_LOGS;
+    server->signal_actions[SIGUSR2] = DROVER_SIGNAL_UPGRADE;
+    server->signal_actions[SIGTERM] = DROVER_SIGNAL_STOP_SMART;
+    server->signal_actions[SIGINT] = server->signal_actions[SIGQUIT] = DROVER_SIGNAL_STOP_FAST;
     return server;
 }
 
@@ -522,17 +556,6 @@ static void occupy_standard_descriptors(void)
     close_fd(&fd);
 }
 
-static void log_listeners(drover_server *server, const struct listeners *listeners)
-{
-    for (size_t i = 0; i < listeners->count; i++) {
-        char text[LISTENER_TEXT_SIZE];
-        const char *name = listeners->at[i].name;
-        drover__listener_describe(&listeners->at[i], text);
-        drover__log(server, DROVER_LOG_INFO, "listening on %s%s%s", text, name ? " for " : "",
-                    name ? name : "");
-    }
-}
-
 static int open_gate(drover_server *server)
 {
     drover__sysv_remove_stale(server);
@@ -556,7 +579,7 @@ static int set_up_privileged(struct supervisor *supervisor)
     if (!error && !started_by_upgrade(server))
         error = drover__pidfile_write(server);
     if (!error)
-        error = drover__listeners_open(server);
+        error = drover__listeners_open(server, server->first_config);
     return error ? error : drop_privileges(server);
 }
 
@@ -571,8 +594,8 @@ static int set_up_unprivileged(drover_server *server)
         error = drover__process_start(server);
     if (error)
         return error;
-    log_listeners(server, &server->listeners);
-    log_listeners(server, &server->sockets);
+    drover__listeners_log(server, &server->listeners, "listening");
+    drover__listeners_log(server, &server->sockets, "listening");
     drover__gate_log_choice(server);
     return 0;
 }
@@ -615,7 +638,8 @@ static void take_down(struct supervisor *supervisor, int error)
     tell_of_end(supervisor, error);
     if (supervisor->signal_fd >= 0)
         drover__process_return_signals(supervisor->signal_fd);
-    server->first_config = NULL;
+    drover_config_free(server->reloaded_config);
+    server->first_config = server->reloaded_config = NULL;
 }
 
 static int check(drover_server *server, const drover_config *config)

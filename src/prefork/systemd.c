@@ -4,7 +4,6 @@
  */
 #include "prefork/systemd.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,19 +58,20 @@ int drover__systemd_take_sockets(drover_server *server)
     long count = number_in("LISTEN_PID") == getpid() ? number_in("LISTEN_FDS") : 0;
     if (count <= 0)
         return 0;
+    int error = 0;
+    if (count > DROVER_MAX_LISTENERS)
+        error = drover__fail(server, -EINVAL, "systemd passed more than %d sockets",
+                             DROVER_MAX_LISTENERS);
+    const char *names = getenv("LISTEN_FDNAMES");
+    for (int fd = FIRST_PASSED_FD; !error && fd < FIRST_PASSED_FD + count; fd++) {
+        if (drover__is_listening_stream(fd))
+            drover__listeners_inherit(server, fd, ORIGIN_ACTIVATED, &names);
+        else
+            error = drover__fail(server, -EINVAL,
+                                 "descriptor %d from systemd is not a listening stream socket", fd);
+    }
     unsetenv("LISTEN_PID");
     unsetenv("LISTEN_FDS");
     unsetenv("LISTEN_FDNAMES");
-    if (count > DROVER_MAX_LISTENERS)
-        return drover__fail(server, -EINVAL, "systemd passed more than %d sockets",
-                            DROVER_MAX_LISTENERS);
-    for (int fd = FIRST_PASSED_FD; fd < FIRST_PASSED_FD + count; fd++) {
-        if (!drover__is_listening_stream(fd))
-            return drover__fail(server, -EINVAL,
-                                "descriptor %d from systemd is not a listening stream socket", fd);
-        fcntl(fd, F_SETFD, FD_CLOEXEC);
-        server->inherited.at[server->inherited.count++] =
-            (struct listener){ .fd = fd, .origin = ORIGIN_ACTIVATED, .inherited = true };
-    }
-    return 0;
+    return error;
 }

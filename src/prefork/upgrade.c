@@ -21,6 +21,7 @@
 
 #define START_TIMEOUT_S 60
 #define UPGRADE_VARIABLE "DROVER_UPGRADE"
+#define NAMES_VARIABLE "DROVER_UPGRADE_NAMES" /* of the sockets, each followed by a colon */
 
 enum upgrade_item {
     ITEM_OLD_SUPERVISOR,
@@ -90,19 +91,19 @@ void drover__upgrade_inherit(drover_server *server)
     server->pid_fd = with_flags(item[ITEM_PID_FD], FD_CLOEXEC);
     server->handoff[HANDOFF_LOBBY] = with_flags(item[ITEM_HANDOFF_LOBBY_FD], FD_CLOEXEC);
     server->handoff[HANDOFF_CHILDREN] = with_flags(item[ITEM_HANDOFF_CHILDREN_FD], FD_CLOEXEC);
+    const char *names = getenv(NAMES_VARIABLE);
     for (size_t i = ITEM_SOCKETS; i + 1 < variable.count; i += 2)
-        server->inherited.at[server->inherited.count++] = (struct listener){
-            .fd = with_flags(item[i], FD_CLOEXEC),
-            .origin = (enum listener_origin)item[i + 1],
-            .inherited = true,
-        };
+        drover__listeners_inherit(server, item[i], (enum listener_origin)item[i + 1], &names);
+    unsetenv(NAMES_VARIABLE);
 }
 
-static void add_sockets(struct upgrade_variable *variable, const struct listeners *listeners)
+static void add_sockets(struct upgrade_variable *variable, char **names,
+                        const struct listeners *listeners)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         variable->items[variable->count++] = with_flags(listeners->at[i].fd, 0);
         variable->items[variable->count++] = (int)listeners->at[i].origin;
+        *names = stpcpy(stpcpy(*names, listeners->at[i].name), ":");
     }
 }
 
@@ -122,14 +123,16 @@ static int pass_descriptors(const drover_server *server, int report_fd)
         },
         .count = ITEM_SOCKETS,
     };
-    add_sockets(&variable, &server->listeners);
-    add_sockets(&variable, &server->sockets);
+    char names[DROVER_MAX_LISTENERS * SHORT_NAME_SIZE + 1] = "", *names_end = names;
+    add_sockets(&variable, &names_end, &server->listeners);
+    add_sockets(&variable, &names_end, &server->sockets);
 
     char text[MAX_ITEMS * sizeof "-2147483648 "];
     size_t length = 0;
     for (size_t i = 0; i < variable.count; i++)
         length += (size_t)snprintf(text + length, sizeof text - length, "%d ", variable.items[i]);
-    return setenv(UPGRADE_VARIABLE, text, 1) < 0 ? -errno : 0;
+    return setenv(UPGRADE_VARIABLE, text, 1) < 0 || setenv(NAMES_VARIABLE, names, 1) < 0 ? -errno
+                                                                                         : 0;
 }
 
 static _Noreturn void exec_new_binary(struct upgrade *upgrade, int report_fd)
@@ -251,6 +254,16 @@ void drover__upgrade_process_ended(struct upgrade *upgrade, int status)
     fail(upgrade, outcome.text);
 }
 
+/* The new binary may have chosen other signals than this one. */
+static int drain_signal_of(const drover_server *server, pid_t pid)
+{
+    for (int i = 0; i < server->scoreboard->slots_used; i++) {
+        if (slot_at(server, i)->pid == pid)
+            return slot_at(server, i)->drain_signal;
+    }
+    return server->drain_signal;
+}
+
 void drover__upgrade_abandon(struct upgrade *upgrade, const char *reason)
 {
     pid_t new_pid = upgrade->new_pid;
@@ -258,7 +271,7 @@ void drover__upgrade_abandon(struct upgrade *upgrade, const char *reason)
         return;
     /* If it has just taken over it has children, and must be stopped like any server. */
     drover__upgrade_read_report(upgrade);
-    kill(new_pid, upgrade->done ? SIGTERM : SIGKILL);
+    kill(new_pid, upgrade->done ? drain_signal_of(upgrade->server, new_pid) : SIGKILL);
     if (upgrade->new_pid)
         fail(upgrade, reason);
 }

@@ -25,8 +25,8 @@ def main():
         make_repository(work / "repository")
         packages = work / "pkgconfig"
         packages.mkdir()
-        installed = Path(run("pkg-config", "--variable=pcfiledir", "libevent_core").strip())
-        shutil.copy(installed / "libevent_core.pc", packages)
+        system = Path(run("pkg-config", "--variable=pcfiledir", "libevent_core").strip())
+        shutil.copy(system / "libevent_core.pc", packages)
         build = build_consumer(
             work,
             f"-DDROVER_GIT=file://{work}/repository",
@@ -36,6 +36,9 @@ def main():
         )
         built = {path.name for path in (build / "_deps/drover-build").glob("*drover*")}
         assert "libdrover.so" in built and not {"droverd", "libdrover-pq.so"} & built, built
+        run("cmake", "--install", build, "--prefix", work / "prefix")
+        installed = [path.name for path in (work / "prefix").rglob("*") if not path.is_dir()]
+        assert installed == ["echo_static"], installed
 
 
 if __name__ == "__main__":

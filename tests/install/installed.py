@@ -7,6 +7,17 @@ from pathlib import Path
 
 from outside import ECHO, ROOT, build_consumer, check_echo, run
 
+VERSIONS = r"""
+#include <drover/pool.h>
+#include <stdio.h>
+#if DROVER_VERSION_NUMBER >= 100
+int main(void)
+{
+    printf("%s %d %d\n", DROVER_VERSION_STRING, DROVER_VERSION_NUMBER, drover_version());
+}
+#endif
+"""
+
 
 def install(work):
     build, prefix = work / "build", work / "first"
@@ -52,7 +63,7 @@ def check_symbols(prefix):
 
 def check_snippets(work, flags):
     """The docs' C compiles. A whole program brings its own includes, and links."""
-    headers = ("drover/pq.h", "drover/server.h", "stdio.h", "string.h", "unistd.h")
+    headers = ("drover/pq.h", "drover/server.h", "signal.h", "stdio.h", "string.h", "unistd.h")
     for page in ("library.md", "pool.md"):
         snippets = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
         assert len(snippets) >= 3
@@ -71,6 +82,10 @@ def check_pkg_config(work, prefix):
     check_headers(prefix, flags("--cflags", "drover-pq"))
     check_snippets(work, flags("--cflags", "--libs", "drover-pq"))
     program, loader = work / "echo", {"LD_LIBRARY_PATH": str(prefix / "lib")}
+    run("cc", "-xc", "-", "-o", program, *flags("--cflags", "--libs", "drover"), input=VERSIONS)
+    (version,) = flags("--modversion", "drover")
+    number = "".join(part.zfill(2) for part in version.split(".")).lstrip("0")
+    assert run(program, env=loader).split() == [version, number, number]
     run("cc", ECHO, "-o", program, *flags("--cflags", "--libs", "drover"))
     check_echo(program, loader)
     run("c++", "-xc++", ECHO, "-o", program, *flags("--cflags", "--libs", "drover"))

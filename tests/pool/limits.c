@@ -1,6 +1,9 @@
 /* Sizes, time limits, closing and statistics. */
 #include "fixture.h"
 
+#include <stdlib.h>
+#include <sys/wait.h>
+
 static void warm(int count)
 {
     drover_lease *lease = borrow();
@@ -158,6 +161,34 @@ START_TEST(statistics_add_up)
     drover_lease_release(waiter.lease);
 }
 
+/* With the pool full and a waiter ahead, so that each call would hang if it went to the queue. */
+START_TEST(a_process_that_inherits_the_pool_gets_errors_and_touches_nothing)
+{
+    open_pool(1);
+    drover_lease *held = borrow(), *none;
+    struct waiter waiter;
+    queue_up(&waiter, 1, DROVER_POOL_FOREVER);
+    pid_t child = fork();
+    if (child == 0) {
+        drover_pool_request *request;
+        bool refused = drover_pool_acquire(pool, DROVER_POOL_FOREVER, &none) == -ECHILD &&
+                       drover_pool_request_new(&request, pool, free, NULL) == -ECHILD &&
+                       drover_pool_resize(pool, 1, 2) == -ECHILD &&
+                       drover_pool_set_idle_limit(pool, 1) == -ECHILD &&
+                       stat_of(pool, DROVER_POOL_SIZE) == 0;
+        drover_lease_discard(held);
+        drover_pool_free(pool);
+        bool own_works = try_open_pool(1) == 0 && drover_pool_set_affinity(pool, true) == 0;
+        _exit(refused && own_works && alive == 1 ? 0 : 1);
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+    drover_lease_release(held);
+    ok(outcome(&waiter));
+    drover_lease_release(waiter.lease);
+}
+
 void add_limit_tests(TCase *tcase)
 {
     tcase_add_test(tcase, bad_settings_are_refused);
@@ -169,4 +200,5 @@ void add_limit_tests(TCase *tcase)
     tcase_add_test(tcase, close_destroys_what_is_idle_and_what_comes_back);
     tcase_add_test(tcase, free_waits_for_waiters_and_loans);
     tcase_add_test(tcase, statistics_add_up);
+    tcase_add_test(tcase, a_process_that_inherits_the_pool_gets_errors_and_touches_nothing);
 }

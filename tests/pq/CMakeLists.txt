@@ -1,6 +1,7 @@
 set(with_postgres ${PROJECT_SOURCE_DIR}/scripts/with-postgres)
 
-add_executable(test_pq test_pq.c fixture.c column.c group.c group_stop.c own.c pool.c)
+add_executable(test_pq test_pq.c fixture.c column.c group.c group_stop.c in_server.c own.c
+               pool.c setup.c)
 target_link_libraries(test_pq PRIVATE pool_test_support drover_pq_static PkgConfig::EVENT)
 add_test(NAME pq COMMAND ${with_postgres} $<TARGET_FILE:test_pq>)
 

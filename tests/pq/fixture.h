@@ -54,4 +54,6 @@ void add_own_tests(TCase *tcase);
 void add_pool_tests(TCase *tcase);
 void add_group_tests(TCase *tcase);
 void add_group_stop_tests(TCase *tcase);
+void add_setup_tests(TCase *tcase);
+void add_server_tests(TCase *tcase);
 void add_column_tests(TCase *tcase);

@@ -100,6 +100,7 @@ static void pass_socket(void)
     if (subject.activated) {
         setenv("LISTEN_PID", pid, 1);
         setenv("LISTEN_FDS", "1", 1);
+        setenv("LISTEN_FDNAMES", "activated", 1);
     }
 }
 
@@ -112,6 +113,8 @@ pid_t launch(void)
     if (pid == 0) {
         dup2(log, STDOUT_FILENO);
         dup2(log, STDERR_FILENO);
+        if (subject.own_group)
+            setpgid(0, 0);
         if (subject.passed_fd)
             pass_socket();
         execl("./" PROGRAM_LINK, "subject", "settings", (char *)NULL);
@@ -240,6 +243,9 @@ int main(void)
     srunner_add_suite(runner, upgrade_suite());
     srunner_add_suite(runner, lobby_suite());
     srunner_add_suite(runner, startup_suite());
+    srunner_add_suite(runner, limits_suite());
+    srunner_add_suite(runner, listeners_suite());
+    srunner_add_suite(runner, signals_suite());
     srunner_run_all(runner, CK_ENV);
     bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
     srunner_free(runner);

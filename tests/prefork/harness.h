@@ -30,6 +30,7 @@ extern struct subject {
     int port, status_port;
     int passed_fd; /* if set before a launch: the subject gets it as descriptor 3 */
     bool activated;
+    bool own_group; /* if set before a launch: the subject leads a process group */
 } subject;
 
 /* What look() last saw. */
@@ -123,3 +124,6 @@ Suite *life_cycle_suite(void);
 Suite *upgrade_suite(void);
 Suite *lobby_suite(void);
 Suite *startup_suite(void);
+Suite *limits_suite(void);
+Suite *listeners_suite(void);
+Suite *signals_suite(void);

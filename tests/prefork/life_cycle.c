@@ -64,10 +64,13 @@ END_TEST
 START_TEST(a_setting_that_needs_a_restart_says_so)
 {
     start(POSIX, "children=2");
-    reload("marker=2 evented=1 port=1 pid_file=other");
-    assert_contains(log_text(), "a change to evented needs a restart");
-    assert_contains(log_text(), "a change to pid_file needs a restart");
-    assert_contains(log_text(), "a change to the addresses to listen on needs a restart");
+    reload("marker=2 evented=1 pid_file=other needs_restart=1");
+    ck_assert_str_eq(
+        answer, "settings reloaded, except for what needs a restart: colour, evented, pid_file");
+    assert_contains(log_text(), "warning: settings reloaded, except");
+    configure(POSIX, "children=2 marker=2");
+    assert_reloads();
+    ck_assert_str_eq(answer, "settings reloaded");
     ck_assert_int_eq(visit().marker, 2);
 }
 END_TEST

@@ -1,7 +1,9 @@
 /* lobby.c - clients that arrive while every child is busy. */
 #include <netinet/in.h>
+#include <stdio.h>
 
 #include "harness.h"
+#include "scratch.h"
 
 /* A client that has asked, and that the lobby has queued. */
 static int enqueue(int fd, enum request request)
@@ -316,6 +318,40 @@ START_TEST(a_dead_or_stopped_lobby_does_not_stop_the_children)
 }
 END_TEST
 
+/* An end of file, and no reset, though the refusal hook reads nothing. */
+START_TEST(a_refusal_reaches_a_client_that_has_spoken_and_goes_on_speaking)
+{
+    start(POSIX, "children=1 %s", _i ? "wait_timeout=50" : "max_waiting=0");
+    occupy(NULL);
+    for (int i = 0; i < 6; i++) {
+        int fd = i % 2 ? dial() : dial_unix(SOCKET_FILE);
+        static char bytes[50000];
+        ck_assert_int_eq(write(fd, bytes, sizeof bytes), sizeof bytes);
+        ck_assert_int_eq(hear(fd).outcome, _i ? DROVER_REFUSED_TIMEOUT : DROVER_REFUSED_TOO_MANY);
+        ck_assert_int_eq(recv(fd, bytes, 1, 0), 0);
+        close(fd);
+    }
+}
+END_TEST
+
+START_TEST(refused_clients_that_stay_are_bounded_in_number_and_time)
+{
+    enum { CLIENTS = 400 };
+    start(POSIX, "children=1 max_waiting=0");
+    occupy(NULL);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd", pid_of(DROVER_ROLE_LOBBY, 0));
+    int before = count_entries(path), fds[CLIENTS];
+    for (int i = 0; i < CLIENTS; i++)
+        fds[i] = dial();
+    for (int i = 0; i < CLIENTS; i++)
+        ck_assert_int_eq(hear(fds[i]).outcome, DROVER_REFUSED_TOO_MANY);
+    /* The last one may still be in the hook, and then has two. */
+    ck_assert_int_le(count_entries(path), before + 256 + 2);
+    WAIT_UNTIL(count_entries(path) == before);
+}
+END_TEST
+
 Suite *lobby_suite(void)
 {
     Suite *suite = suite_create("lobby");
@@ -340,5 +376,8 @@ Suite *lobby_suite(void)
     tcase_add_test(tests, silent_arrivals_are_bounded_and_lock_nobody_out);
     tcase_add_loop_test(tests, so_does_a_stop_of_the_whole_group_that_the_supervisor_hears_last, 0,
                         3);
+    tcase_add_loop_test(tests, a_refusal_reaches_a_client_that_has_spoken_and_goes_on_speaking, 0,
+                        2);
+    tcase_add_test(tests, refused_clients_that_stay_are_bounded_in_number_and_time);
     return suite;
 }

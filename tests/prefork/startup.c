@@ -40,6 +40,9 @@ START_TEST(a_start_that_fails_says_why_and_leaves_nothing)
         { "group=no-such-group", "there is no group \"no-such-group\"" },
         { "adopt=2", "descriptor 2 is not a listening stream socket" },
         { "unix=settings", "Unix socket \"settings\": Address already in use" },
+        { "name=a:b", "must have 1 to 31 bytes, and no colon" },
+        { "name=a unix=socket name=b", "cannot have two names, \"a\" and \"b\"" },
+        { "jitter=101", "child_recycle_jitter is 101, but must be 0 to 100" },
     };
     configure(SYSV, "detach=%d %s", _i % 2, failures[_i][0]);
     assert_start_fails(failures[_i][1]);
@@ -124,6 +127,12 @@ START_TEST(a_passed_socket_is_used_kept_over_an_upgrade_and_left_listening)
     ck_assert(visit().nodelay);
     ck_assert_msg(command(DROVER_COMMAND_UPGRADE) == 0, "%s", answer);
     WAIT_UNTIL(visit().generation == 2);
+    reload("unix=added");
+    ck_assert_int_eq(access("added", F_OK), _i ? -1 : 0);
+    assert_contains(answer,
+                    _i ? "needs a restart: the addresses to listen on" : "settings reloaded");
+    struct reply reply = visit();
+    ck_assert_str_eq(reply.listener, _i ? "activated" : "adopted");
     ck_assert_int_eq(command(DROVER_COMMAND_STOP_SMART), 0);
     dial();
 }
@@ -193,7 +202,7 @@ Suite *startup_suite(void)
     Suite *suite = suite_create("startup");
     TCase *tests = add_case(suite, "startup");
     tcase_add_loop_test(tests, a_name_or_a_star_listens_on_every_family_there_is, 0, 2);
-    tcase_add_loop_test(tests, a_start_that_fails_says_why_and_leaves_nothing, 0, 8);
+    tcase_add_loop_test(tests, a_start_that_fails_says_why_and_leaves_nothing, 0, 11);
     tcase_add_test(tests, a_second_server_takes_nothing_from_the_first);
     tcase_add_test(tests, a_stale_pid_file_commands_nobody);
     tcase_add_test(tests, a_server_needs_no_pid_file);

@@ -4,6 +4,7 @@
  */
 #include "subject.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,9 @@ static const char *const setting_names[] = {
     [DROVER_EVENTED] = "evented",
     [DROVER_DETACH] = "detach",
     [DROVER_UNIX_SOCKET_MODE] = "mode",
+    [DROVER_CLIENT_TIMEOUT] = "client_timeout",
+    [DROVER_CHILD_MAX_MEMORY] = "max_memory",
+    [DROVER_CHILD_RECYCLE_JITTER] = "jitter",
 };
 
 static const char *const text_names[] = {
@@ -52,9 +56,10 @@ static const char *const text_names[] = {
 
 /* In the order of struct options. */
 static const char *const option_names[] = {
-    "marker",       "padding",       "area_version", "adopt",      "inspect",
-    "watch_phase",  "start_failure", "exit_delay",   "tick_delay", "no_descriptors",
-    "no_processes", "hanging_start", "change_group", "no_timers",
+    "marker",        "padding",       "area_version", "adopt",      "inspect",
+    "watch_phase",   "start_failure", "exit_delay",   "tick_delay", "no_descriptors",
+    "no_processes",  "hanging_start", "change_group", "no_timers",  "status_port",
+    "needs_restart", "hanging_exit",
 };
 
 struct draft {
@@ -76,7 +81,8 @@ static int find(const char *const *names, size_t count, const char *name)
     return -1;
 }
 
-static bool apply(drover_config *config, struct draft *draft, const char *name, const char *value)
+static bool apply(drover_server *server, drover_config *config, struct draft *draft,
+                  const char *name, const char *value)
 {
     int number = (int)strtol(value, NULL, 0);
     int setting = find(setting_names, ARRAY_LENGTH(setting_names), name);
@@ -96,6 +102,13 @@ static bool apply(drover_config *config, struct draft *draft, const char *name, 
         draft->port = number;
     else if (strcmp(name, "unix") == 0)
         drover_config_listen_unix(config, value);
+    else if (strcmp(name, "tcp") == 0)
+        drover_config_listen(config, "127.0.0.1", number);
+    else if (strcmp(name, "name") == 0)
+        drover_config_name_listener(config, value);
+    else if (strncmp(name, "signal", strlen("signal")) == 0)
+        return drover_server_set_signal(server, (int)strtol(name + strlen("signal"), NULL, 10),
+                                        (enum drover_signal_action)number) != -EINVAL;
     else
         return false;
     return true;
@@ -120,15 +133,18 @@ static int read_settings(drover_server *server, drover_config *config, struct dr
     char name[64], value[256];
     bool known = true;
     while (known && fscanf(file, " %63[^=]=%255s", name, value) == 2)
-        known = apply(config, draft, name, value);
+        known = apply(server, config, draft, name, value);
     fclose(file);
     if (!known)
         return drover_server_fail(server, "unknown setting %s", name);
     if (!draft->options.adopt)
         drover_config_listen(config, draft->host, draft->port);
-    else if (drover_server_generation(server) == 1)
-        drover_config_adopt(config, draft->options.adopt);
-    drover_config_bind(config, "status", "127.0.0.1", 0);
+    else if (drover_server_generation(server) == 1 &&
+             drover_config_adopt(config, draft->options.adopt) == 0)
+        drover_config_name_listener(config, "adopted");
+    if (draft->options.needs_restart)
+        drover_server_needs_restart(server, "colour");
+    drover_config_bind(config, "status", "127.0.0.1", draft->options.status_port);
     attach_payload(config, &draft->options);
     return 0;
 }
@@ -225,6 +241,8 @@ static void exit_child(drover_server *server)
     tally_of(server)->child_exits++;
     fprintf(stderr, "[%d] child exits\n", getpid());
     usleep((useconds_t)options.exit_delay * 1000);
+    if (options.hanging_exit && drover_server_phase(server) != DROVER_PHASE_STOPPING)
+        pause();
 }
 
 static void idle(drover_server *server)
@@ -242,6 +260,7 @@ static void log_phase(drover_server *server)
 
 static void reaped(drover_server *server, pid_t pid)
 {
+    tally_of(server)->last_status = drover_server_reaped_status(server);
     tally_of(server)->last_reaped = pid;
     tally_of(server)->reaped++;
 }
@@ -250,6 +269,16 @@ static void reload_refused(drover_server *server, const char *message)
 {
     (void)server;
     fprintf(stderr, "[%d] refusal heard: %s\n", getpid(), message);
+}
+
+static void reopen_logs(drover_server *server)
+{
+    tally_of(server)->log_reopens[drover_server_role(server)]++;
+}
+
+static void note_signal(drover_server *server, int signal_number)
+{
+    tally_of(server)->last_signal = signal_number;
 }
 
 static void set_up(drover_server *server)
@@ -269,6 +298,8 @@ static void set_up(drover_server *server)
     for (enum drover_role role = 0; role <= DROVER_ROLE_HELPER; role++)
         drover_server_on_reload(server, role, reload);
     drover_server_on_reload_refused(server, reload_refused);
+    drover_server_on_reopen_logs(server, reopen_logs);
+    drover_server_on_signal(server, note_signal);
     drover_server_on_reaped(server, reaped);
     drover_server_on_arrival(server, options.inspect ? inspect_arrival : NULL);
     drover_server_on_refusal(server, refuse);
@@ -279,7 +310,7 @@ static void set_up(drover_server *server)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2)
+    if (argc != 2 || drover_enable_titles() != 0)
         return 2;
     settings_path = argv[1];
     drover_server *server = drover_server_new(NULL);

@@ -8,7 +8,7 @@ struct options {
     int marker, padding, area_version, adopt;
     int inspect, watch_phase, start_failure, exit_delay, tick_delay, no_descriptors, no_processes;
     int hanging_start; /* the number of a child start that hangs; those before it fail */
-    int change_group, no_timers;
+    int change_group, no_timers, status_port, needs_restart, hanging_exit;
 };
 
 enum start_failure { START_WELL, START_REFUSING, START_CRASHING, START_KILLING_SUPERVISOR };

@@ -5,8 +5,11 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,7 +33,7 @@ static struct reply describe(drover_server *server, const drover_client *client)
     size_t size;
     const void *note = drover_client_note(client, &size);
     const struct sockaddr_in *peer = (const void *)drover_client_address(client, NULL);
-    return (struct reply){
+    struct reply reply = {
         .outcome = SERVED,
         .pid = getpid(),
         .role = drover_server_role(server),
@@ -43,6 +46,8 @@ static struct reply describe(drover_server *server, const drover_client *client)
         .nodelay = nodelay,
         .nonblocking = fcntl(fd, F_GETFL) & O_NONBLOCK,
     };
+    snprintf(reply.listener, sizeof reply.listener, "%s", drover_client_listener(client));
+    return reply;
 }
 
 static void answer(int fd, struct reply reply, int outcome)
@@ -63,12 +68,62 @@ static void fork_and_terminate(void)
         abort();
 }
 
+/* And the first variable of the environment, whose place a long title takes. */
+static void log_masks_of_program(void)
+{
+    char *arguments[] = { "grep", "-aE", "^Sig(Blk|Ign)", "/proc/self/status", NULL };
+    sigset_t all, none;
+    sigfillset(&all);
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    pid_t pid;
+    if (posix_spawnp(&pid, arguments[0], NULL, &attributes, arguments, environ) != 0)
+        abort();
+    waitpid(pid, NULL, 0);
+    posix_spawnattr_destroy(&attributes);
+    fprintf(stderr, "first variable: %s\n", environ[0]);
+}
+
+static void *volatile leaked;
+
+static void misbehave(drover_server *server, char request)
+{
+    if (request == ASK_HANG) {
+        for (;;)
+            pause();
+    }
+    for (int ms = 0; request == ASK_WORK && ms < WORK_MS; ms += 10) {
+        drover_server_heartbeat(server);
+        usleep(10000);
+    }
+    if (request == ASK_GROW &&
+        mmap(NULL, GROWTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1,
+             0) == MAP_FAILED)
+        abort();
+    /* Several, since a stale register or stack slot may still point to one. */
+    for (int i = 0; request == ASK_LEAK && i < 10; i++)
+        leaked = malloc(LEAK);
+    if (request == ASK_EXIT)
+        _exit(7);
+}
+
 /* Returns false once the client is gone. */
 static bool take_request(drover_server *server, int fd, const struct reply *reply)
 {
     char request;
     if (read(fd, &request, 1) != 1)
         return false;
+    misbehave(server, request);
+    if (request == ASK_SPAWN)
+        log_masks_of_program();
+    if (request == ASK_TITLE)
+        drover_server_set_title(server, "app\ndb %0500d", 0);
+    if (request == ASK_RETIRE)
+        drover_server_retire(server);
     if (request == ASK_FORK)
         fork_and_terminate();
     if (request == ASK_DISCOUNT)
@@ -142,8 +197,6 @@ void serve_evented(drover_server *server, drover_client *client)
 void refuse(drover_server *server, drover_client *client, enum drover_refusal reason)
 {
     int fd = drover_client_fd(client);
-    char request;
-    recv(fd, &request, 1, 0); /* unread bytes would turn the close into a reset */
     answer(fd, describe(server, client), (int)reason);
     close(fd);
 }
@@ -218,7 +271,9 @@ static void on_first_byte(evutil_socket_t fd, short events, void *context)
     drover_client *client = context;
     char request = 0;
     recv(fd, &request, 1, MSG_PEEK);
-    if (request == ASK_RELAY) {
+    if (request == ASK_HANG) {
+        misbehave(lobby, request);
+    } else if (request == ASK_RELAY) {
         start_relay(lobby, client);
     } else if (request == ASK_CANCEL || request == 0) {
         if (recv(fd, &request, 1, 0) == 1)

@@ -170,6 +170,7 @@ START_TEST(killing_the_old_supervisor_does_not_harm_the_new)
     hang_up(fd);
     WAIT_UNTIL(children(DROVER_STATE_IDLE) == 2 && !row_of(child));
     ck_assert_int_eq(board.tally.last_reaped, child);
+    ck_assert_int_eq(board.tally.last_status, -1);
 }
 END_TEST
 

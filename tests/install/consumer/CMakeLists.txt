@@ -14,3 +14,5 @@ add_executable(echo echo.c)
 target_link_libraries(echo PRIVATE Drover::drover)
 add_executable(echo_static echo.c)
 target_link_libraries(echo_static PRIVATE Drover::drover_static)
+
+install(TARGETS echo_static)
