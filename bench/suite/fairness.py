@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from harness import build, run
 
-from .results import Verdict
+from .results import TargetResult
 from .runner import install_packages, positive, progress
-from .table import align, number, verdict_table
+from .table import align, number, target_table
 
 THREADS = 32
 WORK_US = 10_000
@@ -127,20 +127,20 @@ def main() -> int:
 
     ours = free["drover"]
     ratio, held = ours["max_over_mean"], ours["utilisation"]
-    verdicts = [
-        Verdict("max over mean", ratio, "at most 1.5", ratio <= 1.5),
-        Verdict("utilisation, %", 100 * held, "at least 99", held >= 0.99),
+    outcomes = [
+        TargetResult("max over mean", ratio, "at most 1.5", ratio <= 1.5),
+        TargetResult("utilisation, %", 100 * held, "at least 99", held >= 0.99),
     ]
     print(
         figures_table(f"\n{THREADS} threads, 5 connections, {WORK_US // 1000} ms of work", free),
         histogram_table(free),
         figures_table("Each thread tied to one connection (drover: with affinity)", tied),
-        verdict_table(verdicts),
+        target_table(outcomes),
         sep="\n\n",
         file=sys.stderr if options.json else sys.stdout,
     )
     if options.json:
         baselines = {pool: free[pool] for pool in POOLS[1:]}
-        targets = [asdict(verdict) for verdict in verdicts]
+        targets = [asdict(outcome) for outcome in outcomes]
         print(json.dumps({**ours, "baselines": baselines, "tied": tied, "targets": targets}))
     return 0

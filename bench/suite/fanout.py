@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 from harness import Postgres, build, run
 
-from .results import Verdict
+from .results import TargetResult
 from .runner import install_packages, progress
-from .table import align, number, verdict_table
+from .table import align, number, target_table
 
 QUERIES = 10
 IDS = 20_000
@@ -41,17 +41,17 @@ def main() -> int:
     decode_us = {name: statistics.median(each[name] for each in samples) for name in samples[0]}
     loop = decode_us["strtoll_loop"]
     decoding = [[name, number(us), f"{loop / us:.1f}x"] for name, us in decode_us.items()]
-    verdict = Verdict("seconds", times["seconds"], "at most 2.1", times["seconds"] <= 2.1)
+    outcome = TargetResult("seconds", times["seconds"], "at most 2.1", times["seconds"] <= 2.1)
     print(
         f"\n{QUERIES} times pg_sleep(2) from a cold pool; median of {ROUNDS} rounds",
         *align([[name, f"{seconds:.3f}"] for name, seconds in times.items()]),
         f"\nDecoding {IDS:,} ids; median of {len(samples)} rounds",
         *align([["", "us", "speed"], *decoding]),
-        "\n" + verdict_table([verdict]),
+        "\n" + target_table([outcome]),
         sep="\n",
         file=sys.stderr if options.json else sys.stdout,
     )
     if options.json:
-        rest = {"rounds": rounds, "ids": IDS, "decode_us": decode_us, "targets": [asdict(verdict)]}
+        rest = {"rounds": rounds, "ids": IDS, "decode_us": decode_us, "targets": [asdict(outcome)]}
         print(json.dumps(times | rest))
     return 0

@@ -134,10 +134,10 @@ class Pgbench(SteadyLoad):
         if self.tidy_up:
             trial.testbed.sql(*self.tidy_up, database=DATABASE)
         # On a busy machine the handshakes alone can fill a second.
-        patience = max(
+        to_connect = max(
             self.seconds_to_connect, 3 * (trial.setup.client_tls and "-C" not in self.options)
         )
-        SteadyLoad.warm_up(replace(self, logged_share=0, seconds_to_connect=patience), trial)
+        SteadyLoad.warm_up(replace(self, logged_share=0, seconds_to_connect=to_connect), trial)
 
     def drive(self, trial: Trial, seconds: int) -> Sample:
         command = [pg_program("pgbench"), "-n", *self.options.split(), "-c", trial.clients]
@@ -161,7 +161,7 @@ class Pgbench(SteadyLoad):
 
 
 @dataclass(frozen=True)
-class Crowd(Pgbench):
+class ManyClients(Pgbench):
     """So many clients that they are most of a pooler's memory, which is read before they leave."""
 
     def drive(self, trial: Trial, seconds: int) -> Sample:

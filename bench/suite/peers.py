@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from . import chart
 from .contenders import Contender, Direct, Drover, PgBouncer, Pgpool
-from .loads import Copy, Crowd, Load, Pgbench
+from .loads import Copy, Load, ManyClients, Pgbench
 from .results import Target
 from .runner import Benchmark, Row
 from .testbed import Setup
@@ -73,7 +73,7 @@ _ROWS = [
         "5000-clients",
         "pgbench -S -c 5000",
         replace(_FIFTY, clients=5000),
-        Crowd("-S", logged_share=0.1, seconds_to_connect=3),
+        ManyClients("-S", logged_share=0.1, seconds_to_connect=3),
         _WITH_MULTI,
     ),
     _row(

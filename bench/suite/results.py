@@ -45,7 +45,7 @@ Cells = dict[str, dict[str, Cell]]  # By row, then by contender.
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TargetResult:
     target: str
     value: float
     wanted: str
@@ -64,7 +64,7 @@ class Target:
     at_most: float | None = None
     within_spread: bool = False  # Also met if our best round reaches the other's worst.
 
-    def judge(self, cells: Cells) -> Verdict | None:
+    def judge(self, cells: Cells) -> TargetResult | None:
         """None if a figure that it needs was not measured."""
         row = cells.get(self.row, {})
         names = [self.contender, *([self.versus] if self.versus else [])]
@@ -79,4 +79,4 @@ class Target:
         if self.within_spread:
             wanted += ", within the spread"
             met = met or max(ours.rounds[self.metric]) >= min(theirs.rounds[self.metric])
-        return Verdict(f"{self.row}: {self.metric}, {' / '.join(names)}", value, wanted, met)
+        return TargetResult(f"{self.row}: {self.metric}, {' / '.join(names)}", value, wanted, met)

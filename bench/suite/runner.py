@@ -20,7 +20,7 @@ from .client import ProtocolError, ServerError
 from .contenders import MOST_UNPOOLED_CLIENTS, Contender, Drover, External, PgBouncer, Pgpool
 from .loads import Load, Sample, Trial
 from .results import Cell, Cells, Target
-from .table import HEADINGS, number, row_table, verdict_table
+from .table import HEADINGS, number, row_table, target_table
 from .testbed import Setup, Testbed
 
 
@@ -195,16 +195,16 @@ def _report(benchmark: Benchmark, options: argparse.Namespace, result: dict[str,
         row: {name: Cell.from_json(saved) for name, saved in saved_row.items()}
         for row, saved_row in result["rows"].items()
     }
-    verdicts = [verdict for target in benchmark.targets if (verdict := target.judge(cells))]
+    outcomes = [outcome for target in benchmark.targets if (outcome := target.judge(cells))]
     caption = f"Medians of {result['rounds']} rounds of {result['seconds']} s; {result['machine']}"
     parts = [f"\n{caption}\n" + "; ".join(result["versions"])]
     for row in (row for row in benchmark.rows if row.name in cells):
         parts.append(row_table(f"{row.name}: {row.title}", row.metrics, cells[row.name]))
-    if verdicts:
-        parts.append(verdict_table(verdicts))
+    if outcomes:
+        parts.append(target_table(outcomes))
     print(*parts, sep="\n\n", file=sys.stderr if options.json else sys.stdout)
     if options.json:
-        print(json.dumps({**result, "targets": [asdict(verdict) for verdict in verdicts]}))
+        print(json.dumps({**result, "targets": [asdict(outcome) for outcome in outcomes]}))
     if benchmark.draw:
         options.chart.parent.mkdir(parents=True, exist_ok=True)
         options.chart.write_text(benchmark.draw(cells, caption))

@@ -71,7 +71,7 @@ class Sized(Drover):
         return Populated(droverd.port, False, [droverd.process], self.population)
 
 
-class Crowd:
+class Clients:
     """A population's clients. Each step returns how many logins or transactions it made."""
 
     def __init__(self, endpoint: Populated) -> None:
@@ -131,13 +131,13 @@ class Growth(Load):
     def measure(self, trial: Trial) -> Sample:
         if not isinstance(trial.endpoint, Populated):
             raise HarnessError("it has no size: change a setting with --set, a build with $DROVERD")
-        with closing(Crowd(trial.endpoint)) as crowd:
-            crowd.arrive()
+        with closing(Clients(trial.endpoint)) as clients:
+            clients.arrive()
             return {
                 "load_ms": usage(trial.endpoint.servers).cpu_seconds * 1000,
-                "cpu_us": _cpu_us_for_each(crowd.transact, trial),
+                "cpu_us": _cpu_us_for_each(clients.transact, trial),
                 "pss_mb": memory_kb(trial.endpoint.pids()) / 1024,
-                "login_us": _cpu_us_for_each(crowd.log_in, trial),
+                "login_us": _cpu_us_for_each(clients.log_in, trial),
             }
 
 

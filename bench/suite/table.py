@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from .results import Cell, Verdict
+from .results import Cell, TargetResult
 
 HEADINGS = {
     "tps": "TPS",
@@ -54,6 +54,6 @@ def row_table(title: str, metrics: Sequence[str], cells: Mapping[str, Cell]) -> 
     return "\n".join([title, *align(lines), *notes])
 
 
-def verdict_table(verdicts: Sequence[Verdict]) -> str:
-    lines = [[v.target, number(v.value), v.wanted, "met" if v.met else "MISSED"] for v in verdicts]
+def target_table(outcomes: Sequence[TargetResult]) -> str:
+    lines = [[v.target, number(v.value), v.wanted, "met" if v.met else "MISSED"] for v in outcomes]
     return "\n".join(["Targets", *align(lines)])

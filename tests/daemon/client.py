@@ -16,7 +16,7 @@ import struct
 import wire
 from wire import Message, Reply, ServerError
 
-PATIENCE = 20.0
+TIMEOUT = 20.0
 AUTH_NAMES = {3: "password", 5: "md5", 10: "scram-sha-256"}
 
 
@@ -45,11 +45,11 @@ class Client:
         self.port, self.host = port, str(host)
         if self.host.startswith("/"):
             self.socket = socket.socket(socket.AF_UNIX)
-            self.socket.settimeout(PATIENCE)
+            self.socket.settimeout(TIMEOUT)
             self.socket.connect(f"{self.host}/.s.PGSQL.{port}")
         else:
             self.socket = socket.create_connection(
-                (self.host, port), PATIENCE, (source, 0) if source else None
+                (self.host, port), TIMEOUT, (source, 0) if source else None
             )
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.unread = bytearray()
@@ -243,7 +243,7 @@ class Client:
         )
 
 
-def knock(
+def begin_login(
     port,
     user="app",
     database="app",
@@ -267,8 +267,8 @@ def knock(
 
 
 def connect(port, user="app", database="app", password=None, *, channel_binding=None, **options):
-    """Log in, with knock()'s options; raises ServerError if refused."""
-    client = knock(port, user, database, **options)
+    """Log in, with begin_login()'s options; raises ServerError if refused."""
+    client = begin_login(port, user, database, **options)
     try:
         return client.finish_login(user, password, channel_binding)
     except (ServerError, Closed):

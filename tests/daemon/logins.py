@@ -1,4 +1,4 @@
-"""Secrets in their stored forms, and a PostgreSQL that demands them."""
+"""Secrets in their stored forms, and a PostgreSQL that requires them."""
 
 import base64
 import contextlib
@@ -9,7 +9,7 @@ import threading
 
 import pytest
 import wire
-from client import PATIENCE
+from client import TIMEOUT
 from servers import Database
 
 PASSWORD = "pa:ss #1"
@@ -90,7 +90,7 @@ def is_admitted(server, user, password=PASSWORD, **options):
     return True
 
 
-class Impostor(socketserver.TCPServer):
+class FakeBackend(socketserver.TCPServer):
     """A backend on loopback that answers whatever it reads with the next of these replies."""
 
     host = "127.0.0.1"
@@ -101,7 +101,7 @@ class Impostor(socketserver.TCPServer):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def finish_request(self, request, _):
-        request.settimeout(PATIENCE)
+        request.settimeout(TIMEOUT)
         with contextlib.suppress(OSError):
             for reply in self._replies:
                 request.recv(1 << 16)

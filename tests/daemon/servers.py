@@ -43,9 +43,9 @@ class Endpoint:
         """A client that has logged in; see client.connect()."""
         return self._keep(client.connect(self.port, *args, **options))
 
-    def knock(self, *args, **options):
+    def begin_login(self, *args, **options):
         """A client that has sent its startup packet and read nothing."""
-        return self._keep(client.knock(self.port, *args, **options))
+        return self._keep(client.begin_login(self.port, *args, **options))
 
     def dial(self, *args, **options):
         """A client that has sent nothing."""
@@ -53,9 +53,9 @@ class Endpoint:
 
     def value(self, sql, *args, **options):
         """One value, over a connection of its own."""
-        with client.connect(self.port, *args, **options) as visitor:
-            value = visitor.value(sql)
-            visitor.terminate()
+        with client.connect(self.port, *args, **options) as connection:
+            value = connection.value(sql)
+            connection.terminate()
         return value
 
     def dsn(self, user="app", database="app"):
@@ -95,11 +95,11 @@ class Database(Endpoint, Postgres):
         wait_for(lambda: len(self.backends(sleeping)) == count, f"{count} in pg_sleep()")
 
     @contextlib.contextmanager
-    def holding_up(self, visitor):
-        """The visitor's query runs for as long as the block does, and then gives its backend."""
+    def holding_up(self, connection):
+        """The connection's query runs for as long as the block does, and then gives its backend."""
         with self.admin() as admin:
             admin.rows("select pg_advisory_lock(77)")
-            visitor.send(wire.query("select pg_backend_pid() from pg_advisory_xact_lock(77)"))
+            connection.send(wire.query("select pg_backend_pid() from pg_advisory_xact_lock(77)"))
             wait_for(lambda: self.backends("wait_event = 'advisory'"), "the query to wait")
             yield
 

@@ -79,7 +79,7 @@ class Queue:
         self.direct = postgres.connect(startup=IN_SCHEMA)
 
     def warm_up(self, requests):
-        """Show that these shapes are quick and small."""
+        """Show that statements with these fingerprints are quick and small."""
         for client, request in zip(self.clients, requests, strict=True):
             for _ in range(RUNS_TO_QUALIFY):
                 client.exchange(request)
@@ -139,7 +139,7 @@ class Queue:
             self.clients[number].reset()
         wait_for(lambda: len(table(admin, "show clients")) == remaining, "droverd to notice")
         for number in numbers:
-            self.clients[number] = self.server.knock(startup=IN_SCHEMA)
+            self.clients[number] = self.server.begin_login(startup=IN_SCHEMA)
 
     def gather(self):
         """Finish the logins of those who have taken a place."""
@@ -264,10 +264,10 @@ def test_a_request_that_droverd_answers_in_part_is_not_batched(queue):
     assert all(map(own_row, others, IDS[1:]))
 
 
-# Shapes
+# Fingerprints
 
 
-def test_a_shape_needs_eight_runs_that_succeed(queue):
+def test_a_fingerprint_needs_eight_runs_that_succeed(queue):
     divide = "select id / {} from items limit 1"
     for number in [1] * (RUNS_TO_QUALIFY - 3) + [0] * RUNS_TO_QUALIFY:
         queue.holder.query(divide.format(number))
@@ -277,14 +277,14 @@ def test_a_shape_needs_eight_runs_that_succeed(queue):
     assert queue.largest_batch() == len(IDS)
 
 
-def test_a_shape_is_proven_for_its_own_pool_only(queue, tap, postgres):
+def test_a_fingerprint_is_proven_for_its_own_pool_only(queue, tap, postgres):
     queue.warm_up(each(READ))
     assert queue.is_batched()
     assert not Queue(queue.server, tap, postgres, "other").is_batched()
 
 
 @pytest.mark.parametrize(("ms", "quick"), [(10, True), (11, False)])
-def test_a_shape_that_turned_out_slow_is_not_batched_for_a_while(queue, clock, ms, quick):
+def test_a_fingerprint_that_turned_out_slow_is_not_batched_for_a_while(queue, clock, ms, quick):
     queue.block()
     clock.advance(ms=ms)
     queue.unblock()
@@ -296,7 +296,7 @@ def test_a_shape_that_turned_out_slow_is_not_batched_for_a_while(queue, clock, m
 
 
 @pytest.mark.parametrize("leavers", [[0], [0, 1, 2]], ids=["one", "all"])
-def test_a_slow_shape_counts_though_its_client_has_left(queue, clock, leavers):
+def test_a_slow_fingerprint_counts_though_its_client_has_left(queue, clock, leavers):
     queue.block()
     clock.advance(ms=1000)
     queue.leave(*leavers)
@@ -308,7 +308,7 @@ def test_a_slow_shape_counts_though_its_client_has_left(queue, clock, leavers):
 
 
 @pytest.mark.parametrize("end", ["cancel", "leave"])
-def test_a_slow_shape_counts_though_it_ran_alone_and_was_given_up(queue, clock, end):
+def test_a_slow_fingerprint_counts_though_it_ran_alone_and_was_given_up(queue, clock, end):
     queue.warm_up(each(READ))
     queue.direct.rows("begin; lock table items")
     client = queue.clients[0].send(each(READ)[0])
@@ -324,7 +324,7 @@ def test_a_slow_shape_counts_though_it_ran_alone_and_was_given_up(queue, clock, 
     assert not queue.is_batched()
 
 
-# Each for itself
+# Statements stay independent
 
 
 @pytest.mark.parametrize("form", [simple, extended])
@@ -394,7 +394,7 @@ def test_a_parameter_that_a_view_sets_does_not_outlive_the_batch(queue):
         assert client.value("show timezone") == client.parameters["TimeZone"] == zone
 
 
-def test_a_shape_that_has_set_a_parameter_is_not_batched(queue):
+def test_a_fingerprint_that_has_set_a_parameter_is_not_batched(queue):
     queue.direct.rows("insert into items values (1, 'zone')")
     queue.server.value(ACT.format(1), startup=IN_SCHEMA)
     queue.warm_up(each(ACT))
@@ -447,7 +447,7 @@ def test_a_held_cancel_is_sent_once_those_behind_have_left(queue):
     assert queue.clients[0].read_until().sqlstates == ["57014"]
 
 
-# Departures
+# Clients that disconnect
 
 
 @pytest.mark.parametrize("leaver", range(len(IDS)))

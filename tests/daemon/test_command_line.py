@@ -1,4 +1,4 @@
-"""droverd's options, --check, the commands that steer it, and a pgpool-II user's files."""
+"""droverd's options, --check, its admin commands, and a pgpool-II user's files."""
 
 import contextlib
 import os
@@ -44,8 +44,8 @@ def detached(home, *args):
 
 
 def value(port, sql, **options):
-    with client.connect(port, **options) as visitor:
-        return visitor.value(sql)
+    with client.connect(port, **options) as connection:
+        return connection.value(sql)
 
 
 def test_version():

@@ -1,4 +1,4 @@
-"""The virtual database drover: its views, and the commands that steer."""
+"""The virtual database drover: its views, and the admin commands."""
 
 import resource
 import signal
@@ -67,7 +67,7 @@ def test_it_answers_while_every_child_is_busy(drover, postgres):
     idler, sleeper = server.connect(), server.connect()
     sleeper.send(SLEEP)
     postgres.wait_for_sleepers()
-    server.knock()
+    server.begin_login()
     admin = console(server)
     wait_for(lambda: admin.query("show pools").of("N"), "a notice of the waiter")
     observe.eventually(lambda: admin.rows("show pools")[0][2:9], tuple("1110110"))
@@ -217,7 +217,7 @@ def test_pause_in_session_mode_holds_new_sessions_back(drover, postgres):
     server.value("select 1")
     assert admin.query("pause").kinds == "NCZ"
     assert [int(row[0]) for row in admin.rows("show backends")] == [session.backend_pid()]
-    late = server.knock()
+    late = server.begin_login()
     wait_for_row(admin, "show clients", state="waiting")
     admin.rows("resume")
     assert late.finish_login().value("select 1") == "1"
@@ -242,14 +242,14 @@ def test_those_who_wait_for_a_child_are_shown_by_name(drover, tls_settings, tls)
     server = drover(num_init_children=1, **tls_settings, **ADMIN)
     holder = server.connect()
     admin = console(server)
-    first, doomed, leaver = (
-        server.knock(tls=tls, startup={"application_name": name}) for name in "abc"
+    first, killed, leaver = (
+        server.begin_login(tls=tls, startup={"application_name": name}) for name in "abc"
     )
     wait_for_row(admin, "show pools", database="app", clients_waiting="3")
     leaver.close()
     number = wait_for_row(admin, "show clients", application_name="b", state="waiting")["id"]
     admin.rows(f"kill_client {number}")
-    assert doomed.read_to_end().sqlstates == ["57P01"]
+    assert killed.read_to_end().sqlstates == ["57P01"]
     wait_for_row(admin, "show pools", database="app", clients_waiting="1")
     holder.terminate()
     assert first.finish_login().value("select 1") == "1"
@@ -265,7 +265,7 @@ def test_a_login_that_needs_a_lookup_outlasts_a_pause(drover, own_postgres):
     server.connect(password="secret")
     admin.rows("pause")
     postgres.stop()
-    late = server.knock()
+    late = server.begin_login()
     assert not late.has_input(2.5)
     postgres.start()
     admin.rows("resume")

@@ -85,7 +85,7 @@ def test_metrics_count_through_recycling_reload_and_upgrade(drover, mode):
 def test_the_lobby_and_refusals_are_counted(drover):
     server = drover(num_init_children=1, max_waiting_clients=1, **with_http())
     server.connect()
-    server.knock()
+    server.begin_login()
     wait_for(lambda: metrics(server)["lobby_clients"] == 1, "a waiter")
     with pytest.raises(wire.ServerError):
         server.connect()
@@ -102,7 +102,7 @@ def test_names_stay_text(drover, own_postgres):
         server.connect(user)
     # No role can have such a name here, but its pool is shown for as long as its login waits.
     server.connect("postgres", "drover").rows("pause")
-    server.knock(b"\xff")
+    server.begin_login(b"\xff")
     wait_for(lambda: len(document(server, "/connections")["pools"]) == 3, "three pools")
     users = {pool["user"] for pool in document(server, "/status")["pools"]}
     assert users == {name, "\\xff", "\\x5cxff"}
@@ -114,7 +114,7 @@ def test_many_pools_are_all_listed_and_their_metrics_bounded(drover):
     server = drover(pool_mode="transaction", **with_http())
     server.connect("postgres", "drover").rows("pause")
     for number in range(520):
-        server.knock(f"user{number}")
+        server.begin_login(f"user{number}")
     wait_for(lambda: document(server, "/connections")["total"]["logical"]["waiting"] == 520, "all")
     assert len(document(server, "/connections")["pools"]) == 520
     status = document(server, "/status")
@@ -234,7 +234,7 @@ def test_the_page_is_live_and_keeps_names_as_text(drover, own_postgres):
         server.configure({"pool_mode": "session", "num_init_children": 1})
         server.start()
         server.connect()
-        server.knock()
+        server.begin_login()
         browser.wait_for_text("verdict", "Every child is busy. Waiting: 1 client,")
         browser.wait_for_text("connections-chart", "clients 2backends 1waiting 1")
 

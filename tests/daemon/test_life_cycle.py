@@ -97,23 +97,23 @@ def test_a_bad_reload_changes_nothing(drover, mode):
 @pytest.mark.parametrize("mode", ["transaction"])
 def test_a_reload_applies_inside_running_workers(drover, mode):
     server = drover()
-    old_timer = server.connect()
+    existing = server.connect()
     processes = server.children()
     server.reload(client_idle_in_transaction_limit="200ms")
-    old_timer.rows("begin")
-    assert old_timer.read_to_end().sqlstates == ["25P03"]
+    existing.rows("begin")
+    assert existing.read_to_end().sqlstates == ["25P03"]
     assert server.children() == processes
 
 
 @pytest.mark.parametrize("mode", ["transaction"])
 def test_recycled_workers_drop_no_client(drover, mode):
     server = drover(child_max_connections=5, pool_size=2)
-    old_timer = server.connect()
+    existing = server.connect()
     processes = server.children()
     with Load(server) as load:
         load.advance(10)
     wait_for(lambda: server.children() - processes, "a replacement")
-    assert old_timer.value("select 1") == "1"
+    assert existing.value("select 1") == "1"
 
 
 # Stopping
@@ -213,7 +213,7 @@ def test_limits_hold_across_generations(drover, mode, postgres, table):
     holder = hold(server)
     earlier = Waiter(server)
     upgrade(server)
-    later = server.knock().send(wire.query(f"insert into {table} values (1)"))
+    later = server.begin_login().send(wire.query(f"insert into {table} values (1)"))
     assert not earlier.client.has_input(within=0.3)
     assert postgres.ask(f"table {table}") == []
     holder.terminate()
@@ -271,7 +271,7 @@ def test_a_killed_child_fails_only_its_own_client(drover, mode, gate):
     neighbour.rows("begin")
     server.kill(process_of(server, victim))
     assert is_dropped(victim)
-    hold(server)  # the dead child's place and its share of the pool are free again
+    hold(server)  # the dead child's slot and its share of the pool are free again
     assert neighbour.value("select 1") == "1"
 
 
@@ -289,8 +289,8 @@ def test_all_children_are_killed_under_load(drover, mode, gate):
 @every_kind
 def test_a_stopped_child_does_not_stall_accepting(drover, mode, gate):
     server = drover(num_init_children=2)
-    visitors = on_each_worker(server, 2)
-    children = [process_of(server, visitor) for visitor in visitors]
+    clients = on_each_worker(server, 2)
+    children = [process_of(server, client) for client in clients]
     server.close_clients()
     for child in children:
         os.kill(child, signal.SIGSTOP)

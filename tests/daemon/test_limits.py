@@ -84,8 +84,8 @@ def test_a_flood_of_pools_that_the_server_refuses(drover, mode):
     server = drover(env=FRUGAL)
     with constant_memory(server):
         for number in range(150):
-            with server.knock(database=f"nope{number}") as visitor:
-                assert visitor.read_to_end().sqlstates == ["3D000"]
+            with server.begin_login(database=f"nope{number}") as client:
+                assert client.read_to_end().sqlstates == ["3D000"]
         assert server.value("select 1") == "1"
 
 
@@ -158,10 +158,10 @@ def test_a_password_of_a_gigabyte(drover, mode):
     rules = {"pool_hba.conf": "host all all all password\n"}
     server = drover(env=FRUGAL, enable_pool_hba=True, files=rules, args=["-a", "pool_hba.conf"])
     with constant_memory(server):
-        visitor = server.knock()
-        visitor.read_until("R")
+        client = server.begin_login()
+        client.read_until("R")
         header = b"p" + struct.pack("!I", LONGEST_MESSAGE)
-        assert visitor.send(header).read_to_end().sqlstates == ["08P01"]
+        assert client.send(header).read_to_end().sqlstates == ["08P01"]
 
 
 def packet(body, length=None):
@@ -245,9 +245,9 @@ def test_descriptors_end_where_they_began(drover, mode):
     def visit_in_every_way():
         for leave in ("terminate", "close", "reset"):
             getattr(hold(server), leave)()
-            server.knock().reset()
+            server.begin_login().reset()
             server.dial().close()
-        server.knock(database="nope").read_to_end()
+        server.begin_login(database="nope").read_to_end()
         server.dial().send(wire.cancel_request(bytes(8))).read_to_end()
         server.value("select 1")
         server.close_clients()

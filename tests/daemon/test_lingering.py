@@ -3,7 +3,7 @@
 import socket
 
 import wire
-from client import PATIENCE
+from client import TIMEOUT
 from observe import descriptors, process_of
 from operator_tools import ADMIN, console, table
 
@@ -18,15 +18,15 @@ def connect_narrowly(server):
     client.close()
     client.socket = socket.socket()
     client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    client.socket.settimeout(PATIENCE)
+    client.socket.settimeout(TIMEOUT)
     client.socket.connect((server.host, server.port))
     return client.send(wire.startup({"user": "app", "database": "app"})).finish_login()
 
 
 def test_only_so_many_sockets_linger(drover, clock):
     server = drover(env=clock.env, pool_mode="transaction", num_workers=1, pool_size=1, **ADMIN)
-    admin, witness = console(server), server.connect()
-    worker = process_of(server, witness)
+    admin, other = console(server), server.connect()
+    worker = process_of(server, other)
     clients_before = len(table(admin, "show clients"))
     before = set(descriptors(worker))
 
@@ -36,8 +36,8 @@ def test_only_so_many_sockets_linger(drover, clock):
     def end_unread(count):
         clients = [connect_narrowly(server) for _ in range(count)]
         for client in clients:
-            assert client.send(wire.query("select repeat('x', 20000)")).has_input(PATIENCE)
-        witness.rows("select")  # on the same backend, so every result has been relayed
+            assert client.send(wire.query("select repeat('x', 20000)")).has_input(TIMEOUT)
+        other.rows("select")  # on the same backend, so every result has been relayed
         for client in clients:
             client.send(wire.frame("?"))
         wait_for(lambda: len(table(admin, "show clients")) == clients_before, "all to be ended")

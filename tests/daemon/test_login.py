@@ -1,4 +1,4 @@
-"""Logins: rules, what a stranger can learn, clear-text passwords, and the cost of a login."""
+"""Logins: rules, what a failed login reveals, clear-text passwords, and the cost of a login."""
 
 import contextlib
 import itertools
@@ -12,8 +12,8 @@ from client import Closed
 from logins import (
     PASSWORD,
     SCRAM,
+    FakeBackend,
     Guarded,
-    Impostor,
     by,
     is_admitted,
     md5_hash,
@@ -83,13 +83,13 @@ def test_peer_takes_the_name_from_the_socket(drover, mode, own_postgres):
 
 def test_a_reload_changes_rules_and_passwords(drover, mode):
     server = drover(**by("md5", app="old"))
-    old_timer = server.connect(password="old")
+    existing = server.connect(password="old")
     server.configure(files=by(SCRAM, app="new")["files"])
     server.reload()
     for _ in range(5):
         refusal(server, "app", "old")
         assert visit(server, "app", "new").auth_method == SCRAM
-    assert old_timer.value("select 1") == "1"
+    assert existing.value("select 1") == "1"
 
     server.configure(files={"pool_hba.conf": "host all all all trust\nnonsense"})
     assert server.control("reload").returncode != 0
@@ -110,7 +110,7 @@ def test_a_changed_password_replaces_its_cached_keys(drover, mode, guarded, role
 
 def failed_login(server, user):
     """All that a client with a wrong password sees, less what is random or is its own name."""
-    client = server.knock(user)
+    client = server.begin_login(user)
     with pytest.raises(wire.ServerError) as caught:
         client.finish_login(user, "wrong")
     steps = [(message.body[:4], len(message.body)) for message in client.greeting.of("R")]
@@ -131,7 +131,7 @@ def test_an_unknown_user_looks_like_a_wrong_password(drover, mode, guarded, role
 
 
 def salt_for(server, user):
-    client = server.knock(user)
+    client = server.begin_login(user)
     with pytest.raises(wire.ServerError):
         client.finish_login(user, "wrong")
     return client.greeting.of("R")[1].body.partition(b",s=")[2]
@@ -190,7 +190,7 @@ def test_a_stale_secret_does_not_open_a_backend(drover, mode, guarded, role):
     assert refusal(server, user, "stale").sqlstate == "28P01"
 
 
-def test_with_hba_off_each_database_keeps_its_own_demands(drover, mode, own_postgres):
+def test_with_hba_off_each_database_keeps_its_own_auth_method(drover, mode, own_postgres):
     backend = own_postgres(hba=["host postgres all all trust", f"host all all all {SCRAM}"])
     backend.ask(f"alter role app password '{verifier()}'")
     server = drover(backend, files=passwd(app=PASSWORD), **ONE_PROCESS)
@@ -199,7 +199,7 @@ def test_with_hba_off_each_database_keeps_its_own_demands(drover, mode, own_post
         assert visit(server, "app").auth_method == SCRAM
 
 
-def test_with_hba_off_a_new_demand_of_the_backend_is_passed_on(drover, mode, own_postgres):
+def test_with_hba_off_a_new_auth_method_of_the_backend_is_passed_on(drover, mode, own_postgres):
     backend = own_postgres()
     backend.ask(f"alter role app password '{verifier()}'")
     server = drover(backend, files=passwd(app=PASSWORD), **ONE_PROCESS)
@@ -250,7 +250,9 @@ def test_a_known_user_costs_no_key_derivation(
 @pytest.mark.parametrize("method", ["password", "md5", SCRAM])
 def test_authentication_timeout_covers_the_challenge(drover, mode, method):
     server = drover(authentication_timeout="500ms", **by(method, app=PASSWORD), **ONE_PROCESS)
-    wait_for(lambda: server.knock().read_to_end().kinds in {"R", "RE"}, "a challenge and the end")
+    wait_for(
+        lambda: server.begin_login().read_to_end().kinds in {"R", "RE"}, "a challenge and the end"
+    )
 
     def log_in():
         with contextlib.suppress(wire.ServerError, Closed, ConnectionError):
@@ -273,7 +275,7 @@ def test_nothing_but_an_answer_will_do(drover, mode, method, table, postgres):
         b"p" + struct.pack("!I", 1 << 30),
         b"p" + struct.pack("!I", 3),
     ):
-        client = server.knock()
+        client = server.begin_login()
         assert client.read().kind == "R"
         assert client.send(answer + insert).read_to_end().kinds == "E"
     assert postgres.ask(f"table {table}") == []
@@ -281,7 +283,7 @@ def test_nothing_but_an_answer_will_do(drover, mode, method, table, postgres):
 
 
 def test_a_sasl_client_may_wait_to_be_asked_for_its_first_message(drover, mode):
-    client = drover(**by(SCRAM, app=PASSWORD)).knock()
+    client = drover(**by(SCRAM, app=PASSWORD)).begin_login()
     assert client.read().kind == "R"
     client.send(wire.frame("p", wire.cstring("SCRAM-SHA-256") + struct.pack("!i", -1)))
     assert client.read() == ("R", struct.pack("!I", 11))
@@ -289,7 +291,7 @@ def test_a_sasl_client_may_wait_to_be_asked_for_its_first_message(drover, mode):
     assert client.read().body.startswith(struct.pack("!I", 11) + b"r=nonce")
 
 
-class Island:
+class IsolatedDrover:
     """A droverd in a network namespace of its own, where 192.0.2.1 is the address of a client."""
 
     def __init__(self, drover, postgres, **settings):
@@ -316,16 +318,16 @@ class Island:
 
 
 def test_a_backends_trust_is_not_for_remote_clients(drover, mode, postgres):
-    island = Island(drover, postgres, **ONE_PROCESS)
+    isolated = IsolatedDrover(drover, postgres, **ONE_PROCESS)
     for _ in ("fresh", "reused"):
         with pytest.raises(HarnessError, match="enable_pool_hba"):
-            island.ask("192.0.2.1")
-        assert island.ask("127.0.0.1") == island.ask(island.server.path) == "1"
+            isolated.ask("192.0.2.1")
+        assert isolated.ask("127.0.0.1") == isolated.ask(isolated.server.path) == "1"
 
 
 def test_our_own_rule_can_trust_a_remote_client(drover, mode, postgres):
-    island = Island(drover, postgres, **rules("host all all 192.0.2.0/24 trust"))
-    assert island.ask("192.0.2.1") == "1"
+    isolated = IsolatedDrover(drover, postgres, **rules("host all all 192.0.2.0/24 trust"))
+    assert isolated.ask("192.0.2.1") == "1"
 
 
 def test_a_login_on_remembered_trust_does_not_get_the_stored_secret(drover, mode, own_postgres):
@@ -343,6 +345,6 @@ def test_a_login_on_remembered_trust_does_not_get_the_stored_secret(drover, mode
 def test_a_backend_must_prove_that_it_knows_the_password(drover, mode):
     offer = wire.frame("R", struct.pack("!I", 10) + b"SCRAM-SHA-256\0\0")
     welcome = wire.frame("R", bytes(4)) + wire.frame("Z", b"I")
-    with Impostor(offer, welcome) as backend:
+    with FakeBackend(offer, welcome) as backend:
         server = drover(backend, backend_sslmode="disable", **by("trust", app=PASSWORD))
         assert "did not prove" in refusal(server, "app").message

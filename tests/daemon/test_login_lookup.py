@@ -175,7 +175,7 @@ def test_a_broken_query_lets_nobody_in(looking_up, user, query):
 def test_authentication_timeout_covers_the_lookup(looking_up, user):
     query = "select $1::text, pg_sleep(30)::text"
     server = looking_up(auth_query=query, authentication_timeout="500ms")
-    assert "Z" not in server.knock(user).read_to_end().kinds
+    assert "Z" not in server.begin_login(user).read_to_end().kinds
 
 
 def test_with_no_connect_timeout_a_lookup_waits_for_a_primary(looking_up, user):
@@ -184,7 +184,7 @@ def test_with_no_connect_timeout_a_lookup_waits_for_a_primary(looking_up, user):
         nodes = {"backend_port0": port, "backend_hostname1": "localhost", "backend_port1": port}
         server = looking_up(connect_timeout=0, authentication_timeout="500ms", **nodes)
         # A client whose startup packet a stall delays is closed without an error, and tries again.
-        errors = wait_for(lambda: server.knock(user).read_to_end().sqlstates, "an error")
+        errors = wait_for(lambda: server.begin_login(user).read_to_end().sqlstates, "an error")
         assert errors == ["57014"]
 
 

@@ -14,8 +14,8 @@ FORGER = 'x\n2030-01-01 LOG:  forged\r"\\\u2028'
 
 
 def visit(server, **startup):
-    visitor = server.connect(startup=startup)
-    visitor.terminate()
+    client = server.connect(startup=startup)
+    client.terminate()
 
 
 def test_logins_and_ends_are_logged_only_on_request(drover, mode):

@@ -47,15 +47,15 @@ def test_a_client_whose_state_died_with_its_backend_is_told(drover, mode, postgr
 
 @pytest.mark.parametrize("first", ["select 1", "begin"])
 def test_client_idle_limit(drover, mode, first):
-    idler = drover(client_idle_limit="500ms").knock().send(wire.query(first))
+    idler = drover(client_idle_limit="500ms").begin_login().send(wire.query(first))
     reply = idler.read_to_end()
     assert (len(reply.tags), reply.sqlstates) == (1, ["57000"])
 
 
 def test_a_running_query_is_not_idleness(drover, mode):
     server = drover(client_idle_limit="500ms", client_idle_in_transaction_limit="500ms")
-    visitor = server.knock().send(wire.query("begin; select pg_sleep(1.2)"))
-    assert visitor.finish_login().read_until().sqlstates == []
+    client = server.begin_login().send(wire.query("begin; select pg_sleep(1.2)"))
+    assert client.finish_login().read_until().sqlstates == []
 
 
 def test_client_idle_in_transaction_limit(drover, mode, table):
@@ -69,15 +69,15 @@ def test_client_idle_in_transaction_limit(drover, mode, table):
 
 
 def test_what_was_sent_before_terminate_still_runs(drover, mode, table):
-    visitor = drover().connect()
-    visitor.send(wire.query(f"insert into {table} values (1)") * 3 + wire.TERMINATE)
-    assert visitor.read_to_end().tags == ["INSERT 0 1"] * 3
+    client = drover().connect()
+    client.send(wire.query(f"insert into {table} values (1)") * 3 + wire.TERMINATE)
+    assert client.read_to_end().tags == ["INSERT 0 1"] * 3
 
 
 def test_what_was_sent_before_a_hang_up_still_runs(drover, mode, postgres, table):
     """libpq's callers may send a last statement and close without reading."""
-    visitor = drover().connect()
-    visitor.send(wire.query(f"insert into {table} values (1)") + wire.TERMINATE).close()
+    client = drover().connect()
+    client.send(wire.query(f"insert into {table} values (1)") + wire.TERMINATE).close()
     wait_for(lambda: postgres.ask(f"table {table}") == [("1",)], "the row")
 
 

@@ -42,9 +42,9 @@ def test_other_startup_settings_reuse_the_backend(one_child):
         {"application_name": "b"},
         {},
     ):
-        visitor = server.connect(startup=startup)
-        seen += visitor.rows(look)
-        visitor.terminate()
+        client = server.connect(startup=startup)
+        seen += client.rows(look)
+        client.terminate()
     pid = seen[0][0]
     assert seen == [(pid, "a", "9MB"), (pid, "b", "4MB"), (pid, "", "4MB")]
 
@@ -154,10 +154,10 @@ def test_a_failed_reset_discards_the_backend(one_child):
 
 def test_a_discard_that_fails_closes_the_backend_though_no_sync_follows(one_child, postgres):
     server = one_child(reset_query_list="DISCARD ALL")
-    visitor = server.connect(startup={"application_name": "named"})
-    pid = visitor.backend_pid()
-    visitor.rows("begin")
-    visitor.terminate()
+    client = server.connect(startup={"application_name": "named"})
+    pid = client.backend_pid()
+    client.rows("begin")
+    client.terminate()
     wait_for(lambda: pid not in postgres.backends(), "the backend to be closed")
     server.wait_for_log("could not reset a backend, so it is closed: DISCARD ALL cannot run")
     assert int(server.value(PID)) != pid
@@ -166,10 +166,10 @@ def test_a_discard_that_fails_closes_the_backend_though_no_sync_follows(one_chil
 def test_a_startup_setting_that_fails_after_the_reset_closes_the_backend(one_child):
     server = one_child()
     server.value("create text search configuration fleeting (copy = simple); select 1")
-    visitor = server.connect(startup={"default_text_search_config": "public.fleeting"})
-    pid = visitor.backend_pid()
-    visitor.rows("drop text search configuration fleeting")
-    visitor.terminate()
+    client = server.connect(startup={"default_text_search_config": "public.fleeting"})
+    pid = client.backend_pid()
+    client.rows("drop text search configuration fleeting")
+    client.terminate()
     assert int(server.value(PID)) != pid
     assert "could not reset a backend" in server.log()
     assert "lost a backend" not in server.log()
@@ -181,10 +181,10 @@ def test_the_reset_puts_back_awkward_startup_settings_for_the_next_client(one_ch
     look = "select pg_backend_pid(), " + ", ".join(f"current_setting('{n}')" for n in startup)
     seen = []
     for _ in range(2):
-        visitor = server.connect(startup=startup)
-        seen += visitor.rows(look)
-        visitor.rows("set search_path = x; set app.note = y; set statement_timeout = 0")
-        visitor.terminate()
+        client = server.connect(startup=startup)
+        seen += client.rows(look)
+        client.rows("set search_path = x; set app.note = y; set statement_timeout = 0")
+        client.terminate()
     assert seen == [(seen[0][0], *startup.values())] * 2
 
 
@@ -196,19 +196,19 @@ def test_an_open_transaction_never_reaches_the_next_client(one_child, table):
 
 def test_connection_life_time_closes_only_unused_backends(one_child, gate, postgres):
     server = one_child(connection_life_time="200ms")
-    visitor = server.connect()
-    pid = visitor.backend_pid()
-    assert not visitor.has_input(within=0.4)
-    assert visitor.backend_pid() == pid
-    visitor.terminate()
+    client = server.connect()
+    pid = client.backend_pid()
+    assert not client.has_input(within=0.4)
+    assert client.backend_pid() == pid
+    client.terminate()
     wait_for(lambda: pid not in postgres.backends(), "the backend to be closed")
 
 
 def test_child_life_time_recycles_a_child_at_the_gate(drover, mode, gate):
     server = drover(child_life_time="200ms")
-    visitor = server.connect()
-    child, everyone = process_of(server, visitor), server.children()
-    visitor.terminate()
+    client = server.connect()
+    child, everyone = process_of(server, client), server.children()
+    client.terminate()
     wait_for(lambda: child not in server.children(), "the child to be recycled")
     assert everyone - {child} <= server.children(), "children that never served are exempt"
     assert server.value("select 1") == "1"
@@ -218,10 +218,10 @@ def test_child_max_connections_does_not_count_cancel_requests(one_child):
     server = one_child(child_max_connections=2)
     children = []
     for _ in range(4):
-        visitor = server.connect()
-        children.append(process_of(server, visitor))
-        visitor.terminate()
-        visitor.cancel()
+        client = server.connect()
+        children.append(process_of(server, client))
+        client.terminate()
+        client.cancel()
     assert children[0] == children[1] != children[2] == children[3]
 
 
@@ -253,8 +253,8 @@ def test_dynamic_mode_follows_demand(drover, mode, gate):
     )
     server.value("select 1")
     assert len(server.children()) < 10
-    visitors = [server.connect() for _ in range(10)]
-    assert len({process_of(server, visitor) for visitor in visitors}) == 10
+    clients = [server.connect() for _ in range(10)]
+    assert len({process_of(server, client) for client in clients}) == 10
 
 
 def test_reserved_connections_refuse_at_once(drover, mode):

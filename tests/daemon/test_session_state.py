@@ -139,9 +139,9 @@ def test_suspect_functions(one_backend, postgres, call):
         " language plpgsql as 'begin execute sql; end'"
     )
     server = one_backend(suspect_functions="unrelated, sly")
-    caller, stranger = server.connect(), server.connect()
+    caller, other = server.connect(), server.connect()
     caller.rows(call.format("set lock_timeout = 3000"))
-    assert stranger.value("show lock_timeout") == "0"
+    assert other.value("show lock_timeout") == "0"
     assert caller.value("show lock_timeout") == "3s"
 
     caller.rows(call.format("create temp table mine ()"))
@@ -157,9 +157,9 @@ def test_a_custom_setting_follows_the_caller_of_a_suspect_function(one_backend, 
         " language sql as $$ select set_config('app.tenant', tenant, false) $$"
     )
     server = one_backend(suspect_functions="sum, public.BECOME")
-    caller, stranger = server.connect(), server.connect()
+    caller, other = server.connect(), server.connect()
     caller.rows("select become('a')")
-    assert stranger.value("show app.tenant") == ""
+    assert other.value("show app.tenant") == ""
     assert caller.value("show app.tenant") == "a"
 
 
@@ -187,13 +187,13 @@ def test_a_pinned_backend_goes_to_a_waiter_once_released(one_backend, pin, relea
 def test_a_setting_that_cannot_be_replayed_is_an_error(one_backend, postgres):
     postgres.ask("drop role if exists fleeting; create role fleeting; grant fleeting to app")
     server = one_backend()
-    client, stranger = server.connect(), server.connect()
+    client, other = server.connect(), server.connect()
     client.rows("set role fleeting")
-    stranger.rows("select 1")
+    other.rows("select 1")
     postgres.ask("drop role fleeting")
     with pytest.raises(wire.ServerError):
         client.rows("select current_user")  # never silently as the more powerful app
-    assert stranger.value("select current_user") == "app"
+    assert other.value("select current_user") == "app"
 
 
 def test_a_statement_is_not_shared_across_a_change_of_parameter_types(
@@ -270,12 +270,12 @@ EXECUTE = wire.extended("execute s") + SYNC
         (DRAW, wire.parse("select currval('b_n_seq')", "s") + EXECUTE, STALE),
     ],
 )
-def test_the_first_lastval_or_currval_of_a_pool_is_never_a_strangers(
+def test_the_first_lastval_or_currval_of_a_pool_is_never_another_clients(
     one_backend, sequences, before, question, answer
 ):
     pooler = one_backend(num_workers=1)
-    stranger, client = pooler.connect(), pooler.connect()
-    stranger.rows(
+    other, client = pooler.connect(), pooler.connect()
+    other.rows(
         f"create or replace function draw() returns void language sql as '{DRAW}';"
         f" {DRAW}; insert into b default values"
     )
@@ -286,8 +286,8 @@ def test_the_first_lastval_or_currval_of_a_pool_is_never_a_strangers(
 
 def test_a_pinned_client_keeps_its_lastval_from_the_second_on(one_backend, sequences):
     pooler = one_backend(num_workers=1)
-    stranger, client = pooler.connect(), pooler.connect()
-    stranger.rows(DRAW)
+    other, client = pooler.connect(), pooler.connect()
+    other.rows(DRAW)
     client.rows("listen c")
     ask = wire.extended("select lastval()") + SYNC
     assert client.exchange(ask).sqlstates == [STALE]
@@ -298,14 +298,14 @@ def test_a_pinned_client_keeps_its_lastval_from_the_second_on(one_backend, seque
 @pytest.mark.parametrize(("count", "pinned"), [(900, False), (1100, True)])
 def test_too_many_settings_pin(drover, mode, count, pinned):
     pooler = drover(pool_size=2 if pinned else 1, num_workers=1)
-    client, stranger = pooler.connect(), pooler.connect()
+    client, other = pooler.connect(), pooler.connect()
     for start in range(0, count, 100):
         client.rows("".join(f"set a.n{n} = {n};" for n in range(start, start + 100)))
     backend = client.backend_pid()
-    stranger.rows("begin")
-    assert (stranger.backend_pid() != backend) == pinned
+    other.rows("begin")
+    assert (other.backend_pid() != backend) == pinned
     if not pinned:
-        stranger.rows("commit")
+        other.rows("commit")
     assert client.value(f"show a.n{count - 1}") == str(count - 1)
 
 

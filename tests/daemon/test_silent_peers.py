@@ -68,8 +68,8 @@ STALLS = {  # what is sent at once, and what then drips
 
 def dial_past_the_lobby(server):
     """A connection that a child has accepted. While none is idle, the lobby takes them."""
-    with server.connect() as visitor:
-        child = process_of(server, visitor)
+    with server.connect() as connection:
+        child = process_of(server, connection)
 
     def attempt():
         client = server.dial()

@@ -67,14 +67,14 @@ def wait_for_back_pressure(database):
     wait_for(lambda: database.backends("wait_event = 'ClientWrite'"), "back-pressure", 90)
 
 
-@pytest.mark.parametrize("shape", ["rows", "two rows", "copy"])
-def test_a_huge_result(route, encrypting, megabytes, shape):
+@pytest.mark.parametrize("kind", ["rows", "two rows", "copy"])
+def test_a_huge_result(route, encrypting, megabytes, kind):
     server, reader = route
-    kb = megabytes * 512 if shape == "two rows" else 16
+    kb = megabytes * 512 if kind == "two rows" else 16
     sql = ROWS.format(kb=kb, count=megabytes * 1024 // kb)
     reader.socket.settimeout(90)
     with constant_memory(server):
-        reader.send(wire.query(f"copy ({sql}) to stdout" if shape == "copy" else sql))
+        reader.send(wire.query(f"copy ({sql}) to stdout" if kind == "copy" else sql))
         wait_for_back_pressure(encrypting)
         assert skim(reader) > megabytes * MB
 

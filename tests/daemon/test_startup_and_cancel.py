@@ -16,10 +16,10 @@ NAMES = {"user": "app", "database": "app"}
 
 
 def test_gss_and_tls_are_declined_and_the_login_goes_on(drover, mode):
-    visitor = drover().dial()
-    assert visitor.send(wire.GSS_REQUEST).read_bytes(1) == b"N"
-    assert visitor.send(wire.SSL_REQUEST).read_bytes(1) == b"N"
-    assert visitor.send(wire.startup(NAMES)).finish_login().value("select 1") == "1"
+    client = drover().dial()
+    assert client.send(wire.GSS_REQUEST).read_bytes(1) == b"N"
+    assert client.send(wire.SSL_REQUEST).read_bytes(1) == b"N"
+    assert client.send(wire.startup(NAMES)).finish_login().value("select 1") == "1"
 
 
 @pytest.mark.parametrize(
@@ -32,12 +32,12 @@ def test_a_newer_protocol_is_negotiated_down(drover, mode, minor, options):
     )
     backends = set()
     for _ in ("fresh", "reused"):
-        visitor = server.connect(
+        client = server.connect(
             version=wire.PROTOCOL_3_0 + minor, startup=dict.fromkeys(options, "1")
         )
-        assert visitor.greeting[0] == ("v", expected)
-        backends.add(visitor.backend_pid())
-        visitor.terminate()
+        assert client.greeting[0] == ("v", expected)
+        backends.add(client.backend_pid())
+        client.terminate()
     assert len(backends) == 1
     assert not server.connect().greeting.of("v")
 
@@ -48,21 +48,21 @@ def test_an_unknown_major_version_is_refused(drover, mode):
 
 
 def test_a_startup_packet_byte_by_byte(drover, mode):
-    visitor = drover().dial()
+    client = drover().dial()
     for byte in wire.startup(NAMES):
-        wait_until_read(visitor.send(bytes([byte])))
-    assert visitor.finish_login().value("select 1") == "1"
+        wait_until_read(client.send(bytes([byte])))
+    assert client.finish_login().value("select 1") == "1"
 
 
 def test_a_query_in_the_same_write_as_the_startup_packet(drover, mode):
-    visitor = drover().dial().send(wire.startup(NAMES) + wire.query("select 1"))
-    assert visitor.finish_login().read_until().rows == [("1",)]
+    client = drover().dial().send(wire.startup(NAMES) + wire.query("select 1"))
+    assert client.finish_login().read_until().rows == [("1",)]
 
 
 @pytest.mark.parametrize("names", [{"user": "app"}, {"user": "app", "database": ""}])
 def test_the_database_defaults_to_the_user(drover, mode, names):
-    visitor = drover().dial().send(wire.startup(names)).finish_login()
-    assert visitor.value("select current_database()") == "app"
+    client = drover().dial().send(wire.startup(names)).finish_login()
+    assert client.value("select current_database()") == "app"
 
 
 def test_a_login_needs_a_user(drover, mode):
@@ -76,9 +76,9 @@ def test_a_login_needs_a_user(drover, mode):
 )
 def test_a_backend_refusal_reaches_the_client_as_it_is(drover, mode, postgres, names):
     server = drover()
-    direct = postgres.knock(*names).read_to_end().of("E")
+    direct = postgres.begin_login(*names).read_to_end().of("E")
     for _ in range(2):
-        assert server.knock(*names).read_to_end().of("E") == direct != []
+        assert server.begin_login(*names).read_to_end().of("E") == direct != []
     assert server.value("select 1") == "1"
 
 
@@ -106,9 +106,9 @@ def test_each_client_has_its_own_cancel_key(drover, mode):
     server = drover(**ONE_AT_A_TIME)
     keys = []
     for _ in range(20):
-        visitor = server.connect()
-        keys.append(visitor.key)
-        visitor.terminate()
+        client = server.connect()
+        keys.append(client.key)
+        client.terminate()
     secrets = [int.from_bytes(key[4:]) for key in keys]
     assert len({later - earlier for earlier, later in itertools.pairwise(secrets)}) == 19
 

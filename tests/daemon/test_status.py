@@ -22,7 +22,7 @@ def test_it_answers_while_every_child_is_busy(drover, pid_file):
     drover(**pid_file)  # another daemon, with which it must not be mixed up
     server = drover(num_init_children=1, **pid_file)
     server.connect().rows("begin")
-    server.knock()
+    server.begin_login()
     wait_for(lambda: status(server)["lobby"]["waiting"] == 1, "a waiter")
     assert status(server)["pid"] == server.pid
     clients = {"active": 1, "waiting": 1, "idle": 0}

@@ -51,7 +51,7 @@ def test_direct_tls_needs_alpn(secure):
     server.connect(tls=tls_context(alpn=()))
     for alpn in ((), ("h2",)):
         try:
-            reply = server.knock(tls=tls_context(alpn=alpn), direct_tls=True).read_to_end()
+            reply = server.begin_login(tls=tls_context(alpn=alpn), direct_tls=True).read_to_end()
         except OSError:
             reply = wire.Reply()
         assert "R" not in reply.kinds
@@ -59,7 +59,7 @@ def test_direct_tls_needs_alpn(secure):
 
 def test_direct_tls_is_refused_while_ssl_is_off(drover, mode):
     with pytest.raises(OSError, match=r"SSL|EOF|reset"):
-        drover().knock(direct_tls=True)
+        drover().begin_login(direct_tls=True)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -135,8 +135,8 @@ def test_cert_compares_the_common_name(secure, authority):
         visit(server, "app", None, tls=holding(authority.issue(name, ())))
     for tls in (holding(authority.issue("other", ())), True, None):
         assert refusal(server, "app", tls=tls).sqlstate == "28000"
-    with Authority() as stranger:
-        for identity in (revoked, stranger.issue("app", ())):
+    with Authority() as other_authority:
+        for identity in (revoked, other_authority.issue("app", ())):
             with pytest.raises(OSError, match=r"ALERT|EOF|reset|pipe"):
                 server.connect(tls=holding(identity))
     server.wait_for_log("certificate revoked")
@@ -147,9 +147,13 @@ def test_a_client_that_waited_keeps_its_address_certificate_and_binding(secure, 
     setup = rules(*lines, "hostnossl all app all trust", app=PASSWORD)
     server = secure(ssl_ca_cert=authority.cert, **setup, **ONE_AT_A_TIME)
     holder = hold(server)
-    certified = server.knock("other", source="127.0.0.2", tls=holding(authority.issue("other", ())))
-    bound = server.knock(tls=True)
-    impostor = server.knock("other", source="127.0.0.2", tls=holding(authority.issue("app", ())))
+    certified = server.begin_login(
+        "other", source="127.0.0.2", tls=holding(authority.issue("other", ()))
+    )
+    bound = server.begin_login(tls=True)
+    impostor = server.begin_login(
+        "other", source="127.0.0.2", tls=holding(authority.issue("app", ()))
+    )
     holder.terminate()
     assert certified.finish_login().value("select session_user") == "other"
     certified.terminate()
@@ -168,7 +172,7 @@ def test_each_leg_binds_its_own_channel(secure, authority):
 
 
 def test_a_client_that_missed_the_offer_of_binding_is_refused(secure):
-    client = secure(**by(SCRAM, app=PASSWORD)).knock(tls=True)
+    client = secure(**by(SCRAM, app=PASSWORD)).begin_login(tls=True)
     assert b"SCRAM-SHA-256-PLUS" in client.read().body
     first = b"y,,n=,r=nonce"
     answer = wire.frame("p", wire.cstring("SCRAM-SHA-256") + len(first).to_bytes(4) + first)
@@ -181,14 +185,14 @@ def shown(client):
 
 def test_certificates_reload_and_drop_nobody(secure, authority):
     server = secure(**by(SCRAM, app=PASSWORD))
-    old_timer = server.connect(password=PASSWORD, tls=True)
+    existing = server.connect(password=PASSWORD, tls=True)
     halfway = server.dial().start_tls()
     renewed = authority.issue()
     server.reload(ssl_cert=renewed.cert, ssl_key=renewed.key)
     halfway.send(wire.startup({"user": "app"})).finish_login("app", PASSWORD)
     for _ in range(2):
         assert shown(server.connect(password=PASSWORD, tls=True)) == renewed.cert.read_text()
-    assert old_timer.value("select 1") == halfway.value("select 1") == "1"
+    assert existing.value("select 1") == halfway.value("select 1") == "1"
 
     server.close_clients()
     server.configure({"ssl_key": authority.issue().key})

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import wire
-from logins import Impostor, is_admitted, refusal
+from logins import FakeBackend, is_admitted, refusal
 from servers import Database
 from tap import Tap
 from traffic import SLEEP
@@ -50,8 +50,8 @@ def test_what_is_tried_in_which_order(
 def test_the_chain_is_checked(drover, mode, encrypting, authority, sslmode):
     settings = {"backend_sslmode": sslmode, "backend_hostname0": "localhost"}
     assert outcome(drover(encrypting, ssl_ca_cert=authority.cert, **settings), "app")
-    with Authority("Stranger") as stranger:
-        server = drover(encrypting, backend_ssl_ca_cert=stranger.cert, **settings)
+    with Authority("Another authority") as other_authority:
+        server = drover(encrypting, backend_ssl_ca_cert=other_authority.cert, **settings)
         refusal(server, "app")
         server.wait_for_log("self-signed certificate")
 
@@ -110,7 +110,7 @@ def test_an_encrypted_backends_cancel_key_never_travels_in_clear(
 
 
 def test_what_a_backend_sends_before_the_handshake_is_never_used(drover, mode):
-    with Impostor(b"S" + wire.frame("R", bytes(4)) + wire.frame("Z", b"I")) as backend:
+    with FakeBackend(b"S" + wire.frame("R", bytes(4)) + wire.frame("Z", b"I")) as backend:
         assert "request for TLS" in refusal(drover(backend), "app").message
 
 
@@ -130,8 +130,8 @@ def test_ssl_without_a_certificate_is_for_the_backends_alone(drover, mode, encry
 
 def test_an_authority_without_a_certificate_verifies_the_backends(drover, encrypting, authority):
     assert outcome(drover(encrypting, ssl=True, ssl_ca_cert=authority.cert), "app")
-    with Authority("Stranger") as stranger:
-        server = drover(encrypting, ssl=True, ssl_ca_cert=stranger.cert)
+    with Authority("Another authority") as other_authority:
+        server = drover(encrypting, ssl=True, ssl_ca_cert=other_authority.cert)
         refusal(server, "app")
         server.wait_for_log("self-signed certificate")
         server.reload(backend_sslmode="prefer")

@@ -39,7 +39,7 @@ def logins(postgres):
 def test_occasional_queries_need_few_backends(drover, mode):
     server = drover(num_workers=3)
     clients = [server.connect() for _ in range(30)]
-    # Each stall of a worker that has one to lend may add another, but never one for each client.
+    # Each stall of a worker with one to transfer may add another, but never one for each client.
     assert len({each.backend_pid() for each in clients * 2}) <= 6
 
 
@@ -57,9 +57,9 @@ def test_one_backend_serves_every_worker(drover, mode, backend):
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_pool_size_holds_under_load(drover, mode, backend, size):
-    def work(visitor):
+    def work(client):
         for _ in range(3):
-            assert int(visitor.value(f"{BUSY} and pg_sleep(0.002) is not null")) <= size
+            assert int(client.value(f"{BUSY} and pg_sleep(0.002) is not null")) <= size
 
     server = drover(backend, num_workers=3, pool_size=size)
     with Load(server, 6, work, startup={"application_name": "counted"}) as load:
@@ -89,7 +89,7 @@ def test_max_backend_connections_holds_over_all_pools(drover, mode, postgres):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_busy_pool_does_not_starve_another(drover, mode, workers):
     server = drover(max_backend_connections=2, num_workers=workers, pool_wait_timeout=10)
-    with Load(server, 8, lambda visitor: visitor.rows("select pg_sleep(0.02)")) as load:
+    with Load(server, 8, lambda client: client.rows("select pg_sleep(0.02)")) as load:
         load.advance(2)
         for _ in range(3):
             assert server.value("select current_user", "other") == "other"
@@ -109,19 +109,19 @@ def tenant_postgres(own_postgres):
     return database
 
 
-def test_many_pools_take_the_one_place_in_order(drover, mode, tenant_postgres):
+def test_many_pools_take_the_one_backend_slot_in_order(drover, mode, tenant_postgres):
     server = drover(tenant_postgres, max_backend_connections=1, num_workers=1, pool_wait_timeout=0)
     waiters = tenants(server)
     holder = hold(server)
     for waiter in waiters:
         wait_until_read(waiter.send(wire.query("select nextval('turn')")))
-        # A pool asks for its place in the turn after the read, which this login outlasts.
+        # A pool asks for a backend slot in the turn after the read, which this login outlasts.
         server.connect().terminate()
     holder.rows("commit")
     assert [int(waiter.read_until().rows[0][0]) for waiter in waiters] == list(range(1, 25))
 
 
-def test_each_of_many_pools_without_a_place_times_out(drover, mode, tenant_postgres):
+def test_each_of_many_pools_without_a_backend_slot_times_out(drover, mode, tenant_postgres):
     server = drover(tenant_postgres, max_backend_connections=1, num_workers=1)
     waiters = tenants(server)
     holder = hold(server)
@@ -195,12 +195,14 @@ def test_the_oldest_waiter_goes_first_whatever_its_worker(drover, mode, table):
     ],
     ids=["discard", "prepare", "parse"],
 )
-@pytest.mark.parametrize("errand", ["application_name", "sequences"])
-def test_a_request_that_waits_for_an_errand_keeps_its_turn(drover, mode, errand, request_bytes):
+@pytest.mark.parametrize("internal_query", ["application_name", "sequences"])
+def test_a_request_that_waits_for_an_internal_query_keeps_its_turn(
+    drover, mode, internal_query, request_bytes
+):
     server = drover(pool_size=1, num_workers=1)
-    names = "ab" if errand == "application_name" else "aa"
+    names = "ab" if internal_query == "application_name" else "aa"
     waiters = [server.connect(startup={"application_name": name}) for name in names]
-    if errand == "sequences":
+    if internal_query == "sequences":
         waiters[0].query("select lastval()")
     holder = hold(server)
     for waiter in waiters:
@@ -250,9 +252,9 @@ def test_a_known_login_takes_no_backend(drover, mode):
     startup = {"application_name": "known", "timezone": "asia/tokyo"}
     server.value("select 1", startup=startup)
     holder = hold(server)
-    for visitor in on_each_worker(server, 3, startup=startup):
-        assert visitor.parameters["TimeZone"] == "Asia/Tokyo"
-    unknown = server.knock(startup={"timezone": "nowhere"})
+    for client in on_each_worker(server, 3, startup=startup):
+        assert client.parameters["TimeZone"] == "Asia/Tokyo"
+    unknown = server.begin_login(startup={"timezone": "nowhere"})
     holder.rows("commit")
     with pytest.raises(wire.ServerError, match="22023"):
         unknown.finish_login()
@@ -298,7 +300,7 @@ def test_prewarm_opens_backends_before_any_client(drover, mode, postgres):
     server = drover(prewarm="app/app, other/postgres", min_pool_size=2, num_workers=3)
     wait_for(lambda: len(pool("app")) == len(pool("other")) == 2, "two backends in each pool")
     warm = pool("app")
-    server.reload(pool_size=2)  # or the pool grows if the worker that has them is slow to lend
+    server.reload(pool_size=2)  # or a slow transfer between workers makes the pool grow
     assert int(server.value(PID)) in warm
     postgres.end_backends(warm)
     wait_for(lambda: len(pool("app")) == 2, "the minimum to be restored")
@@ -315,7 +317,7 @@ def test_idle_clients_outlive_their_backends(drover, mode, postgres):
     assert survivor.exchange(wire.run("s") + wire.SYNC).check().rows == [("3s",)]
 
 
-def test_a_waiter_gets_the_place_of_a_dead_backend(drover, mode, postgres):
+def test_a_waiter_gets_the_slot_of_a_dead_backend(drover, mode, postgres):
     server = drover(pool_size=1)
     holder, waiter = hold(server), Waiter(server)
     postgres.end_backends([holder.backend])
@@ -355,7 +357,7 @@ def test_a_stopped_worker_keeps_nobody_else_from_the_pool(drover, mode):
     server = drover(pool_size=1)
     frozen, lively = on_each_worker(server, 2)
     frozen.rows("select 1")
-    server.reload(pool_size=2)  # only now, or a slow loan could have left it with both
+    server.reload(pool_size=2)  # only now, or a slow transfer could have left it with both
     worker = process_of(server, frozen)
     os.kill(worker, signal.SIGSTOP)
     try:

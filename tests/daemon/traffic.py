@@ -33,18 +33,18 @@ class Load:
         self._ending = False
         self._threads = [threading.Thread(target=self._run, args=[n]) for n in range(clients)]
 
-    def _echo(self, visitor):
+    def _echo(self, connection):
         token = str(next(self._tokens))
-        visitor.exchange(wire.parse("select $1", "s") + wire.SYNC).check()
-        reply = visitor.exchange(wire.run("s", token) + wire.SYNC).check()
+        connection.exchange(wire.parse("select $1", "s") + wire.SYNC).check()
+        reply = connection.exchange(wire.run("s", token) + wire.SYNC).check()
         assert reply.rows == [(token,)]
 
     def _run(self, number):
         while not self._ending:
             try:
-                with client.connect(self._server.port, **self._options) as visitor:
-                    self._work(visitor)
-                    visitor.send(wire.TERMINATE)
+                with client.connect(self._server.port, **self._options) as connection:
+                    self._work(connection)
+                    connection.send(wire.TERMINATE)
                 self._rounds[number] += 1
             except (OSError, client.Closed, wire.ServerError, AssertionError) as error:
                 self.failures.append(error)
@@ -94,7 +94,7 @@ class Waiter:
         if self._logged_in:
             self.client = server.connect(**options).send(wire.query(sql))
         else:
-            self.client = server.knock(**options)
+            self.client = server.begin_login(**options)
         observe.wait_until_read(self.client)
 
     def rows(self):

@@ -71,8 +71,8 @@ def test_usage_counts_ended_and_living_children_once_each(tmp_path):
 def test_a_target_is_judged_on_medians(bounds, value, met):
     rounds = {"ours": [10, 96, 90], "peer": [95, 100, 300], "fast": [200, 97, 200]}
     cells = {"row": {name: Cell({"tps": tps}) for name, tps in rounds.items()}}
-    verdict = Target("row", "tps", "ours", **bounds).judge(cells)
-    assert (verdict.value, verdict.met) == (value, met)
+    outcome = Target("row", "tps", "ours", **bounds).judge(cells)
+    assert (outcome.value, outcome.met) == (value, met)
 
 
 class SlowToConnect(SteadyLoad):

@@ -12,11 +12,11 @@ from harness import Authority, Process, free_port
 from suite.client import Client, ServerError
 from suite.soak import heap
 from suite.soak.footprint import Footprint, IpcObjects
-from suite.soak.journal import Journal
-from suite.soak.ledger import Account
 from suite.soak.limits import LimitWatch
+from suite.soak.report import Report
+from suite.soak.rows import WrittenRows
 from suite.soak.users import DATABASE, PASSWORDS, USERS, soak_postgres
-from suite.soak.writer import Crowd, Writer
+from suite.soak.writer import ReadBurst, Writer
 
 
 @pytest.fixture(scope="module")
@@ -26,10 +26,10 @@ def postgres():
 
 
 def violations_of(user, port, sessions=1):
-    writer = Writer(0, user, port, Journal(), seed=1)
+    writer = Writer(0, user, port, Report(), seed=1)
     for _ in range(sessions):
         writer.run_session()
-    return writer.journal.violations
+    return writer.report.violations
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def violations_of(user, port, sessions=1):
     ],
 )
 def test_the_audit(stored, problem):
-    found = Account(7, "alice", acknowledged={1}, in_doubt={2}).audit(stored)
+    found = WrittenRows(7, "alice", acknowledged={1}, in_doubt={2}).audit(stored)
     assert list(found) == ([f"1 rows of writer 7 were {problem}"] if problem else [])
 
 
@@ -53,10 +53,10 @@ def test_postgres_itself_passes(postgres, user):
     assert violations_of(user, postgres.port, sessions=12) == []
 
 
-def test_replies_that_change_places_in_a_crowd_are_found(postgres, monkeypatch):
-    crowd = Crowd(0, "alice", postgres.port, Journal(), seed=1)
-    crowd.run_session()
-    assert crowd.journal.violations == []
+def test_replies_that_change_places_in_a_burst_are_found(postgres, monkeypatch):
+    burst = ReadBurst(0, "alice", postgres.port, Report(), seed=1)
+    burst.run_session()
+    assert burst.report.violations == []
     reply, kept = Client.reply, []
 
     def one_late(client):
@@ -64,8 +64,8 @@ def test_replies_that_change_places_in_a_crowd_are_found(postgres, monkeypatch):
         return kept[-2] if len(kept) > 1 and kept[-2] else kept[-1]
 
     monkeypatch.setattr(Client, "reply", one_late)
-    crowd.run_session()
-    assert "a reply in a crowd" in crowd.journal.violations[0]
+    burst.run_session()
+    assert "a reply in a burst" in burst.report.violations[0]
 
 
 @pytest.mark.parametrize(
@@ -76,10 +76,10 @@ def test_nothing_excuses_a_cancel_that_was_not_asked_for(postgres, monkeypatch, 
         raise ServerError(error.encode())
 
     monkeypatch.setattr(Client, "query", fail)
-    writer = Writer(0, "alice", postgres.port, Journal(), seed=1)
-    with writer.journal.fault("a fault", rough=True):
+    writer = Writer(0, "alice", postgres.port, Report(), seed=1)
+    with writer.report.fault("a fault", rough=True):
         writer.run_session()
-    assert (not writer.journal.violations) == excused
+    assert (not writer.report.violations) == excused
 
 
 def test_state_that_a_client_did_not_make_is_found(postgres):
@@ -90,19 +90,19 @@ def test_state_that_a_client_did_not_make_is_found(postgres):
 
 def test_a_failure_needs_a_rough_fault_to_excuse_it(postgres):
     postgres.sql("CREATE USER erin CONNECTION LIMIT 0")
-    writer = Writer(0, "erin", postgres.port, Journal(), seed=1)
+    writer = Writer(0, "erin", postgres.port, Report(), seed=1)
     for rough in (False, True):
-        with writer.journal.fault("a fault", rough):
+        with writer.report.fault("a fault", rough):
             writer.run_session()
-    (violation,) = writer.journal.violations
+    (violation,) = writer.report.violations
     assert "no fault explains it: FATAL 53300" in violation
 
 
 def test_nothing_excuses_a_refused_connection():
-    writer = Writer(0, "alice", free_port(), Journal(), seed=1)
-    with writer.journal.fault("a fault", rough=True):
+    writer = Writer(0, "alice", free_port(), Report(), seed=1)
+    with writer.report.fault("a fault", rough=True):
         writer.run_session()
-    assert "refused" in writer.journal.violations[0]
+    assert "refused" in writer.report.violations[0]
 
 
 def test_silence_is_a_hang(monkeypatch):
@@ -113,7 +113,7 @@ def test_silence_is_a_hang(monkeypatch):
 
 @pytest.mark.parametrize(("per_user", "in_all", "passed"), [(2, 3, 0), (1, 3, 1), (2, 2, 1)])
 def test_the_backend_limits(postgres, per_user, in_all, passed):
-    watch = LimitWatch(postgres.port, per_user, in_all, Journal())
+    watch = LimitWatch(postgres.port, per_user, in_all, Report())
     with ExitStack() as stack:
         *_, observer = (
             stack.enter_context(
@@ -122,7 +122,7 @@ def test_the_backend_limits(postgres, per_user, in_all, passed):
             for user in ("alice", "alice", "carol", "postgres")
         )
         watch.look(observer)
-    assert len(watch.journal.violations) == passed
+    assert len(watch.report.violations) == passed
 
 
 LEAKY = """

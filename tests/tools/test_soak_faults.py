@@ -1,4 +1,4 @@
-"""The soak's faults strike droverd, and spare the leak check of a supervisor that is exiting."""
+"""The soak's faults hit droverd, and spare the leak check of a supervisor that is exiting."""
 
 import os
 import random
@@ -42,10 +42,10 @@ def faults(server):
 
 
 def test_the_tracer_is_no_child_to_kill(server, faults, monkeypatch):
-    struck = []
-    monkeypatch.setattr("suite.soak.faults.send_signal", lambda pid, _: struck.append(pid))
+    signalled = []
+    monkeypatch.setattr("suite.soak.faults.send_signal", lambda pid, _: signalled.append(pid))
     faults.kill_all_children()
-    assert struck == [server.child]
+    assert signalled == [server.child]
 
 
 def test_only_a_process_that_has_closed_everything_keeps_room(server, faults, monkeypatch):
@@ -56,6 +56,6 @@ def test_only_a_process_that_has_closed_everything_keeps_room(server, faults, mo
             limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
             room[pid] = limit - len(os.listdir(f"/proc/{pid}/fd"))
 
-    monkeypatch.setattr(faults, "_linger", look)
+    monkeypatch.setattr(faults, "_sleep_a_while", look)
     faults.exhaust_descriptors()
     assert room[server.child] <= 2 < room[server.pid]

@@ -1,1 +1,1 @@
-"""The fault campaign behind bench/soak."""
+"""bench/soak: clients check every reply while faults are injected."""

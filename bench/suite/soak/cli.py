@@ -1,4 +1,4 @@
-"""Clients check every reply and commit while droverd and PostgreSQL are struck at random."""
+"""Clients check every reply and commit while faults are injected at random."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from typing import Any
 from harness import ROOT
 
 from ..runner import assignment, install_packages, positive, progress
-from .campaign import MODES, soak
+from .run import MODES, soak
 
 
 def _parse() -> argparse.Namespace:

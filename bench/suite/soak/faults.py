@@ -1,4 +1,4 @@
-"""The faults. Each strikes only processes that this run started, and is over when it returns."""
+"""The faults. Each affects only processes that this run started, and is over when it returns."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ from harness import Droverd, HarnessError, Postgres, wait_for
 from harness.process import family, send_signal, stat_of
 
 from ..client import Client, Rows, ServerError
-from .journal import HANG_SECONDS
+from .report import HANG_SECONDS
 from .users import DATABASE
 
 WARM_UP = "warm-up"
@@ -33,18 +33,18 @@ def _is_forked(pid: int) -> bool:
 
 @dataclass(frozen=True)
 class Fault:
-    strike: Callable[[], None]
+    inject: Callable[[], None]
     rough: bool  # It may cost clients their connections.
 
     @property
     def name(self) -> str:
-        return self.strike.__name__
+        return self.inject.__name__
 
 
 class Faults:
     """`choices` holds the values among which a reload picks, for each setting.
 
-    `shapes` holds the same for the settings that make processes come and go under their clients.
+    `process_choices` holds the same for the settings that start and stop processes.
     """
 
     def __init__(
@@ -52,14 +52,14 @@ class Faults:
         postgres: Postgres,
         droverd: Droverd,
         choices: Mapping[str, Sequence[object]],
-        shapes: Mapping[str, Sequence[object]],
-        dice: random.Random,
+        process_choices: Mapping[str, Sequence[object]],
+        rng: random.Random,
     ) -> None:
         self.postgres = postgres
         self.droverd = droverd
         self.choices = choices
-        self.shapes = shapes
-        self.dice = dice
+        self.process_choices = process_choices
+        self.rng = rng
         self.old_supervisor: int | None = None
 
     def stages(self) -> dict[str, list[Fault]]:
@@ -78,9 +78,9 @@ class Faults:
             self.restart_postgres,
             self.exhaust_descriptors,
         )
-        first = [Fault(strike, strike in rough) for strike in (*gentle, *rough)]
-        replacing = (self.kill_child, self.kill_all_children, self.reshape)
-        second = [*first, *(Fault(strike, True) for strike in replacing)]
+        first = [Fault(inject, inject in rough) for inject in (*gentle, *rough)]
+        replacing = (self.kill_child, self.kill_all_children, self.reload_processes)
+        second = [*first, *(Fault(inject, True) for inject in replacing)]
         third = [*second, Fault(self.upgrade, True)]
         return {
             WARM_UP: first,
@@ -97,24 +97,24 @@ class Faults:
         return [int(pid) for pid in self.postgres.sql(f"SELECT pid {BACKENDS}").split()]
 
     def _one_of(self, pids: Sequence[int]) -> list[int]:
-        # One throw of the dice whatever the count, so that the seed fixes the faults that follow.
-        index = int(self.dice.random() * len(pids))
+        # One random number whatever the count, so that the seed fixes the faults that follow.
+        index = int(self.rng.random() * len(pids))
         return list(pids[index : index + 1])
 
-    def _linger(self) -> None:
-        time.sleep(self.dice.uniform(0.1, 0.8))
+    def _sleep_a_while(self) -> None:
+        time.sleep(self.rng.uniform(0.1, 0.8))
 
     def _stop_for_a_while(self, pids: Sequence[int]) -> None:
         try:
             for pid in pids:
                 send_signal(pid, signal.SIGSTOP)
-            self._linger()
+            self._sleep_a_while()
         finally:
             for pid in pids:
                 send_signal(pid, signal.SIGCONT)
 
     def console(self, command: str) -> Rows:
-        """Tries again while the aftermath of another fault is in the way."""
+        """Tries again while droverd recovers from another fault."""
         deadline = time.monotonic() + HANG_SECONDS
         while True:
             try:
@@ -126,21 +126,21 @@ class Faults:
                 time.sleep(0.05)
 
     def _reload_with(self, choices: Mapping[str, Sequence[object]]) -> None:
-        self.droverd.configure({name: self.dice.choice(of) for name, of in choices.items()})
+        self.droverd.configure({name: self.rng.choice(of) for name, of in choices.items()})
         self.droverd.signal(signal.SIGHUP)
 
     def reload(self) -> None:
         self._reload_with(self.choices)
 
-    def reshape(self) -> None:
-        self._reload_with(self.shapes)
+    def reload_processes(self) -> None:
+        self._reload_with(self.process_choices)
 
     def reconnect(self) -> None:
         self.console("RECONNECT")
 
     def pause(self) -> None:
         self.console("PAUSE")
-        self._linger()
+        self._sleep_a_while()
         self.console("RESUME")
 
     def stop_supervisor(self) -> None:
@@ -176,20 +176,20 @@ class Faults:
         wait_for(answers, "PostgreSQL to recover", 120)
 
     def restart_postgres(self) -> None:
-        self.postgres.stop(self.dice.choice(("fast", "immediate")))
-        self._linger()
+        self.postgres.stop(self.rng.choice(("fast", "immediate")))
+        self._sleep_a_while()
         self.postgres.start()
 
     def exhaust_descriptors(self) -> None:
         """Every process keeps the descriptors that it has, and gets few or no more."""
-        supervisor, spare = self.droverd.pid, self.dice.randint(0, 2)
+        supervisor, spare = self.droverd.pid, self.rng.randint(0, 2)
         usual = resource.prlimit(supervisor, resource.RLIMIT_NOFILE)
         before = {}
         for pid in self.droverd.pids():
             with contextlib.suppress(OSError):
                 limit = max(len(os.listdir(f"/proc/{pid}/fd")) + spare, _LOWEST_DESCRIPTOR_LIMIT)
                 before[pid] = resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
-        self._linger()
+        self._sleep_a_while()
         # The supervisor first: a child that it has forked meanwhile inherited the low limit.
         resource.prlimit(supervisor, resource.RLIMIT_NOFILE, usual)
         for pid in self.droverd.pids():
@@ -211,7 +211,7 @@ class Faults:
         wait_for(gone, "the old generation to drain", HANG_SECONDS)
 
     def upgrade(self) -> None:
-        """Returns while the old generation drains, so that the next faults strike both."""
+        """Returns while the old generation drains, so that the next faults affect both."""
         self.wait_for_old_generation()
         binary = self.droverd.binary
         Path(shutil.copy(binary, binary.with_suffix(".new"))).replace(binary)

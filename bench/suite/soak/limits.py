@@ -8,17 +8,17 @@ from pathlib import Path
 
 from ..client import Client, ServerError
 from .faults import BACKENDS
-from .journal import HANG_SECONDS, Journal
+from .report import HANG_SECONDS, Report
 
 _ESTABLISHED = "01"
 
 
 class LimitWatch:
-    def __init__(self, port: int, per_user: int, in_all: int, journal: Journal) -> None:
+    def __init__(self, port: int, per_user: int, in_all: int, report: Report) -> None:
         self.port = port
         self.per_user = per_user
         self.in_all = in_all
-        self.journal = journal
+        self.report = report
 
     def _exceeded(self, users: Mapping[int, str]) -> bool:
         counts = Counter(users.values())
@@ -35,7 +35,7 @@ class LimitWatch:
     def look(self, observer: Client) -> None:
         rows = observer.query(f"SELECT client_port, usename {BACKENDS}")
         users = {int(port or 0): user or "" for port, user in rows}
-        self.journal.count("looks at the backend limits")
+        self.report.count("looks at the backend limits")
         if not self._exceeded(users):
             return
         # A backend lingers for a moment after droverd has closed it. Those that are still open
@@ -43,7 +43,7 @@ class LimitWatch:
         still_open = self._open_ports()
         users = {port: user for port, user in users.items() if port in still_open}
         if self._exceeded(users):
-            self.journal.violation(
+            self.report.violation(
                 f"droverd held the backends {dict(Counter(users.values()))}, past its limits of"
                 f" {self.per_user} for a user and {self.in_all} in all"
             )

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable
 
 from ..client import SYNC, Client, Rows, ServerError, bind_and_execute, message, parse, simple_query
-from .journal import HANG_SECONDS, Violation, expect
-from .ledger import Account
+from .report import HANG_SECONDS, Violation, expect
+from .rows import WrittenRows
 
-_INSERT = "INSERT INTO ledger (writer, n) VALUES ({}, {}) RETURNING writer, n, author"
+_INSERT = "INSERT INTO writes (writer, n) VALUES ({}, {}) RETURNING writer, n, username"
 _STATE = """SELECT current_user, current_setting('application_name'),
     coalesce(current_setting('soak.owner', true), ''), current_setting('work_mem'),
     (SELECT string_agg(relname, ',') FROM pg_class WHERE relnamespace = pg_my_temp_schema()),
@@ -25,12 +25,12 @@ _STATE = """SELECT current_user, current_setting('application_name'),
 
 
 class Session:
-    def __init__(self, client: Client, account: Account, key: int, dice: random.Random) -> None:
+    def __init__(self, client: Client, rows: WrittenRows, key: int, rng: random.Random) -> None:
         """`key` is unique to the session, whose application_name is `session_name(key)`."""
         self.client = client
-        self.account = account
+        self.rows = rows
         self.key = key
-        self.dice = dice
+        self.rng = rng
         self.name = session_name(key)
         self.requests = 0
         self.prepared: set[str] = set()
@@ -57,40 +57,40 @@ class Session:
         return rows
 
     def _insert(self, number: int) -> None:
-        writer = self.account.writer
-        if self.dice.random() < 0.5:
+        writer = self.rows.writer
+        if self.rng.random() < 0.5:
             rows = self.client.query(_INSERT.format(writer, number))
         else:
             rows = self._execute("insert", _INSERT.format("$1", "$2"), writer, number)
-        expect("an insert's reply", rows, [[str(writer), str(number), self.account.user]])
+        expect("an insert's reply", rows, [[str(writer), str(number), self.rows.user]])
 
     def _begin_and_insert(self) -> list[int]:
         self.client.query("BEGIN")
-        numbers = [self.account.next_number() for _ in range(self.dice.randint(1, 3))]
+        numbers = [self.rows.next_number() for _ in range(self.rng.randint(1, 3))]
         for number in numbers:
             self._insert(number)
         expect("the status in a transaction", self.client.status, "T")
         return numbers
 
     def write(self) -> None:
-        number = self.account.next_number()
-        self.account.in_doubt.add(number)
+        number = self.rows.next_number()
+        self.rows.in_doubt.add(number)
         self._insert(number)
-        self.account.acknowledge([number])
+        self.rows.acknowledge([number])
 
     def commit(self) -> None:
         numbers = self._begin_and_insert()
-        self.account.in_doubt.update(numbers)
+        self.rows.in_doubt.update(numbers)
         self.client.query("COMMIT")
-        self.account.acknowledge(numbers)
+        self.rows.acknowledge(numbers)
 
     def copy(self) -> None:
-        numbers = [self.account.next_number() for _ in range(self.dice.randint(1, 5))]
-        rows = (message(b"d", b"%d\t%d\n" % (self.account.writer, n)) for n in numbers)
-        start = simple_query("COPY ledger (writer, n) FROM STDIN")
-        self.account.in_doubt.update(numbers)
+        numbers = [self.rows.next_number() for _ in range(self.rng.randint(1, 5))]
+        rows = (message(b"d", b"%d\t%d\n" % (self.rows.writer, n)) for n in numbers)
+        start = simple_query("COPY writes (writer, n) FROM STDIN")
+        self.rows.in_doubt.update(numbers)
         self.client.exchange(start + b"".join(rows) + message(b"c", b""))
-        self.account.acknowledge(numbers)
+        self.rows.acknowledge(numbers)
 
     def roll_back(self) -> None:
         self._begin_and_insert()
@@ -113,7 +113,7 @@ class Session:
         expect("the reply to a large request", rows, [[token]])
 
     def pipeline(self) -> None:
-        tokens = [self._token() for _ in range(self.dice.randint(2, 6))]
+        tokens = [self._token() for _ in range(self.rng.randint(2, 6))]
         step = parse("", "SELECT $1::text")
         requests = (step + bind_and_execute("", [token]) + SYNC for token in tokens)
         self.client.socket.sendall(b"".join(requests))
@@ -139,7 +139,7 @@ class Session:
                 self.client.cancel()
 
     def cancel(self) -> None:
-        """Were the cancel lost, the statement would outlast the client's patience."""
+        """Were the cancel lost, the statement would outlast the client's timeout."""
         answered = threading.Event()
         canceller = threading.Thread(target=self._cancel_until, args=[answered])
         canceller.start()
@@ -153,19 +153,19 @@ class Session:
             canceller.join()
 
     def change_settings(self) -> None:
-        self.owner, self.work_mem = self._token(), f"{self.dice.randint(5, 60)}MB"
+        self.owner, self.work_mem = self._token(), f"{self.rng.randint(5, 60)}MB"
         self.client.query(f"SET soak.owner = '{self.owner}'; SET work_mem = '{self.work_mem}'")
 
     def pin_or_unpin(self) -> None:
         held = [index for index, is_held in enumerate(self.held) if is_held]
-        index = self.dice.choice([*held, *held, self.dice.randrange(len(self.pins))])
+        index = self.rng.choice([*held, *held, self.rng.randrange(len(self.pins))])
         _, take, drop = self.pins[index]
         self.client.query(drop if self.held[index] else take)
         self.held[index] = not self.held[index]
 
     def check_state(self) -> None:
         pins = [pin[0] if held else None for pin, held in zip(self.pins, self.held, strict=True)]
-        wanted = [self.account.user, self.name, self.owner, self.work_mem, *pins]
+        wanted = [self.rows.user, self.name, self.owner, self.work_mem, *pins]
         expect("the session's state", self.client.query(_STATE), [wanted])
 
     def check_no_unnamed_statement(self) -> None:
@@ -179,7 +179,7 @@ class Session:
             raise Violation(f"the unnamed statement of an earlier client gave {outcome}")
 
     def leave(self) -> None:
-        if self.dice.random() < 0.5:
+        if self.rng.random() < 0.5:
             self.pipeline()  # Leaves an unnamed statement behind.
         self.client.close()
 
@@ -191,14 +191,14 @@ class Session:
         self.client.vanish()
 
     def vanish_mid_message(self) -> None:
-        request = simple_query(_INSERT.format(self.account.writer, self.account.next_number()))
-        self.client.socket.sendall(request[: self.dice.randrange(1, len(request))])
+        request = simple_query(_INSERT.format(self.rows.writer, self.rows.next_number()))
+        self.client.socket.sendall(request[: self.rng.randrange(1, len(request))])
         self.client.vanish()
 
     def vanish_before_reply(self) -> None:
-        number = self.account.next_number()
-        self.account.in_doubt.add(number)
-        self.client.socket.sendall(simple_query(_INSERT.format(self.account.writer, number)))
+        number = self.rows.next_number()
+        self.rows.in_doubt.add(number)
+        self.client.socket.sendall(simple_query(_INSERT.format(self.rows.writer, number)))
         self.client.vanish()
 
     def stop_reading(self) -> None:
@@ -206,13 +206,13 @@ class Session:
         token = self._token()
         flood = f"SELECT repeat('{token}', 1000) FROM generate_series(1, 1000)"
         self.client.socket.sendall(simple_query(flood))
-        time.sleep(self.dice.uniform(0.1, 0.7))
-        if self.dice.random() < 0.5:
+        time.sleep(self.rng.uniform(0.1, 0.7))
+        if self.rng.random() < 0.5:
             expect("a reply that was read late", self.client.reply(), [[token * 1000]] * 1000)
         self.client.vanish()
 
     def _choose(self, weights: dict[Callable[[], None], float]) -> Callable[[], None]:
-        return self.dice.choices(list(weights), list(weights.values()))[0]
+        return self.rng.choices(list(weights), list(weights.values()))[0]
 
     def run(self) -> str:
         """Do some things at random, and end somehow. Returns the name of the ending."""
@@ -241,7 +241,7 @@ class Session:
         }
         self.check_no_unnamed_statement()
         self.check_state()
-        for _ in range(self.dice.choice((1, 5, 20, 60))):
+        for _ in range(self.rng.choice((1, 5, 20, 60))):
             self._choose(steps)()
             expect("the status between transactions", self.client.status, "I")
         self.check_state()

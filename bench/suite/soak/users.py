@@ -6,7 +6,7 @@ SCRAM on both legs and at times TLS on the first, and her password is in pool_pa
 
 from harness import Identity, Postgres, Settings
 
-from . import ledger
+from . import rows
 
 DATABASE = "soak"
 USERS = ("alice", "bob", "carol")
@@ -40,5 +40,5 @@ def soak_postgres(identity: Identity) -> Postgres:
     postgres = Postgres(settings, hba=_RULES, tls=identity)
     users = (f"CREATE USER {user} PASSWORD '{PASSWORDS.get(user, '')}'" for user in USERS)
     postgres.sql(f"CREATE DATABASE {DATABASE}", *users)
-    postgres.sql(*ledger.SCHEMA, database=DATABASE)
+    postgres.sql(*rows.SCHEMA, database=DATABASE)
     return postgres

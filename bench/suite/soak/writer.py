@@ -1,4 +1,4 @@
-"""The soak's clients: one session after another, and the judgement of each that fails."""
+"""The soak's clients: one session after another, and whether a fault explains each that fails."""
 
 import random
 import threading
@@ -6,12 +6,12 @@ import time
 from contextlib import ExitStack
 
 from ..client import Client, ProtocolError, ServerError, simple_query
-from .journal import HANG_SECONDS, Journal, Violation, expect
-from .ledger import Account
+from .report import HANG_SECONDS, Report, Violation, expect
+from .rows import WrittenRows
 from .session import Session, session_name
 from .users import DATABASE, PASSWORDS, TLS_SHARE
 
-_CROWD_SIZE, _CROWD_ROUNDS = 15, 20
+_BURST_SIZE, _BURST_ROUNDS = 15, 20
 # Connection, resources, operator and system: the classes of SQLSTATE that a fault can cause.
 _FAULT_CLASSES = ("08", "53", "57", "58")
 
@@ -24,15 +24,15 @@ def _is_of_a_fault(error: ServerError | OSError) -> bool:
 
 
 class Writer:
-    def __init__(self, number: int, user: str, port: int, journal: Journal, seed: int) -> None:
-        self.account = Account(number, user)
+    def __init__(self, number: int, user: str, port: int, report: Report, seed: int) -> None:
+        self.rows = WrittenRows(number, user)
         self.port = port
-        self.journal = journal
+        self.report = report
         self.seed = seed
         self.sessions = 0
 
-    def _connect(self, dice: random.Random, settings: dict[str, str]) -> Client:
-        user = self.account.user
+    def _connect(self, rng: random.Random, settings: dict[str, str]) -> Client:
+        user = self.rows.user
         return Client(
             self.port,
             user,
@@ -40,55 +40,55 @@ class Writer:
             timeout=HANG_SECONDS,
             settings=settings,
             password=PASSWORDS.get(user, ""),
-            tls=dice.random() < TLS_SHARE.get(user, 0),
+            tls=rng.random() < TLS_SHARE.get(user, 0),
         )
 
-    def _session(self, key: int, dice: random.Random) -> None:
-        client = self._connect(dice, {"application_name": session_name(key)})
+    def _session(self, key: int, rng: random.Random) -> None:
+        client = self._connect(rng, {"application_name": session_name(key)})
         try:
-            ending = Session(client, self.account, key, dice).run()
+            ending = Session(client, self.rows, key, rng).run()
         finally:
             client.vanish()
-        self.journal.count(f"ending: {ending}")
+        self.report.count(f"ending: {ending}")
 
     def run_session(self) -> None:
         self.sessions += 1
-        key, began = self.sessions * 100 + self.account.writer, time.monotonic()
-        who = f"{session_name(key)} of {self.account.user}"
+        key, began = self.sessions * 100 + self.rows.writer, time.monotonic()
+        who = f"{session_name(key)} of {self.rows.user}"
         try:
-            # Dice of its own, so that a fault which cuts one session short changes no other.
+            # A generator of its own, so that a fault which cuts one session short changes no other.
             self._session(key, random.Random(f"{self.seed}/{key}"))
-            if not self.journal.rough_since(began):
-                self.journal.count("sessions that no fault could excuse")
+            if not self.report.rough_since(began):
+                self.report.count("sessions that no fault could excuse")
         except TimeoutError:
-            self.journal.violation(f"{who} hung: no answer in {HANG_SECONDS} s")
+            self.report.violation(f"{who} hung: no answer in {HANG_SECONDS} s")
         except (Violation, ProtocolError, ConnectionRefusedError) as error:
-            self.journal.violation(f"{who}: {error}")
+            self.report.violation(f"{who}: {error}")
         except (ServerError, OSError) as error:
-            if _is_of_a_fault(error) and self.journal.rough_since(began):
-                self.journal.count("ending: cut off by a fault")
+            if _is_of_a_fault(error) and self.report.rough_since(began):
+                self.report.count("ending: cut off by a fault")
             else:
-                self.journal.violation(f"{who} failed, and no fault explains it: {error}")
+                self.report.violation(f"{who} failed, and no fault explains it: {error}")
             time.sleep(0.05)
 
     def run(self, stop: threading.Event) -> None:
         self.run_session()
-        while not stop.is_set() and not self.journal.violations:
+        while not stop.is_set() and not self.report.violations:
             self.run_session()
 
 
-class Crowd(Writer):
+class ReadBurst(Writer):
     """Many clients with the same settings, who all ask at once: what batch_reads is for."""
 
-    def _session(self, key: int, dice: random.Random) -> None:
+    def _session(self, key: int, rng: random.Random) -> None:
         with ExitStack() as stack:
-            clients = [stack.enter_context(self._connect(dice, {})) for _ in range(_CROWD_SIZE)]
-            for turn in range(_CROWD_ROUNDS):
+            clients = [stack.enter_context(self._connect(rng, {})) for _ in range(_BURST_SIZE)]
+            for turn in range(_BURST_ROUNDS):
                 for client in clients:
                     client.socket.sendall(simple_query(f"SELECT {key}, {turn}, {id(client)}"))
-                if dice.random() < 0.2 and clients:
-                    clients.pop(dice.randrange(len(clients))).vanish()
+                if rng.random() < 0.2 and clients:
+                    clients.pop(rng.randrange(len(clients))).vanish()
                 for client in clients:
                     wanted = [str(key), str(turn), str(id(client))]
-                    expect("a reply in a crowd", client.reply(), [wanted])
-        self.journal.count("ending: a crowd left")
+                    expect("a reply in a burst", client.reply(), [wanted])
+        self.report.count("ending: a burst of reads ended")

@@ -1,6 +1,6 @@
 """Random scripts: several clients' statements, protocol messages, errors and disconnects.
 
-A script is made while it is played against PostgreSQL, whose answers say who is in a transaction.
+A script is made while it is run against PostgreSQL, whose answers say who is in a transaction.
 Steps run one after another and never wait for a lock or a backend, so a seed fixes the outcome.
 Nothing here touches the limits that docs/transaction-mode.md states, or ends a session by breaking
 the protocol.
@@ -42,10 +42,10 @@ INT4DIV = 154
 RELEASE_ALL = "close all; unlisten *; deallocate all; discard temp; select pg_advisory_unlock_all()"
 
 
-class Author:
-    def __init__(self, seed, stage):
+class ScriptGenerator:
+    def __init__(self, seed, run):
         self.random = random.Random(seed)
-        self.stage = stage
+        self.run = run
         self.steps, self.outcomes = [], []
         self.logins = 0
         self.lock_keys = {}
@@ -53,7 +53,7 @@ class Author:
         self.is_wide = False
         self.query_may_have_failed = False
 
-    def write(self, length):
+    def generate(self, length):
         self._add(
             admin("create table public.shifting as select 1; grant all on shifting to public")
         )
@@ -62,11 +62,11 @@ class Author:
         while holders := self._holders():
             self.who = holders[0]
             self._unpin()
-        self.outcomes.append(self.stage.finish())
+        self.outcomes.append(self.run.finish())
 
     def _add(self, step):
         self.steps.append(by(self.who, step))
-        self.outcomes.append(self.stage.play(self.steps[-1]))
+        self.outcomes.append(self.run.execute(self.steps[-1]))
         assert ("closed",) not in self.outcomes[-1], f"PostgreSQL hung up at {self.steps[-1]}"
         return self.outcomes[-1]
 
@@ -74,16 +74,16 @@ class Author:
         return self.random.choice(choices)
 
     def _holders(self):
-        return sorted(who for who, actor in self.stage.actors.items() if actor.holds_backend)
+        return sorted(who for who, session in self.run.sessions.items() if session.holds_backend)
 
     def _take_turn(self):
-        self.who = self.random.choice(CLIENTS if self.stage.free_backends() else self._holders())
-        if self.who not in self.stage.actors:
+        self.who = self.random.choice(CLIENTS if self.run.free_backends() else self._holders())
+        if self.who not in self.run.sessions:
             self.logins += 1
             self.lock_keys[self.who] = self.logins
             self._add(login(**self.random.choice(STARTUPS)))
             return
-        self.query_may_have_failed = self.stage.actors[self.who].client.status == "E"
+        self.query_may_have_failed = self.run.sessions[self.who].client.status == "E"
         turns = {
             self._query: 30,
             self._pipeline: 35,
@@ -143,7 +143,7 @@ class Author:
             self._setting: 16,
             # Prepared, an EXECUTE could run itself.
             self._on_a_name: 8 if simple else 0,
-            self._pinning: 20 if simple and self.stage.actors[self.who].pinned else 0,
+            self._pinning: 20 if simple and self.run.sessions[self.who].pinned else 0,
         }
         return self.random.choices(list(kinds), list(kinds.values()))[0]()
 
@@ -217,9 +217,9 @@ class Author:
 
     def _burst(self):
         """All who hold no backend read at once, so that they queue, and may be batched."""
-        actors = self.stage.actors
-        readers = [who for who in sorted(actors) if not actors[who].holds_backend]
-        if not self.stage.free_backends():
+        sessions = self.run.sessions
+        readers = [who for who in sorted(sessions) if not sessions[who].holds_backend]
+        if not self.run.free_backends():
             return
         for self.who in readers:
             sql = self._pick(*READS, *ERRORS, f"select '{self.who}'")
@@ -242,7 +242,7 @@ class Author:
         self._add(self._pick("reset all", f"reset {name}", f"set {name} to default"))
 
     def _alter(self):
-        if not any(actor.in_transaction for actor in self.stage.actors.values()):
+        if not any(session.in_transaction for session in self.run.sessions.values()):
             self._add(admin(f"alter table shifting {'drop w' if self.is_wide else 'add w int'}"))
             self.is_wide = not self.is_wide
 

@@ -27,9 +27,9 @@ from .script import (
     B,
     admin,
     fails,
-    insist,
     leave,
     login,
+    retry_on_timeout,
     unread,
     until,
 )
@@ -484,7 +484,7 @@ ENDINGS = {
         B("select pg_sleep(0.8)"),
         fails("57014", until("E", FLUSH)),
         run("") + SYNC,
-        insist("reset all"),
+        retry_on_timeout("reset all"),
     ],
     "a statement amid COPY ends the session": [
         fails("08P01 08P01", parse(COPY_IN) + run("") + run("") + SYNC),

@@ -12,12 +12,14 @@ import wire
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    action: str = "send"  # a method of Stage
+    action: str = "send"  # a method of ScriptRun
     who: str = "A"
     data: bytes | dict | str = b""
     until: str = "Z"  # read until `count` messages of these kinds have come
     count: int = 0
-    errors: str = ""  # the SQLSTATEs that the author expects, so that a typo cannot pass as a case
+    errors: str = (
+        ""  # the SQLSTATEs that the step should give, so that a typo cannot pass as a case
+    )
     may_fail: bool = False  # a pooler may answer with an error, but not with another value
 
 
@@ -66,9 +68,9 @@ def unread(step):
     return as_step(step, count=0)
 
 
-def insist(step):
+def retry_on_timeout(step):
     """Repeat while it times out: under a tiny statement_timeout anything can."""
-    return as_step(step, action="insist")
+    return as_step(step, action="retry_on_timeout")
 
 
 def login(**startup):

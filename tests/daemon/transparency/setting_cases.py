@@ -2,7 +2,7 @@
 
 from wire import SYNC, extended, parse, query, run
 
-from .script import UNPINNED, B, C, admin, by, fails, insist, leave, login
+from .script import UNPINNED, B, C, admin, by, fails, leave, login, retry_on_timeout
 
 SET = "set lock_timeout = '3s'"
 SHOW = "show lock_timeout"
@@ -218,7 +218,7 @@ CHANGES = {
         B("select pg_sleep(0.02)"),
         UNPINNED,
         fails("57014", "insert into log select 1 from pg_sleep(60)"),
-        insist("set statement_timeout = 0"),
+        retry_on_timeout("set statement_timeout = 0"),
         SHOW,
     ],
     "a search_path that hides the catalog": [

@@ -271,7 +271,7 @@ HIDDEN = {
             ("listens", "listen news", "notify news"),
         ]
     },
-    "a DO block that deallocates a stranger's statement": [
+    "a DO block that deallocates another client's statement": [
         B(parse("select 1", "s") + run("s") + SYNC),
         "do $$ begin execute 'deallocate all'; end $$",
         PINNED,
@@ -352,7 +352,7 @@ HIDDEN = {
         "select lastval(), currval('seq')",
         "commit",
     ],
-    "lastval is never a stranger's": [
+    "lastval is never another client's": [
         "select nextval('seq')",
         B(fails("55000", "select lastval()")),
         B("select nextval('seq')"),

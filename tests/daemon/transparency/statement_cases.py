@@ -70,7 +70,7 @@ NAMED = {
         B(describe_statement("s") + use("s", "01")),
         C(describe_statement("s") + use("s", "01")),
     ],
-    "a stranger's name is unknown": [
+    "another client's name is unknown": [
         prepare("select 1"),
         B(gone()),
         B(fails("26000", describe_statement("s") + SYNC)),
@@ -242,7 +242,7 @@ UNNAMED = {
         B(use("")),
         describe_statement() + use(""),
     ],
-    "a stranger's unnamed statement is unknown": [
+    "another client's unnamed statement is unknown": [
         prepare("select 1", ""),
         B(gone("")),
         B(fails("26000", describe_statement() + SYNC)),
@@ -258,7 +258,7 @@ UNNAMED = {
             leave("terminate"),
         )
     ],
-    "a stranger's query leaves the unnamed statement": [
+    "another client's query leaves the unnamed statement": [
         prepare("select 1", ""),
         B("select 2"),
         use(""),
@@ -340,7 +340,7 @@ FROM_SQL = {
         use(),
     ],
     "DEALLOCATE twice": [prepare("select 1"), "deallocate s", fails("26000", "deallocate s")],
-    "DEALLOCATE leaves a stranger's statement": [
+    "DEALLOCATE leaves another client's statement": [
         prepare("select 1"),
         B(prepare("select 1")),
         "deallocate s",
@@ -438,7 +438,7 @@ FROM_SQL = {
         close_statement("s") + prepare("select 'x', 2"),
         use("outer"),
     ],
-    "a prepared FETCH takes its cursor's shape": [
+    "a prepared FETCH takes its cursor's result type": [
         "begin; declare c cursor for select 1",
         prepare("fetch c") + use(),
         "commit",
@@ -623,12 +623,12 @@ FROM_SQL = {
 }
 
 MEANINGS = {
-    "a new preparer gets the new shape": [
+    "a new preparer gets the new result type": [
         prepare("select * from t") + use(),
         admin("alter table t add w int"),
         B(parse("select * from t", "s") + describe_statement("s") + use()),
     ],
-    "the old preparer is told that the shape changed": [
+    "the old preparer is told that the result type changed": [
         prepare("select * from t") + use(),
         admin("alter table t add w int"),
         fails("0A000", use()),
@@ -642,7 +642,7 @@ MEANINGS = {
         admin("alter table t alter id type bigint"),
         fails("0A000", use()),
     ],
-    "an unnamed statement's shape has changed since it was described": [
+    "an unnamed statement's result type has changed since it was described": [
         parse("select * from t") + describe_statement() + SYNC,
         use(""),
         admin("alter table t add w int"),
@@ -659,13 +659,13 @@ MEANINGS = {
         bind("", [b"\0\0\0\7"], formats=[1]) + execute() + SYNC,
         describe_statement() + SYNC,
     ],
-    "a Describe finds that the shape has changed": [
+    "a Describe finds that the result type has changed": [
         parse("table t") + describe_statement() + prepare("table t"),
         admin("alter table t add w int"),
         fails("0A000", describe_statement() + SYNC),
         fails("0A000", describe_statement("s") + SYNC),
     ],
-    "a change that keeps the shape": [
+    "a change that keeps the result type": [
         prepare("select id from t") + use(),
         admin("alter table t add w int"),
         use(),
@@ -693,7 +693,7 @@ MEANINGS = {
         "reset search_path",
         use(),
     ],
-    "one text, two search paths, two shapes": [
+    "one text, two search paths, two result types": [
         "alter table elsewhere.t add w int",
         "set search_path = elsewhere",
         prepare("table t"),

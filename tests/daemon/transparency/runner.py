@@ -1,7 +1,8 @@
-"""Plays scripts against PostgreSQL or droverd, and notes all that could tell them apart.
+"""Runs scripts against PostgreSQL or droverd, and records all that could tell them apart.
 
-To move a client, strangers open transactions until one of them has the backend that the client
-used last. That stranger looks for leaked state, and keeps the backend during the client's step.
+To force a client onto another backend, extra clients ("blockers") open transactions until one of
+them has the backend that the client used last. That blocker checks the backend for leaked session
+state, and keeps it during the client's step.
 """
 
 import contextlib
@@ -77,18 +78,20 @@ SETUPS = {
 }
 
 
-class Actor:
+class Session:
+    """One of a script's clients, and what is known of its state."""
+
     def __init__(self, connection):
         self.client = connection
         self.parameters = dict(connection.parameters)
         self.notifications = []
         self.backends = []  # latest first
         self.pinned = False
-        self.midway = False
+        self.mid_request = False
 
     @property
     def in_transaction(self):
-        return self.midway or self.client.status != "I"
+        return self.mid_request or self.client.status != "I"
 
     @property
     def holds_backend(self):
@@ -107,7 +110,7 @@ class Actor:
             elif message.kind == "Z":
                 seen.append(("Z", self.client.status, self._changed_parameters()))
             elif message.kind != "S":
-                seen.append(_essence(message))
+                seen.append(_normalized(message))
         return seen
 
     def _changed_parameters(self):
@@ -115,8 +118,8 @@ class Actor:
         return dict(self.parameters.items() - before.items())
 
 
-def _essence(message):
-    """A message without what differs between two honest runs: process ids, OIDs, source lines."""
+def _normalized(message):
+    """A message without what differs between two correct runs: process ids, OIDs, source lines."""
     if message.kind == "E":
         return "E", message.fields["S"], message.fields["C"]
     if message.kind == "N":
@@ -132,16 +135,16 @@ def sqlstates(outcome):
     return " ".join(item[2] for item in outcome if item[0] == "E")
 
 
-class Stage:
+class ScriptRun:
     """One run of one script. Each step's method returns its outcome: a list of tuples."""
 
-    def __init__(self, theatre, server, setup, user):
-        self.theatre, self.server, self.setup, self.user = theatre, server, setup, user
-        self.actors = {}
-        self.strangers = []
-        theatre.admin.rows(_SCHEMA)
+    def __init__(self, servers, server, setup, user):
+        self.servers, self.server, self.setup, self.user = servers, server, setup, user
+        self.sessions = {}
+        self.blockers = []
+        servers.admin.rows(_SCHEMA)
 
-    def play(self, step):
+    def execute(self, step):
         return getattr(self, step.action)(step) or []
 
     def login(self, step):
@@ -149,39 +152,39 @@ class Stage:
             connection = self.server.connect(self.user, DATABASE, startup=step.data)
         except wire.ServerError as error:
             return [("E", error.fields["S"], error.sqlstate)]
-        self.actors[step.who] = Actor(connection)
-        others = [_essence(message) for message in connection.greeting if message.kind in "vRZ"]
+        self.sessions[step.who] = Session(connection)
+        others = [_normalized(message) for message in connection.greeting if message.kind in "vRZ"]
         return [*others, ("parameters", dict(connection.parameters))]
 
-    def _actor(self, step):
-        if step.who not in self.actors:
-            self.actors[step.who] = Actor(self.server.connect(self.user, DATABASE))
-        return self.actors[step.who]
+    def _session(self, step):
+        if step.who not in self.sessions:
+            self.sessions[step.who] = Session(self.server.connect(self.user, DATABASE))
+        return self.sessions[step.who]
 
     def send(self, step):
-        actor = self._actor(step)
-        holders = self._displace(actor) if self.setup.moves else []
-        outcome = self._exchange(actor, step)
-        actor.midway = step.until != "Z" or step.count == 0
+        session = self._session(step)
+        holders = self._displace(session) if self.setup.moves else []
+        outcome = self._exchange(session, step)
+        session.mid_request = step.until != "Z" or step.count == 0
         if self.setup.moves:
-            latest = self.theatre.latest_backend(self.user)
-            actor.backends = list(dict.fromkeys([latest, *actor.backends]))
+            latest = self.servers.latest_backend(self.user)
+            session.backends = list(dict.fromkeys([latest, *session.backends]))
         self._release(holders)
         return outcome
 
     @staticmethod
-    def _exchange(actor, step):
+    def _exchange(session, step):
         if len(step.data) < 32_000 or step.count == 0:
-            actor.client.send(step.data)
-            return actor.read(step.until, step.count)
+            session.client.send(step.data)
+            return session.read(step.until, step.count)
         # The answers may start to come, and block the server, before all is sent.
-        writer = threading.Thread(target=actor.client.send, args=[step.data], daemon=True)
+        writer = threading.Thread(target=session.client.send, args=[step.data], daemon=True)
         writer.start()
-        outcome = actor.read(step.until, step.count)
+        outcome = session.read(step.until, step.count)
         writer.join()
         return outcome
 
-    def insist(self, step):
+    def retry_on_timeout(self, step):
         for _ in range(100):
             outcome = self.send(step)
             if "57014" not in sqlstates(outcome):
@@ -189,63 +192,63 @@ class Stage:
         return outcome
 
     def leave(self, step):
-        getattr(self.actors.pop(step.who).client, step.data)()
+        getattr(self.sessions.pop(step.who).client, step.data)()
 
     def admin(self, step):
-        self.theatre.admin.rows(step.data)
+        self.servers.admin.rows(step.data)
 
     def notified(self, step):
-        actor = self._actor(step)
-        outcome = actor.read("A", max(step.count - len(actor.notifications), 0))
-        return [*outcome, ("notifications", list(actor.notifications))]
+        session = self._session(step)
+        outcome = session.read("A", max(step.count - len(session.notifications), 0))
+        return [*outcome, ("notifications", list(session.notifications))]
 
     def sleeping(self, _step):
-        self.theatre.postgres.wait_for_sleepers()
+        self.servers.postgres.wait_for_sleepers()
 
     def cancel(self, step):
-        self._actor(step).client.cancel()
+        self._session(step).client.cancel()
 
     def pinned(self, step):
-        self._actor(step).pinned = True
+        self._session(step).pinned = True
 
     def unpinned(self, step):
-        self._actor(step).pinned = False
+        self._session(step).pinned = False
         if self.setup.pooled:
             self._inspect_backends(self.free_backends())
 
     def free_backends(self):
-        return POOL_SIZE - sum(actor.holds_backend for actor in self.actors.values())
+        return POOL_SIZE - sum(session.holds_backend for session in self.sessions.values())
 
     def _occupy(self, number):
-        """The number-th stranger opens a transaction. Returns it, and its backend."""
-        if number == len(self.strangers):
-            self.strangers.append(self.server.connect(self.user, DATABASE))
-        reply = self.strangers[number].query("begin; select pg_backend_pid()")
-        assert not reply.sqlstates, "a stranger got no backend: one is wrongly pinned, or lost"
-        return self.strangers[number], reply.rows[0][0]
+        """Open a transaction on the blocker of that number. Returns it, and its backend's pid."""
+        if number == len(self.blockers):
+            self.blockers.append(self.server.connect(self.user, DATABASE))
+        reply = self.blockers[number].query("begin; select pg_backend_pid()")
+        assert not reply.sqlstates, "no backend is free: one is wrongly pinned, or lost"
+        return self.blockers[number], reply.rows[0][0]
 
-    def _expect_clean(self, stranger):
-        state = stranger.rows(_SESSION_STATE)
-        assert state == self.theatre.clean_state[self.user], f"a stranger sees {state}"
+    def _expect_clean(self, blocker):
+        state = blocker.rows(_SESSION_STATE)
+        assert state == self.servers.clean_state[self.user], f"another client sees {state}"
 
     @staticmethod
     def _release(holders):
         for holder in holders:
             holder.rows("rollback")
 
-    def _displace(self, actor):
-        """Have strangers hold the actor's latest backends. Returns those strangers."""
+    def _displace(self, session):
+        """Have blockers hold the session's latest backends. Returns those blockers."""
         free = self.free_backends()
-        if actor.in_transaction or free < 2:
+        if session.in_transaction or free < 2:
             return []
         # Some may be out of reach: pinned, closed, or another client's by now.
-        wanted = actor.backends[: min(self.setup.moves, free - 1)]
+        wanted = session.backends[: min(self.setup.moves, free - 1)]
         holders, others = [], []
         while len(holders) < len(wanted) and len(holders + others) < free:
-            stranger, backend = self._occupy(len(holders + others))
+            blocker, backend = self._occupy(len(holders + others))
             if backend == wanted[0]:
-                self._expect_clean(stranger)
-            (holders if backend in wanted else others).append(stranger)
+                self._expect_clean(blocker)
+            (holders if backend in wanted else others).append(blocker)
         self._release(others)
         return holders
 
@@ -258,21 +261,21 @@ class Stage:
         self._release(holders)
 
     def finish(self):
-        """All leave. Stray messages show in the outcome; whatever is left behind fails."""
+        """Disconnect every client. Stray messages show in the outcome, and leaked state fails."""
         outcome = []
-        for who, actor in sorted(self.actors.items()):
-            outcome += self._exchange(actor, as_step("select 'the end'"))
-            outcome.append((who, actor.notifications))
-            actor.client.terminate()
+        for who, session in sorted(self.sessions.items()):
+            outcome += self._exchange(session, as_step("select 'the end'"))
+            outcome.append((who, session.notifications))
+            session.client.terminate()
         if self.setup is not DIRECT:
-            # Or it would depend on the order of the scripts which backend must prepare a statement.
+            # Deallocate, so that the order of the scripts does not decide what must be prepared.
             self._inspect_backends(POOL_SIZE, then="deallocate all")
         self.server.close_clients()
-        return [*outcome, ("log", self.theatre.admin.rows("select n from log order by n"))]
+        return [*outcome, ("log", self.servers.admin.rows("select n from log order by n"))]
 
 
-class Theatre:
-    """The servers. Each droverd serves script after script, so what one leaves meets the next."""
+class Servers:
+    """PostgreSQL and a droverd for each setup. They are reused, so that leaked state shows."""
 
     def __init__(self, postgres):
         self.postgres = postgres
@@ -334,20 +337,20 @@ class Theatre:
     @contextlib.contextmanager
     def direct(self, user="app"):
         with self._clearing_up():
-            yield Stage(self, self.postgres, DIRECT, user)
+            yield ScriptRun(self, self.postgres, DIRECT, user)
 
     def compare(self, setup, steps, expected, user="app"):
-        """Play through droverd. expected has an outcome for each step, and one for the end."""
+        """Run through droverd. expected has an outcome for each step, and one for the end."""
         key = repr(setup.settings)
         if key not in self.droverds:
             self.droverds[key] = Drover(self.postgres, {"pool_wait_timeout": 10, **setup.settings})
         server = self.droverds[key]
         with self._clearing_up():
             try:
-                stage = Stage(self, server, setup, user)
+                run = ScriptRun(self, server, setup, user)
                 for number, step in enumerate(steps):
-                    _expect_same(f"step {number}, {step}", step, expected[number], stage.play)
-                _expect_same("the end", None, expected[-1], lambda _: stage.finish())
+                    _expect_same(f"step {number}, {step}", step, expected[number], run.execute)
+                _expect_same("the end", None, expected[-1], lambda _: run.finish())
                 server.check_log()
             except BaseException:
                 print(server.log()[-3000:])
@@ -359,9 +362,9 @@ class Theatre:
             self.droverds.popitem()[1].finish()
 
 
-def _expect_same(where, step, expected, play):
+def _expect_same(where, step, expected, execute):
     try:
-        got = play(step)
+        got = execute(step)
     except (AssertionError, TimeoutError, OSError, client.Closed, wire.ServerError) as error:
         got = [("failure", repr(error))]
     if got == expected or (step and step.may_fail and sqlstates(got)):

@@ -8,7 +8,7 @@ from logins import PASSWORD, SCRAM, Guarded, by, refusal, verifier, visit
 
 from harness import wait_for
 
-PLACES, PERIOD = 4, 0.1  # for strangers, in docs/authentication.md
+SLOTS, PERIOD = 4, 0.1  # the rate limit for unknown clients, in docs/authentication.md
 OWN_ITERATIONS = 5000  # tells the derivations for one user from all others
 LOOKING_UP = {"auth_user": "finder"} | by(SCRAM, finder=PASSWORD)
 
@@ -39,11 +39,11 @@ def test_failing_logins_open_connections_at_a_bounded_rate(drover, mode, guarded
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda n: refusal(server, name.format(n), "wrong"), range(32)))
     periods = (time.monotonic() - start) // PERIOD + 1
-    assert 0 < connections(guarded) - before <= PLACES * periods
+    assert 0 < connections(guarded) - before <= SLOTS * periods
 
 
-@pytest.mark.parametrize(("mode", "at_once"), [("session", PLACES), ("transaction", 2)])
-def test_a_crowd_of_strangers_does_not_lock_a_regular_out(drover, mode, at_once, guarded):
+@pytest.mark.parametrize(("mode", "at_once"), [("session", SLOTS), ("transaction", 2)])
+def test_many_unknown_clients_do_not_lock_a_known_one_out(drover, mode, at_once, guarded):
     query = (
         "select rolname, rolpassword from pg_authid where rolname = $1::text union all "
         "select null, pg_sleep(60)::text where $1::text like $$slow%$$"
@@ -53,7 +53,7 @@ def test_a_crowd_of_strangers_does_not_lock_a_regular_out(drover, mode, at_once,
     visit(server, "ann")
     try:
         for number in range(6):
-            server.knock(f"slow{number}")
+            server.begin_login(f"slow{number}")
         guarded.wait_for_sleepers(at_once)
         visit(server, "ann")
         assert len(guarded.backends("wait_event = 'PgSleep'")) == at_once
@@ -83,7 +83,7 @@ def backends_of(clients):
     return pids
 
 
-def test_a_stranger_takes_no_backends_place(drover, guarded):
+def test_a_failed_login_takes_no_backend_slot(drover, guarded):
     wait_for(lambda: not guarded.backends(), "earlier backends to end")
     setup = by("off", ann=PASSWORD, bob=PASSWORD)
     server = drover(guarded, pool_mode="transaction", max_backend_connections=2, **setup)
@@ -94,7 +94,7 @@ def test_a_stranger_takes_no_backends_place(drover, guarded):
     visit(server, "bob")
 
 
-def test_a_stranger_takes_no_place_in_a_child(drover, guarded):
+def test_a_failed_login_takes_no_backend_slot_in_a_child(drover, guarded):
     setup = by("off", ann=PASSWORD)
     server = drover(guarded, num_init_children=1, max_pool=1, **setup)
     backend = visit(server, "ann").backend
@@ -102,13 +102,13 @@ def test_a_stranger_takes_no_place_in_a_child(drover, guarded):
     assert visit(server, "ann").backend == backend
 
 
-def test_under_trust_only_the_first_wrong_name_takes_a_place(drover, own_postgres):
+def test_under_trust_only_the_first_wrong_name_takes_a_backend_slot(drover, own_postgres):
     backend = own_postgres()
     server = drover(backend, pool_mode="transaction", max_backend_connections=2)
     assert refusal(server, "nobody").sqlstate == "28000"
     clients, pids = fill(server, backend, "app")
     for login in (("nobody", "app"), ("nobody else", "app"), ("app", "nowhere")):
-        assert server.knock(*login).read_to_end() == backend.knock(*login).read_to_end()
+        assert server.begin_login(*login).read_to_end() == backend.begin_login(*login).read_to_end()
     assert backends_of(clients) == pids
     visit(server, "other")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 HANG_SECONDS = 30
 # For this long after a rough fault, back-off and dead cached backends may still fail a client.
-_AFTERMATH_SECONDS = 3
+_RECOVERY_SECONDS = 3
 _MOST_VIOLATIONS = 20
 
 
@@ -22,7 +22,7 @@ def expect(what: str, got: object, wanted: object) -> None:
         raise Violation(f"{what}: expected {wanted!r:.300}, got {got!r:.300}")
 
 
-class Journal:
+class Report:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.faults: list[tuple[str, str]] = []  # The time, as the logs write it, and the name.
@@ -55,10 +55,10 @@ class Journal:
             yield
         finally:
             if rough:
-                self._rough_until = time.monotonic() + _AFTERMATH_SECONDS
+                self._rough_until = time.monotonic() + _RECOVERY_SECONDS
 
     def rough_since(self, moment: float) -> bool:
         return self._rough_until > moment
 
-    def wait_for_calm(self) -> None:
+    def wait_for_recovery(self) -> None:
         time.sleep(max(0, self._rough_until - time.monotonic()))

@@ -1,4 +1,4 @@
-"""One soak of one pool mode: a calm start, four stages of faults, and the audit."""
+"""One soak of one pool mode: a start without faults, four stages of faults, and the audit."""
 
 import contextlib
 import random
@@ -21,16 +21,21 @@ from ..runner import progress
 from . import heap
 from .faults import BACKENDS, WARM_UP, Fault, Faults
 from .footprint import Footprint, IpcObjects
-from .journal import HANG_SECONDS, Journal
 from .limits import LimitWatch
+from .report import HANG_SECONDS, Report
 from .users import DATABASE, DROVERD_FILES, USERS, login_settings, soak_postgres
-from .writer import Crowd, Writer
+from .writer import ReadBurst, Writer
 
 _WRITERS = 12
 _CYCLE_SECONDS = 20
 _CRASH = re.compile(r".*(Sanitizer|runtime error:|Assertion|by signal (?!9\b)).*")
 # Columns of SHOW STATS that tell whether the run reached what it was meant to reach.
-_WITNESSES = {"backends moved": 8, "statements batched": 9, "processes crashed": 14, "cancels": 17}
+_STATS_COLUMNS = {
+    "backends moved": 8,
+    "statements batched": 9,
+    "processes crashed": 14,
+    "cancels": 17,
+}
 _COMMON: Settings = {
     "connection_life_time": 1,
     "pool_wait_timeout": HANG_SECONDS - 10,
@@ -41,17 +46,19 @@ _COMMON: Settings = {
 
 @dataclass(frozen=True)
 class Mode:
-    """A reload picks among `choices` or `shapes`. The first is the usual value, and the highest."""
+    """Of the values among which a reload picks, the first is the usual one, and the highest."""
 
     settings: Settings
     choices: Mapping[str, Sequence[object]]
-    shapes: Mapping[str, Sequence[object]]
+    process_choices: Mapping[str, Sequence[object]]
     backends_per_user: int
     backends_in_all: int
-    crowds: int
+    bursts: int
 
     def usual(self) -> Settings:
-        return {name: values[0] for name, values in {**self.choices, **self.shapes}.items()}
+        return {
+            name: values[0] for name, values in {**self.choices, **self.process_choices}.items()
+        }
 
 
 # Both have fewer backends than writers, so that somebody is always waiting.
@@ -67,7 +74,7 @@ MODES = {
         {"child_max_connections": (0, 5), "process_management_mode": ("static", "dynamic")},
         backends_per_user=10,
         backends_in_all=20,
-        crowds=0,
+        bursts=0,
     ),
     "transaction": Mode(
         {"pool_mode": "transaction"},
@@ -82,32 +89,32 @@ MODES = {
         {"num_workers": (3, 2, 1)},
         backends_per_user=3,
         backends_in_all=8,
-        crowds=1,
+        bursts=1,
     ),
 }
 
 
-class Campaign:
+class SoakRun:
     def __init__(self, mode: Mode, postgres: Postgres, droverd: Droverd, seed: int) -> None:
         self.mode = mode
         self.postgres = postgres
         self.droverd = droverd
-        self.journal = Journal()
+        self.report = Report()
         self.seed = seed
-        self.spells = 0
-        self.dice = random.Random(seed)
-        self.faults = Faults(postgres, droverd, mode.choices, mode.shapes, self.dice)
+        self.periods = 0
+        self.rng = random.Random(seed)
+        self.faults = Faults(postgres, droverd, mode.choices, mode.process_choices, self.rng)
         self.ipc = IpcObjects()
         self.footprints: dict[str, Footprint] = {}
         self.writers = [
-            kind(number, USERS[number % len(USERS)], droverd.port, self.journal, seed)
-            for number, kind in enumerate([Writer] * _WRITERS + [Crowd] * mode.crowds)
+            kind(number, USERS[number % len(USERS)], droverd.port, self.report, seed)
+            for number, kind in enumerate([Writer] * _WRITERS + [ReadBurst] * mode.bursts)
         ]
 
     @contextlib.contextmanager
     def _load(self) -> Iterator[None]:
         limits = self.mode.backends_per_user, self.mode.backends_in_all
-        watch, stop = LimitWatch(self.postgres.port, *limits, self.journal), threading.Event()
+        watch, stop = LimitWatch(self.postgres.port, *limits, self.report), threading.Event()
         with ThreadPoolExecutor(len(self.writers) + 1) as threads:
             tasks = [threads.submit(writer.run, stop) for writer in self.writers]
             tasks.append(threads.submit(watch.run, stop))
@@ -118,31 +125,31 @@ class Campaign:
         for task in tasks:
             task.result()
 
-    def _spell(self, faults: Sequence[Fault], seconds: float) -> None:
-        """Deal faults from a shuffled deck for that long, and until each has had a turn."""
-        # How many faults fit into one spell depends on the machine, and must not change the next.
-        self.spells += 1
-        self.dice.seed(f"{self.seed}/{self.spells}")
-        deadline, dealt = time.monotonic() + seconds, 0
-        deck = self.dice.sample(faults, len(faults))
-        while not self.journal.violations and (dealt < len(deck) or time.monotonic() < deadline):
-            fault = deck[dealt] if dealt < len(deck) else self.dice.choice(deck)
-            dealt += 1
-            with self.journal.fault(fault.name, fault.rough):
-                fault.strike()
+    def _period(self, faults: Sequence[Fault], seconds: float) -> None:
+        """Inject faults in random order for that long, and until each has been used once."""
+        # How many faults fit into one period depends on the machine, and must not change the next.
+        self.periods += 1
+        self.rng.seed(f"{self.seed}/{self.periods}")
+        deadline, injected = time.monotonic() + seconds, 0
+        order = self.rng.sample(faults, len(faults))
+        while not self.report.violations and (injected < len(order) or time.monotonic() < deadline):
+            fault = order[injected] if injected < len(order) else self.rng.choice(order)
+            injected += 1
+            with self.report.fault(fault.name, fault.rough):
+                fault.inject()
             self.ipc.update(self.droverd.pids())
-            time.sleep(self.dice.uniform(0, 0.4))
+            time.sleep(self.rng.uniform(0, 0.4))
 
     def _stage(self, faults: Sequence[Fault], seconds: float) -> None:
-        """Spells in which no client may fail alternate with spells in which anything goes."""
+        """Periods in which no client may fail alternate with periods of all kinds of fault."""
         gentle = [fault for fault in faults if not fault.rough]
         cycle = min(seconds, _CYCLE_SECONDS)
         with self._load():
             deadline = time.monotonic() + seconds - cycle / 4
-            while not self.journal.violations and time.monotonic() < deadline:
-                self.journal.wait_for_calm()
-                self._spell(gentle, cycle * 0.25)
-                self._spell(faults, cycle * 0.6)
+            while not self.report.violations and time.monotonic() < deadline:
+                self.report.wait_for_recovery()
+                self._period(gentle, cycle * 0.25)
+                self._period(faults, cycle * 0.6)
 
     def _footprint(self) -> Footprint:
         supervisor = self.droverd.pid
@@ -166,22 +173,22 @@ class Campaign:
             wait_for(lambda: not self._growth(self._footprint()), "rest", 15)
         self.footprints[name] = self._footprint()
         for growth in self._growth(self.footprints[name]):
-            self.journal.violation(f"after the stage '{name}', {growth}")
+            self.report.violation(f"after the stage '{name}', {growth}")
 
     def _audit_rows(self) -> None:
-        for account in (writer.account for writer in self.writers):
-            query = f"SELECT n, author FROM ledger WHERE writer = {account.writer}"
+        for rows in (writer.rows for writer in self.writers):
+            query = f"SELECT n, username FROM writes WHERE writer = {rows.writer}"
             lines = self.postgres.sql(query, database=DATABASE).split()
-            stored = [(int(n), author) for n, author in (line.split("|") for line in lines)]
-            for discrepancy in account.audit(stored):
-                self.journal.violation(discrepancy)
+            stored = [(int(n), username) for n, username in (line.split("|") for line in lines)]
+            for discrepancy in rows.audit(stored):
+                self.report.violation(discrepancy)
 
     def _stop_and_inspect(self) -> None:
         self.ipc.update(self.droverd.pids())
         self.droverd.stop(signal.SIGTERM)
         files = [*self.droverd.path.glob("*.pid"), *self.droverd.path.glob(".s.PGSQL.*")]
         for leftover in (*files, *self.ipc.update([])):
-            self.journal.violation(f"left behind after the stop: {leftover}")
+            self.report.violation(f"left behind after the stop: {leftover}")
 
     def _use_every_child(self) -> None:
         """A child opens descriptors at its first client, and the load alone might pass one by."""
@@ -197,18 +204,18 @@ class Campaign:
         self._come_to_rest("start")
         stages = self.faults.stages()
         for name, faults in stages.items():
-            if self.journal.violations:
+            if self.report.violations:
                 return
             progress(f"  stage: {name}")
             self._stage(faults, seconds / len(stages))
             self._come_to_rest(name)
         # In the end everybody must be served again, with no excuse.
-        self.journal.wait_for_calm()
+        self.report.wait_for_recovery()
         for writer in self.writers:
             writer.run_session()
         totals = self.faults.console("SHOW STATS")[0]
-        for what, column in _WITNESSES.items():
-            self.journal.counts[f"by droverd's count: {what}"] = int(totals[column] or 0)
+        for what, column in _STATS_COLUMNS.items():
+            self.report.counts[f"by droverd's count: {what}"] = int(totals[column] or 0)
         self._stop_and_inspect()
 
     def run(self, seconds: float) -> dict[str, Any]:
@@ -216,18 +223,18 @@ class Campaign:
             self._run_stages(seconds)
             self._audit_rows()
         except (HarnessError, ProcessLookupError) as error:
-            self.journal.violation(str(error))
+            self.report.violation(str(error))
         with self.droverd.log_file.open(errors="replace") as log:
             for crash in filter(_CRASH.match, log):
-                self.journal.violation(f"droverd logged: {crash.strip()}")
-        accounts = [writer.account for writer in self.writers]
+                self.report.violation(f"droverd logged: {crash.strip()}")
+        written = [writer.rows for writer in self.writers]
         return {
-            "acknowledged_rows": sum(len(account.acknowledged) for account in accounts),
-            "rows_in_doubt": sum(len(account.in_doubt) for account in accounts),
-            "counts": dict(sorted(self.journal.counts.items())),
-            "faults": dict(sorted(Counter(name for _, name in self.journal.faults).items())),
+            "acknowledged_rows": sum(len(rows.acknowledged) for rows in written),
+            "rows_in_doubt": sum(len(rows.in_doubt) for rows in written),
+            "counts": dict(sorted(self.report.counts.items())),
+            "faults": dict(sorted(Counter(name for _, name in self.report.faults).items())),
             "footprints": {name: asdict(each) for name, each in self.footprints.items()},
-            "violations": self.journal.violations,
+            "violations": self.report.violations,
         }
 
 
@@ -241,13 +248,13 @@ def soak(mode: Mode, seconds: float, seed: int, extra: Settings, logs: Path) -> 
         with Droverd(
             postgres, settings, files=DROVERD_FILES, binary=binary, env=environment
         ) as droverd:
-            campaign = Campaign(mode, postgres, droverd, seed)
-            result = campaign.run(seconds)
+            run = SoakRun(mode, postgres, droverd, seed)
+            result = run.run(seconds)
             if result["violations"]:
                 logs.mkdir(parents=True, exist_ok=True)
                 shutil.copy(droverd.log_file, logs)
                 shutil.copy(postgres.log_file, logs)
-                faults = "".join(f"{when} {name}\n" for when, name in campaign.journal.faults)
+                faults = "".join(f"{when} {name}\n" for when, name in run.report.faults)
                 (logs / "faults.log").write_text(faults)
                 result["logs"] = str(logs)
     return result

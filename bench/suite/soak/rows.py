@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 SCHEMA = (
     # No unique index, which would hide a statement that ran twice.
-    "CREATE TABLE ledger (writer int, n int, author text DEFAULT current_user)",
-    "GRANT ALL ON ledger TO PUBLIC",
+    "CREATE TABLE writes (writer int, n int, username text DEFAULT current_user)",
+    "GRANT ALL ON writes TO PUBLIC",
 )
 
 
 @dataclass
-class Account:
+class WrittenRows:
     """One writer's rows. A row that is in neither set was never committed."""
 
     writer: int
@@ -30,13 +30,13 @@ class Account:
         self.acknowledged.update(numbers)
 
     def audit(self, stored: Sequence[tuple[int, str]]) -> Iterator[str]:
-        """The discrepancies with `stored`, the number and author of each row in the table."""
+        """The discrepancies with `stored`, the number and username of each row in the table."""
         copies = Counter(number for number, _ in stored)
         for problem, numbers in (
             ("acknowledged, but lost", self.acknowledged - set(copies)),
             ("stored more than once", {number for number, count in copies.items() if count > 1}),
             ("stored, but never committed", set(copies) - self.acknowledged - self.in_doubt),
-            ("written as another user", {n for n, author in stored if author != self.user}),
+            ("written as another user", {n for n, username in stored if username != self.user}),
         ):
             if numbers:
                 first = sorted(numbers)[:5]
