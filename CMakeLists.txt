@@ -28,12 +28,10 @@ add_subdirectory(src/pq)
 
 if(DROVER_BUILD_DAEMON)
   find_package(OpenSSL 3 REQUIRED)
-  add_subdirectory(src/base)
-  add_subdirectory(src/wire)
-  add_subdirectory(src/sql)
-  add_subdirectory(src/config)
-  add_subdirectory(src/pooler)
-  add_subdirectory(src/droverd)
+  foreach(layer base wire sql config io ipc cluster backend backend_pool monitor session relay login
+                admin proxy droverd)
+    add_subdirectory(src/${layer})
+  endforeach()
   include(cmake/Packaging.cmake)
 endif()
 

@@ -13,6 +13,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmiss
 # Symbols are bound before the first fork, so that children share the pages that hold them.
 add_link_options(LINKER:-z,relro,-z,now)
 
+# Invariants are asserted wherever the tests are built, whatever the build type.
+if(DROVER_BUILD_TESTS)
+  add_compile_options(-UNDEBUG)
+endif()
 if(DROVER_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -21,3 +25,10 @@ if(DROVER_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${DROVER_SANITIZE})
 endif()
+
+# drover_layer(NAME LINK_ARGUMENT...): every C file of this folder, as the library drover_NAME.
+function(drover_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  add_library(drover_${name} STATIC ${sources})
+  target_link_libraries(drover_${name} ${ARGN})
+endfunction()

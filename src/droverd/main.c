@@ -1,7 +1,7 @@
-/* main.c - droverd's entry: runs the daemon, checks its files, or steers one that is running. */
-#include "droverd/daemon.h"
+/* main.c - droverd's entry: runs the daemon, checks its files, or controls one that is running. */
+#include "admin/status_print.h"
 #include "droverd/options.h"
-#include "droverd/status_print.h"
+#include "proxy/daemon.h"
 
 #include <drover/server.h>
 
@@ -57,7 +57,7 @@ static int run(const struct options *options)
     if (!options->foreground && log->destinations == LOG_TO_STDERR && isatty(STDERR_FILENO))
         log_message(LEVEL_WARNING, "the log is lost once droverd detaches: redirect stderr to a "
                                    "file, set log_destination = syslog, or use -n");
-    return daemon_run(options, config);
+    return daemon_run(config, !options->foreground);
 }
 
 static enum drover_command command_of(const struct options *options)
@@ -88,7 +88,7 @@ static bool send_command(const struct options *options, const struct settings *s
  * Only the pid file is needed, so a daemon can be stopped while its settings are broken. A file
  * that cannot be read is another matter: the default pid file might be some other daemon's.
  */
-static int steer(const struct options *options)
+static int control(const struct options *options)
 {
     const struct settings_source *source = &options->source.settings;
     struct problems problems = { 0 };
@@ -126,7 +126,7 @@ int main(int argc, char **argv)
     if (status == OPTIONS_GO_ON && options.command == COMMAND_RUN)
         status = run(&options);
     else if (status == OPTIONS_GO_ON)
-        status = options.command == COMMAND_CHECK ? check(&options) : steer(&options);
+        status = options.command == COMMAND_CHECK ? check(&options) : control(&options);
     options_free(&options);
     return status;
 }

@@ -58,7 +58,7 @@ struct sql_result {
     uint32_t flags;
     uint32_t fact_count;
     struct sql_fact *facts; /* in the order of the text; NULL if there are none */
-    uint64_t shape;         /* equal for texts that differ only in literals, case and spacing */
+    uint64_t fingerprint;   /* equal for texts that differ only in literals, case and spacing */
 };
 
 /*

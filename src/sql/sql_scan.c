@@ -55,7 +55,7 @@ static void on_token(struct sql_lexer *lexer, const struct sql_token *token)
     uint32_t hash = hash_of(token);
     if (token->type == SQL_TOKEN_STRING && lexer->inner)
         sql_classifier_finish(&scan->levels[1].classifier);
-    add_to_fingerprint(&scan->findings.result.shape, token, hash);
+    add_to_fingerprint(&scan->findings.result.fingerprint, token, hash);
     sql_classify(classifier, token, hash);
 
     /* Anywhere, not only before a parenthesis: row.f calls f(row). */

@@ -31,6 +31,12 @@ uint32_t read_u32(struct reader *reader)
     return bytes.size ? load_u32(bytes.data) : 0;
 }
 
+uint64_t read_u64(struct reader *reader)
+{
+    uint64_t high = read_u32(reader);
+    return high << 32 | read_u32(reader);
+}
+
 const char *read_text(struct reader *reader)
 {
     const uint8_t *end = reader->rest.size ? memchr(reader->rest.data, 0, reader->rest.size) : NULL;
@@ -61,6 +67,18 @@ void write_u32(struct buffer *out, uint32_t value)
     uint8_t bytes[4];
     store_u32(bytes, value);
     buffer_append(out, bytes, sizeof bytes);
+}
+
+void write_u64(struct buffer *out, uint64_t value)
+{
+    write_u32(out, (uint32_t)(value >> 32));
+    write_u32(out, (uint32_t)value);
+}
+
+void write_value(struct buffer *out, struct span value)
+{
+    write_u32(out, value.data ? (uint32_t)value.size : UINT32_MAX);
+    buffer_append_span(out, value);
 }
 
 void write_text(struct buffer *out, const char *text)

@@ -123,6 +123,7 @@ struct span read_bytes(struct reader *reader, size_t count);
 uint8_t read_u8(struct reader *reader);
 uint16_t read_u16(struct reader *reader);
 uint32_t read_u32(struct reader *reader);
+uint64_t read_u64(struct reader *reader);
 const char *read_text(struct reader *reader);
 
 /* A counted value, as in Bind and DataRow. SQL's NULL has no data pointer. */
@@ -134,7 +135,12 @@ void message_end(struct buffer *out, size_t mark);
 
 void write_u16(struct buffer *out, uint16_t value);
 void write_u32(struct buffer *out, uint32_t value);
+void write_u64(struct buffer *out, uint64_t value);
 void write_text(struct buffer *out, const char *text);
+
+/* What read_value() reads. */
+void write_value(struct buffer *out, struct span value);
+
 void write_message(struct buffer *out, uint8_t type, struct span body);
 void write_empty_message(struct buffer *out, uint8_t type);
 void write_authentication(struct buffer *out, uint32_t code, struct span data);
@@ -161,3 +167,10 @@ void write_own_error(struct buffer *out, const char *severity, const char *sqlst
 
 /* One field of an ErrorResponse, or "". */
 const char *error_field(struct span fields, uint8_t code);
+
+/* Whether it is an error after which the server closes the connection. */
+static inline bool message_is_fatal(const struct message *message)
+{
+    const char *severity = message->type == 'E' ? error_field(message->body, 'V') : "";
+    return strcmp(severity, "FATAL") == 0 || strcmp(severity, "PANIC") == 0;
+}

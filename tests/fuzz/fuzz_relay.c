@@ -2,7 +2,7 @@
  * The whole engine, between four clients and a server that the input directs. No reply may reach
  * another client, no transaction may be shared, nobody may hang, and nothing may be left over.
  *
- * The first line's letter chooses a setup (relay/stage.c). Each further line is an actor, a verb
+ * The first line's letter chooses a setup (relay/engines.c). Each further line is an actor, a verb
  * and a body. All then runs until it is still, unless the actor is a capital letter.
  *
  *   a-d    a client, which logs in as ann when it first sends a message
@@ -18,8 +18,8 @@
  * client's tag.
  */
 #include "base/clock.h"
+#include "relay/engines.h"
 #include "relay/server.h"
-#include "relay/stage.h"
 #include "support.h"
 #include "wire/startup.h"
 
@@ -78,7 +78,7 @@ static void settle(void)
         bool moved = server_exchange();
         for (size_t i = 0; i < ARRAY_LENGTH(visitors); i++)
             moved |= visitor_exchange(&visitors[i]);
-        stage_turn();
+        engines_turn();
         if (moved)
             still = -1;
     }
@@ -114,7 +114,7 @@ static void arrive(struct visitor *visitor)
     peer_close(&visitor->peer);
     last_number = last_number < LAST_NUMBER ? last_number + 1 : FIRST_NUMBER;
     *visitor = (struct visitor){ .number = last_number };
-    stage_serve(peer_open(&visitor->peer), (unsigned)(visitor - visitors));
+    engines_serve(peer_open(&visitor->peer), (unsigned)(visitor - visitors));
 }
 
 static void log_in(struct visitor *visitor, struct span parameters)
@@ -187,11 +187,11 @@ static void play(struct span line)
     else if (script)
         append_message(server_script((enum script)(script - scripts)), verb, reader.rest, 0);
     else if (actor == 't')
-        stage_pass_time(US_PER_MS * verb * verb);
+        engines_pass_time(US_PER_MS * verb * verb);
     else if (actor == 'r')
-        stage_reload(verb);
+        engines_reload(verb);
     else if (actor == 'e')
-        stage_expire();
+        engines_expire();
     else
         return;
     if (actor < 'A' || actor > 'Z')
@@ -225,10 +225,10 @@ static void wind_up(void)
             peer_close(peer);
     }
     settle();
-    for (int64_t step = 10 * US_PER_MS; !stage_is_at_rest(); step += step / 2) {
+    for (int64_t step = 10 * US_PER_MS; !engines_is_at_rest(); step += step / 2) {
         bool nobody_hangs = step < 600 * US_PER_S;
         REQUIRE(nobody_hangs);
-        stage_pass_time(step);
+        engines_pass_time(step);
         settle();
     }
 }
@@ -247,15 +247,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct span rest = span_of(data, size);
     struct reader first_line = reader_over(fuzz_take_until(&rest, '\n'));
-    stage_prepare();
+    engines_prepare();
     int descriptors = lowest_free_descriptors();
     for (size_t i = 0; i < ARRAY_LENGTH(visitors); i++)
         visitors[i] = (struct visitor){ .peer.fd = -1 };
     last_number = pads = 0;
-    stage_start(read_u8(&first_line));
+    engines_start(read_u8(&first_line));
     if (play_all(rest))
         wind_up();
-    stage_stop();
+    engines_stop();
     server_reset();
     for (size_t i = 0; i < ARRAY_LENGTH(visitors); i++)
         peer_close(&visitors[i].peer);

@@ -4,7 +4,8 @@
 
 static void require_same(const struct sql_result *a, const struct sql_result *b)
 {
-    REQUIRE(a->flags == b->flags && a->shape == b->shape && a->fact_count == b->fact_count);
+    REQUIRE(a->flags == b->flags && a->fingerprint == b->fingerprint &&
+            a->fact_count == b->fact_count);
     for (size_t i = 0; i < a->fact_count; i++)
         REQUIRE(a->facts[i].kind == b->facts[i].kind &&
                 strcmp(a->facts[i].name, b->facts[i].name) == 0);

@@ -61,12 +61,12 @@ static void check_with(const struct sql_scan_options *options, const char *sql,
 {
     struct span text = span_of_text(sql);
     struct sql_result whole = sql_scan_text(text, options);
-    uint64_t fingerprint = whole.shape;
+    uint64_t fingerprint = whole.fingerprint;
     assert_result(sql, whole, expected);
     assert_result(sql, scan_in_pieces(span_of(sql, text.size + 1), options, 1, 1), expected);
     for (size_t split = 0; split < text.size; split++) {
         struct sql_result result = scan_in_pieces(text, options, split, SIZE_MAX);
-        assert_int_equal(result.shape, fingerprint);
+        assert_int_equal(result.fingerprint, fingerprint);
         assert_result(sql, result, expected);
     }
 }
@@ -394,7 +394,7 @@ static void batchable_reads(void **state)
 
 static uint64_t fingerprint_of(const char *sql)
 {
-    return sql_scan_text(span_of_text(sql), &standard).shape;
+    return sql_scan_text(span_of_text(sql), &standard).fingerprint;
 }
 
 static void fingerprint_ignores_literals(void **state)

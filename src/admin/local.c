@@ -1,0 +1,582 @@
+#include "admin/local.h"
+
+#include "base/clock.h"
+#include "session/prepared.h"
+
+#include <stdio.h>
+
+enum { MAX_LOCAL_STATEMENTS = 256, MAX_LOCAL_PORTALS = 16 };
+
+enum portal_stage { PORTAL_BOUND, PORTAL_RUNNING, PORTAL_ANSWERED };
+
+/* A statement; or a portal, which uses the rest too. */
+struct local_object {
+    struct list link;
+    char name[NAME_SIZE];
+    struct local_command command;
+
+    enum portal_stage stage;
+    uint32_t binary; /* a bit for each column */
+    struct answer answer;
+    size_t charged; /* for the answer, against the limits */
+};
+
+struct local_list {
+    struct list objects;
+    size_t count;
+};
+
+/* Made at a client's first such statement, and kept until it leaves. */
+struct local {
+    struct local_list statements, portals;
+    size_t charged;
+
+    struct local_object *current; /* the portal of the Query or Execute that is under way */
+    uint32_t rows_sent;           /* by that message */
+    enum client_activity activity_before;
+    struct event *timer;
+    bool resting;    /* until the timer fires: other clients have their turn */
+    bool describes;  /* that message is a Query */
+    bool cancelled;  /* `current` is to fail */
+    bool group_open; /* an extended-protocol message was answered here since the last Sync */
+    bool in_transaction;
+
+    struct refusal refusal; /* must last until the backend has answered */
+    char refusal_text[sizeof((struct answer){ 0 }).message];
+};
+
+static struct local *local_of(const struct client *client)
+{
+    return client->intercepted;
+}
+
+static struct local_commands *commands_of(const struct client *client)
+{
+    return container_of(client->relay->interceptor, struct local_commands, interceptor);
+}
+
+static bool is_console(const struct client *client)
+{
+    return client_is(client, CLIENT_STATE_CONSOLE);
+}
+
+/* What a client makes droverd keep */
+
+/* Answers that wait to be read. The console is exempt from the second limit: it must work. */
+enum { MAX_MB_PER_CLIENT = 64, MAX_MB_PER_PROCESS = 128, MB = 1024 * 1024 };
+
+static struct local *local_new(void)
+{
+    struct local *local = calloc(1, sizeof *local);
+    if (local) {
+        list_init(&local->statements.objects);
+        list_init(&local->portals.objects);
+    }
+    return local;
+}
+
+static struct local_object *objects_find(const struct local_list *list, const char *name)
+{
+    list_for_each (link, &list->objects) {
+        struct local_object *object = container_of(link, struct local_object, link);
+        if (strncmp(object->name, name, NAME_SIZE - 1) == 0)
+            return object;
+    }
+    return NULL;
+}
+
+static void local_charge(struct client *client, struct local_object *portal)
+{
+    struct answer *answer = &portal->answer;
+    size_t size = buffer_size(&answer->values);
+    if (answer->values.failed)
+        answer_fail(answer, "53200", "out of memory");
+    else if (local_of(client)->charged + size > (size_t)MAX_MB_PER_CLIENT * MB)
+        answer_fail(answer, "54000", "droverd keeps at most %d MB of its own answers for a client",
+                    MAX_MB_PER_CLIENT);
+    else if (!is_console(client) &&
+             commands_of(client)->unread_bytes + size > (size_t)MAX_MB_PER_PROCESS * MB)
+        answer_fail(answer, "54000", "clients have left %d MB of droverd's own answers unread",
+                    MAX_MB_PER_PROCESS);
+    portal->charged = buffer_size(&answer->values);
+    local_of(client)->charged += portal->charged;
+    commands_of(client)->unread_bytes += portal->charged;
+}
+
+static void local_discharge(struct client *client, struct local_object *portal)
+{
+    struct local_commands *commands = commands_of(client);
+    if (portal->stage == PORTAL_RUNNING)
+        commands->responder->abandon(commands->context, client, &portal->command, &portal->answer);
+    portal->stage = PORTAL_ANSWERED;
+    local_of(client)->charged -= portal->charged;
+    commands->unread_bytes -= portal->charged;
+    portal->charged = 0;
+    buffer_free(&portal->answer.values);
+}
+
+static void drop(struct client *client, struct local_list *list, struct local_object *object)
+{
+    local_discharge(client, object);
+    list_remove(&object->link);
+    list->count--;
+    free(object);
+}
+
+static void objects_remove(struct client *client, struct local_list *list, const char *name)
+{
+    struct local_object *object = objects_find(list, name);
+    if (object)
+        drop(client, list, object);
+}
+
+static struct local_object *objects_add(struct client *client, struct local_list *list,
+                                        const char *name, const struct local_command *command)
+{
+    struct local_object *object = calloc(1, sizeof *object);
+    if (!object)
+        return NULL;
+    name_copy(object->name, name);
+    object->command = *command;
+    objects_remove(client, list, name);
+    list_push_back(&list->objects, &object->link);
+    list->count++;
+    return object;
+}
+
+bool local_has_statement(const struct client *client, const char *name)
+{
+    return local_of(client) && objects_find(&local_of(client)->statements, name);
+}
+
+void local_drop_statement(struct client *client, const char *name)
+{
+    if (!local_of(client))
+        return;
+    struct local_list *list = &local_of(client)->statements;
+    list_for_each (link, &list->objects) {
+        struct local_object *statement = container_of(link, struct local_object, link);
+        if (name ? strcmp(statement->name, name) == 0 : statement->name[0] != '\0')
+            drop(client, list, statement);
+    }
+}
+
+void local_set_in_transaction(struct client *client, bool in_transaction)
+{
+    local_of(client)->in_transaction = in_transaction;
+}
+
+static void local_drop_portals(struct client *client)
+{
+    struct local_list *list = &local_of(client)->portals;
+    list_for_each (link, &list->objects) {
+        struct local_object *portal = container_of(link, struct local_object, link);
+        if (portal != local_of(client)->current)
+            drop(client, list, portal);
+    }
+}
+
+static void local_forget(struct client *client)
+{
+    struct local *local = local_of(client);
+    local->current = NULL;
+    local_drop_portals(client);
+    list_for_each (link, &local->statements.objects)
+        free(container_of(link, struct local_object, link));
+    loop_drop_event(&local->timer);
+    free(local);
+    client->intercepted = NULL;
+}
+
+#define COMMAND_POLL_US (5 * US_PER_MS)
+/* A view of a large daemon takes milliseconds, and any user may ask for one without end. */
+enum { REST_PER_WORK = 9 };
+
+/* A message that is ours, as far as it has been read. */
+struct local_request {
+    struct client *client;
+    const struct message *message;
+    struct reader reader;
+    const char *name;            /* of what it makes: a statement or a portal */
+    struct local_list *list;     /* where it looks for what it names; NULL if there is none yet */
+    const char *target;          /* that name */
+    struct local_object *object; /* and what was found */
+    struct local_command command;
+};
+
+static void conclude(struct client *client)
+{
+    local_of(client)->group_open = false;
+    request_conclude(client, local_of(client)->in_transaction ? 'T' : 'I');
+}
+
+static enum step fail(const struct local_request *request, const char *sqlstate, const char *text)
+{
+    struct local *local = local_of(request->client);
+    uint8_t type = request->message->type;
+    (void)snprintf(local->refusal_text, sizeof local->refusal_text, "%s", text);
+    local->refusal = (struct refusal){ .sqlstate = sqlstate, .text = local->refusal_text };
+    request_refuse(request->client, type, &local->refusal);
+    if (type == 'Q' || type == 'F')
+        conclude(request->client);
+    return STEP_TAKEN;
+}
+
+static enum step fail_malformed(const struct local_request *request)
+{
+    return fail(request, "08P01", "invalid message format");
+}
+
+static enum step fail_missing(const struct local_request *request)
+{
+    return request->list == &local_of(request->client)->statements
+               ? fail(request, "26000", "there is no prepared statement of that name")
+               : fail(request, "34000", "there is no portal of that name");
+}
+
+/* Running a portal */
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct client *client = context;
+    local_of(client)->resting = false;
+    stream_resume(&client->stream);
+}
+
+static void write_notice(struct client *client, const char *text)
+{
+    struct buffer *out = client_output(client);
+    size_t mark = message_begin(out, 'N');
+    write_text(out, "SNOTICE");
+    write_text(out, "VNOTICE");
+    write_text(out, "C00000");
+    buffer_append_byte(out, 'M');
+    write_text(out, text);
+    buffer_append_byte(out, 0);
+    message_end(out, mark);
+}
+
+/* True once the portal has its answer. A client runs one command for each turn of the loop. */
+static bool obtain_answer(struct client *client, struct local_object *portal)
+{
+    struct local_commands *commands = commands_of(client);
+    struct local *local = local_of(client);
+    if (portal->stage == PORTAL_ANSWERED || local->resting)
+        return portal->stage == PORTAL_ANSWERED;
+    portal->stage = PORTAL_RUNNING;
+    int64_t began = clock_now_us();
+    bool done =
+        commands->responder->run(commands->context, client, &portal->command, &portal->answer);
+    int64_t rest = !is_console(client) ? (clock_now_us() - began) * REST_PER_WORK : 0;
+    local->resting = loop_set_timer(&client->process->loop, &local->timer,
+                                    done ? rest : COMMAND_POLL_US, on_timer, client);
+    /* A client that has left, however properly, has given up what it was waiting for. */
+    local->cancelled |= !done && client->stream.at_end;
+    if (!done && local->resting)
+        return false;
+    if (!done) {
+        local_discharge(client, portal);
+        answer_fail(&portal->answer, "53200", "out of memory");
+    }
+    portal->stage = PORTAL_ANSWERED;
+    local_charge(client, portal);
+    if (!portal->answer.sqlstate && portal->answer.message[0])
+        write_notice(client, portal->answer.message);
+    if (!portal->answer.sqlstate && portal->command.columns && local->describes)
+        write_description(client_output(client), portal->command.columns, portal->command.argument,
+                          0);
+    return true;
+}
+
+/* True once the limit is reached, or the rows are out. */
+static bool send_rows(struct client *client, struct local_object *portal, uint32_t limit)
+{
+    struct local *local = local_of(client);
+    while (buffer_size(&portal->answer.values) && (!limit || local->rows_sent < limit)) {
+        if (stream_is_congested(&client->stream))
+            return false;
+        answer_send_row(&portal->answer, client_output(client), portal->command.columns,
+                        portal->binary);
+        local->rows_sent++;
+    }
+    return true;
+}
+
+static void begin_run(struct client *client, struct local_object *portal, bool describes)
+{
+    struct local *local = local_of(client);
+    local->current = portal;
+    local->describes = describes;
+    local->rows_sent = 0;
+    local->cancelled = false;
+    local->activity_before = shared_get(client->record->activity);
+    client_set_activity(client, CLIENT_ACTIVE, client->progress_at);
+}
+
+static enum step continue_run(const struct local_request *request, uint32_t limit)
+{
+    struct client *client = request->client;
+    struct local *local = local_of(client);
+    struct local_object *portal = local->current;
+    struct answer *answer = &portal->answer;
+    if (local->cancelled) {
+        local_discharge(client, portal);
+        answer_fail(answer, "57014", "canceling statement due to user request");
+    }
+    if (!obtain_answer(client, portal) || !send_rows(client, portal, limit))
+        return STEP_LATER;
+    local->current = NULL;
+    client_note_rest(client, local->activity_before, clock_now_us());
+    if (answer->sqlstate)
+        return fail(request, answer->sqlstate, answer->message);
+    if (buffer_size(&answer->values)) {
+        write_empty_message(client_output(client), 's');
+        return STEP_TAKEN;
+    }
+    local_discharge(client, portal);
+    if (answer->tag)
+        write_message(client_output(client), 'C', span_of(answer->tag, strlen(answer->tag) + 1));
+    else
+        write_empty_message(client_output(client), 'I');
+    if (request->message->type == 'Q')
+        conclude(client);
+    return STEP_TAKEN;
+}
+
+static void on_cancel(struct client *client)
+{
+    if (!local_of(client)->current)
+        return;
+    local_of(client)->cancelled = true;
+    stream_resume(&client->stream);
+}
+
+/* The messages */
+
+static enum step on_query(const struct local_request *request)
+{
+    struct client *client = request->client;
+    struct local *local = local_of(client);
+    if (!local->current) {
+        if (!reader_finished(&request->reader))
+            return fail_malformed(request);
+        struct local_object *portal = objects_add(client, &local->portals, "", &request->command);
+        if (!portal)
+            return fail(request, "53200", "out of memory");
+        begin_run(client, portal, true);
+    }
+    return continue_run(request, 0);
+}
+
+static enum step on_parse(struct local_request *request)
+{
+    struct client *client = request->client;
+    struct local_list *list = &local_of(client)->statements;
+    const char *name = request->name;
+    if (name[0] && (objects_find(list, name) || prepared_find(&client->session, name)))
+        return fail(request, "42P05", "a prepared statement of that name already exists");
+    if (read_u16(&request->reader) != 0)
+        return fail(request, "0A000", "droverd's own commands take no parameters");
+    if (!reader_finished(&request->reader))
+        return fail_malformed(request);
+    if (name[0] && list->count >= MAX_LOCAL_STATEMENTS)
+        return fail(request, "54000",
+                    "this client has prepared too many of droverd's own commands");
+    if (!objects_add(client, list, name, &request->command))
+        return fail(request, "53200", "out of memory");
+    write_empty_message(client_output(client), '1');
+    return STEP_TAKEN;
+}
+
+static bool read_result_formats(struct reader *reader, uint16_t columns, uint32_t *binary)
+{
+    uint16_t count = read_u16(reader);
+    *binary = 0;
+    for (uint16_t i = 0; i < count && !reader->overran; i++) {
+        uint16_t format = read_u16(reader);
+        if (format > 1)
+            return false;
+        if (format && i < columns)
+            *binary |= count == 1 ? UINT32_MAX : 1U << i;
+    }
+    return reader_finished(reader) && (count <= 1 || count == columns || columns == 0);
+}
+
+static enum step on_bind(struct local_request *request)
+{
+    struct client *client = request->client;
+    struct local_list *list = &local_of(client)->portals;
+    const struct local_command *command = &request->object->command;
+    uint32_t binary;
+    read_bytes(&request->reader, read_u16(&request->reader) * sizeof(uint16_t));
+    if (read_u16(&request->reader) != 0)
+        return fail(request, "08P01", "droverd's own commands take no parameters");
+    if (!read_result_formats(&request->reader, column_count(command->columns), &binary))
+        return fail_malformed(request);
+    if (request->name[0] && objects_find(list, request->name))
+        return fail(request, "42P03", "a portal of that name already exists");
+    if (request->name[0] && list->count >= MAX_LOCAL_PORTALS)
+        return fail(request, "54000", "this client has too many portals of droverd's own commands");
+    struct local_object *portal = objects_add(client, list, request->name, command);
+    if (!portal)
+        return fail(request, "53200", "out of memory");
+    portal->binary = binary;
+    write_empty_message(client_output(client), '2');
+    return STEP_TAKEN;
+}
+
+static enum step on_describe(const struct local_request *request)
+{
+    static const uint8_t no_parameters[2];
+    const struct local_object *object = request->object;
+    struct buffer *out = client_output(request->client);
+    if (request->list == &local_of(request->client)->statements)
+        write_message(out, 't', span_of(no_parameters, sizeof no_parameters));
+    write_description(out, object->command.columns, object->command.argument, object->binary);
+    return STEP_TAKEN;
+}
+
+static enum step on_execute(struct local_request *request)
+{
+    uint32_t limit = read_u32(&request->reader);
+    if (!reader_finished(&request->reader))
+        return fail_malformed(request);
+    if (!local_of(request->client)->current)
+        begin_run(request->client, request->object, false);
+    return continue_run(request, limit > INT32_MAX ? 0 : limit);
+}
+
+static enum step on_close(const struct local_request *request)
+{
+    objects_remove(request->client, request->list, request->target);
+    write_empty_message(client_output(request->client), '3');
+    return STEP_TAKEN;
+}
+
+static enum step carry_out(struct local_request *request)
+{
+    uint8_t type = request->message->type;
+    if (type == 'S') {
+        conclude(request->client);
+        return STEP_TAKEN;
+    }
+    if (type == 'F')
+        return fail(request, "0A000", "the console has no functions");
+    if (!message_is_whole(request->message))
+        return fail(request, "54000", "the message is too long for one of droverd's own commands");
+    if (type == 'Q')
+        return on_query(request);
+    local_of(request->client)->group_open = true;
+    if (type == 'P')
+        return on_parse(request);
+    if (!request->list || request->reader.overran)
+        return fail_malformed(request);
+    if (type == 'C')
+        return on_close(request);
+    if (!request->object)
+        return fail_missing(request);
+    if (type == 'B')
+        return on_bind(request);
+    return type == 'D' ? on_describe(request) : on_execute(request);
+}
+
+/* Whose message it is */
+
+static bool recognize(struct local_request *request)
+{
+    struct local_commands *commands = commands_of(request->client);
+    const char *text = read_text(&request->reader);
+    return !request->reader.overran && message_is_whole(request->message) &&
+           commands->responder->recognize(commands->context, request->client, span_of_text(text),
+                                          &request->command);
+}
+
+/* `kind` is as in Describe. */
+static bool look_up(struct local_request *request, uint8_t kind)
+{
+    struct local *local = local_of(request->client);
+    request->target = read_text(&request->reader);
+    if (!local || request->reader.overran || (kind != 'S' && kind != 'P'))
+        return false;
+    request->list = kind == 'S' ? &local->statements : &local->portals;
+    request->object = objects_find(request->list, request->target);
+    return request->object != NULL;
+}
+
+static bool is_ours(struct local_request *request)
+{
+    const struct client *client = request->client;
+    switch (request->message->type) {
+    case 'Q':
+        return recognize(request);
+    case 'P':
+        request->name = read_text(&request->reader);
+        return recognize(request) ||
+               (request->name[0] && local_has_statement(client, request->name));
+    case 'B':
+        request->name = read_text(&request->reader);
+        return look_up(request, 'S');
+    case 'D':
+    case 'C':
+        return look_up(request, read_u8(&request->reader));
+    case 'E':
+        return look_up(request, 'P');
+    case 'S':
+        return local_of(client) && local_of(client)->group_open;
+    default:
+        return false;
+    }
+}
+
+/* What the message makes on a server takes the place of ours of that name. */
+static void make_way(const struct local_request *request)
+{
+    struct client *client = request->client;
+    struct local *local = local_of(client);
+    uint8_t type = request->message->type;
+    /* Its Sync is then the relay's, and need not wait for the answers. */
+    local->group_open = false;
+    if (type == 'Q' || (type == 'P' && !request->name[0]))
+        objects_remove(client, &local->statements, "");
+    if (type == 'Q' || type == 'B')
+        objects_remove(client, &local->portals, request->name);
+    if (type == 'S' && !client->backend)
+        local_drop_portals(client);
+}
+
+static bool on_request(struct client *client, const struct message *message, enum step *step)
+{
+    struct local_request request = {
+        .client = client, .message = message, .reader = reader_over(message->body), .name = ""
+    };
+    if (is_console(client) && !local_of(client))
+        client->intercepted = local_new();
+    if (!is_ours(&request) && !is_console(client)) {
+        if (local_of(client))
+            make_way(&request);
+        return false;
+    }
+    *step = STEP_LATER;
+    if (!local_of(client) && (is_console(client) || !(client->intercepted = local_new())))
+        client_fail(client, "53200", "out of memory");
+    else if (request_may_be_answered(client))
+        *step = carry_out(&request);
+    return true;
+}
+
+static void on_statements_dropped(struct client *client)
+{
+    local_drop_statement(client, NULL);
+}
+
+void local_commands_init(struct local_commands *commands, const struct responder *responder,
+                         void *context)
+{
+    *commands = (struct local_commands){
+        .interceptor = { on_request, on_cancel, local_drop_portals, on_statements_dropped,
+                         local_forget },
+        .responder = responder,
+        .context = context,
+    };
+}

@@ -1,0 +1,60 @@
+#include "admin/state_names.h"
+
+#include "relay/client.h"
+
+const char *pin_name(int bit)
+{
+    static const char *const names[PIN_REASONS] = {
+        "prepare", "listen",  "advisory_lock", "temporary_object", "held_cursor",
+        "load",    "setseed", "unknown_state", "startup_option",
+    };
+    return names[bit];
+}
+
+const char *child_state_name(enum child_state state)
+{
+    static const char *const names[CHILD_STATES] = {
+        [CHILD_STARTING] = "starting",   [CHILD_FREE] = "free",
+        [CHILD_ACCEPTING] = "accepting", [CHILD_LOGGING_IN] = "logging_in",
+        [CHILD_IDLE] = "idle",           [CHILD_IDLE_IN_TRANSACTION] = "idle_in_transaction",
+        [CHILD_ACTIVE] = "active",       [CHILD_WAITING] = "waiting",
+        [CHILD_DRAINING] = "draining",
+    };
+    return names[state];
+}
+
+const char *client_state_name(const struct client_view *client)
+{
+    return child_state_name(client_state(client));
+}
+
+const char *client_database(const struct client_view *client)
+{
+    if (client->is_console)
+        return CONSOLE_DATABASE;
+    return client->pool ? client->pool->name.database : "";
+}
+
+const char *backend_state_name(const struct backend_view *backend)
+{
+    static const char *const names[] = {
+        [BACKEND_OPENING] = "opening",   [BACKEND_IDLE] = "idle",     [BACKEND_LENT] = "active",
+        [BACKEND_CLEANING] = "cleaning", [BACKEND_MOVING] = "moving", [BACKEND_CLOSING] = "closing",
+    };
+    enum figure figure = figure_of(backend);
+    if (figure == FIGURE_BACKENDS_PINNED)
+        return "pinned";
+    return names[figure == FIGURE_BACKENDS_IDLE ? BACKEND_IDLE : backend->activity];
+}
+
+const char *node_status_name(enum node_status status)
+{
+    if (status == NODE_STATUS_UP)
+        return "up";
+    return status == NODE_STATUS_DOWN ? "down" : "unknown";
+}
+
+const char *pool_mode_name(enum pool_mode mode)
+{
+    return mode == POOL_MODE_SESSION ? "session" : "transaction";
+}

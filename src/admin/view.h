@@ -1,0 +1,58 @@
+/* view.h - the statements that answer with rows. */
+#pragma once
+
+#include "admin/answer.h"
+#include "admin/names.h"
+#include "admin/state_names.h"
+#include "base/clock.h"
+
+struct question {
+    const struct snapshot *snapshot;
+    const struct shared_settings *posted;
+    const char *argument;
+    const char *only_user; /* whose rows may be seen; NULL for everybody's */
+};
+
+#define TEXT(name)        \
+    {                     \
+        name, COLUMN_TEXT \
+    }
+#define INTEGER(name)     \
+    {                     \
+        name, COLUMN_INT8 \
+    }
+#define REAL(name)          \
+    {                       \
+        name, COLUMN_FLOAT8 \
+    }
+#define BOOLEAN(name)     \
+    {                     \
+        name, COLUMN_BOOL \
+    }
+
+struct view {
+    void (*fill)(const struct question *question, struct answer *answer);
+    struct column columns[MAX_COLUMNS + 1];
+};
+
+/* pgpool_views.c */
+extern const struct view pool_nodes_view, pool_processes_view, pool_pools_view, pool_status_view,
+    pool_version_view, pgpool_show_view;
+
+/* console_views.c */
+extern const struct view pools_view, clients_view, backends_view, children_view, stats_view,
+    config_view, help_view;
+
+static inline void answer_name(struct answer *answer, const char *name)
+{
+    answer_text(answer, name_show(name).text);
+}
+
+static inline void answer_local_time(struct answer *answer, int64_t wall_us, bool with_offset)
+{
+    char text[sizeof "-2147483648-12-31 23:59:59+0000"] = "";
+    struct tm parts;
+    if (localtime_r(&(time_t){ wall_us / US_PER_S }, &parts))
+        (void)strftime(text, sizeof text, with_offset ? "%F %T%z" : "%F %T", &parts);
+    answer_text(answer, text);
+}

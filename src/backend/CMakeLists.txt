@@ -1,0 +1,1 @@
+drover_layer(backend PUBLIC drover_cluster drover_sql drover_fair_queue)

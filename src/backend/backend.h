@@ -1,0 +1,193 @@
+/*
+ * backend.h - one connection to PostgreSQL, from its opening to its close.
+ *
+ * It knows neither pools nor clients. Its owner, a pool, hears when it has opened, is ready for use
+ * or has gone. While it is lent it also has a borrower, a lease or a batch, which gets the replies.
+ * A freed backend's memory lasts until the end of the loop's turn.
+ */
+#pragma once
+
+#include "backend/dial.h"
+#include "backend/pending.h"
+#include "backend/server_statement.h"
+#include "cluster/pool_settings.h"
+#include "pool/fair_queue.h"
+
+struct backend;
+struct backend_owner;
+
+struct backend_owner_ops {
+    /* An attempt to open one has ended. `backend` is NULL if it failed. */
+    void (*opened)(struct backend_owner *owner, struct backend *backend, void *opened_for,
+                   const struct dial_result *result);
+    /* It is clean and at rest, after backend_clean() or backend_release_soon(). */
+    void (*ready)(struct backend *backend);
+    /* Its connection has broken. It is freed next. */
+    void (*failed)(struct backend *backend);
+    /* It has begun to close, or has been freed. Either way it must not be lent any more. */
+    void (*closed)(struct backend *backend);
+    /* Whether anybody waits for its slot. */
+    bool (*is_wanted)(struct backend *backend);
+};
+
+struct backend_owner {
+    const struct backend_owner_ops *ops;
+    struct process *process;
+    struct pool_key key;
+    struct pool_record *record; /* whose counts of open and opening backends are kept here */
+    int32_t index;              /* of that record */
+    struct list backends;
+};
+
+struct backend_borrower_ops {
+    /*
+     * Any reply but a FATAL error or an internal query's. `head` is the oldest pending entry, if
+     * there is one. A ParameterStatus comes before it takes effect. False if it makes no sense
+     * here.
+     */
+    bool (*reply)(struct backend *backend, const struct pending_reply *head,
+                  const struct message *reply);
+    /* Rows for that session, or the rest of a long reply. */
+    void (*data)(struct backend *backend, void *session, struct span bytes);
+    /* Replies have arrived or requests have been sent, and more replies are pending. */
+    void (*progress)(struct backend *backend);
+    /* Nothing is pending. It may be called again at any time. */
+    void (*at_rest)(struct backend *backend);
+    /* It must give the backend up. `fatal` has the fields of the server's last error, or is empty.
+     */
+    void (*lost)(struct backend *backend, const char *reason, struct span fatal);
+};
+
+/* What its login has shown. */
+struct backend_login {
+    struct endpoint endpoint;
+    uint64_t cancel_key;
+    uint64_t target; /* see route_target() */
+    enum server_auth method;
+};
+
+/* What clients have left on it. The session layer keeps this up to date. */
+struct backend_state {
+    struct atom *settings, *settings_before; /* pairs: now, and before a sync that is under way */
+    uint64_t last_client, last_lease;
+    uint64_t dirtied_by;      /* the client that ran code which may have set something unseen */
+    bool unnamed_is_clients;  /* its unnamed statement is the one that its client has */
+    bool sequences_are_stale; /* lastval() might give a number that its client did not draw */
+    bool has_used_temp;
+};
+
+struct backend {
+    struct stream stream;
+    struct process *process;
+    struct backend_owner *owner;
+    const struct backend_borrower_ops *borrower_ops; /* NULL unless it is lent */
+    void *borrower;
+    const struct stream *downstream; /* while that is congested, no replies are read; or NULL */
+    struct backend_record *record;
+    int32_t slot; /* the index of that record */
+    enum backend_activity activity;
+    const char *close_reason; /* why it must be closed once it is free; or NULL */
+    struct pending pending;
+    struct backend_state state;
+    struct server_statements statements;
+    struct atom *parameters; /* pairs: what the server has reported */
+    struct sql_scan_options scan_options;
+    struct backend_login login;
+    int64_t free_since;
+
+    struct buffer internal_rows, internal_error; /* of the internal query at the head */
+    bool reply_is_internal;                      /* the one of pending.reply_left */
+
+    bool may_finish; /* its client left properly, and would expect its last statement to run */
+    bool held;       /* it keeps the process from ending, or from taking its next client */
+    uint8_t cancels_sent;
+    struct dial *dial;
+    void *opened_for;
+    struct server_cancel *cancel; /* on its way to the server */
+    struct event *timer;
+    struct fair_resource idle_link;
+    struct list owner_link;
+};
+
+static inline struct backend *backend_of(struct stream *stream)
+{
+    return container_of(stream, struct backend, stream);
+}
+
+#define backend_for_each(backend, owner)                                                        \
+    list_for_each (link, &(owner)->backends)                                                    \
+        for (struct backend *backend = container_of(link, struct backend, owner_link); backend; \
+             backend = NULL)
+
+/* An unconnected backend in that slot. NULL, with the slot freed, if memory ran out. */
+struct backend *backend_new(struct backend_owner *owner, int32_t slot);
+
+/* Connects it and logs in. The owner hears the outcome, from the loop, unless this returns false.
+ */
+bool backend_open(struct backend *backend, const struct dial_request *request, uint64_t target,
+                  void *opened_for);
+
+/* Starts to follow a connection that is logged in and at rest. */
+void backend_start(struct backend *backend);
+
+void backend_lend(struct backend *backend, const struct backend_borrower_ops *ops, void *borrower,
+                  int64_t now);
+
+/* The borrower is done with it, and must now release, clean or close it. */
+void backend_take_back(struct backend *backend);
+
+/* It goes back to its owner once the internal queries that were sent have been answered. */
+void backend_clean(struct backend *backend);
+
+/* Gives it back from the loop: a queue of logins must not become a chain of calls. */
+void backend_release_soon(struct backend *backend);
+
+/* If nothing is pending, tells the borrower, or gives a clean backend back to its owner. */
+void backend_check_rest(struct backend *backend);
+
+/* `reason` is static text. The first one counts. */
+void backend_close_on_release(struct backend *backend, const char *reason);
+
+/*
+ * Closes a backend that is not lent. Its slot is kept until the server has closed its end, and a
+ * statement that is still running is cancelled after a moment.
+ */
+void backend_close(struct backend *backend, const char *reason);
+
+/* The connection is of no more use: tells the borrower, and frees it. `fatal` may be empty. */
+void backend_fail(struct backend *backend, const char *reason, struct span fatal);
+
+/* Frees a backend that is not lent, at once, and its slot unless that is -1. */
+void backend_free(struct backend *backend);
+
+/* Frees a backend whose connection and slot have gone to another process. */
+void backend_hand_over(struct backend *backend);
+
+/* Sends the server a cancel request. `ack`, unless it is -1, is closed once the server has acted.
+ */
+void backend_cancel(struct backend *backend, int ack);
+
+void backend_set_activity(struct backend *backend, enum backend_activity activity, int64_t now);
+void backend_set_held(struct backend *backend, bool held);
+void backend_set_parameters(struct backend *backend, struct atom *parameters);
+
+static inline struct buffer *backend_output(struct backend *backend)
+{
+    return stream_output(&backend->stream);
+}
+
+/* For where failing at once would pull the ground from under the caller: fails at the flush. */
+static inline void backend_out_of_memory(struct backend *backend)
+{
+    backend_output(backend)->failed = true;
+}
+
+/* Notes the reply to a message that has been written. */
+static inline void backend_expect(struct backend *backend, struct pending_reply entry)
+{
+    if (!pending_push(&backend->pending, entry))
+        backend_out_of_memory(backend);
+}
+
+/* True if no reply is pending. Otherwise makes sure that the server sends them. */
+bool backend_await(struct backend *backend);

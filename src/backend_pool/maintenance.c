@@ -1,0 +1,295 @@
+#include "backend_pool/maintenance.h"
+
+#include "backend_pool/transfer.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+/* A pool with waiters is looked at this often: it may grow, and a message may have been lost. */
+#define PERIOD_WHILE_GROWING_US (2 * US_PER_MS)
+#define PERIOD_WHILE_FULL_US (20 * US_PER_MS)
+/* Other workers' backends come and go without a word. */
+#define PERIOD_WHILE_WARM_US US_PER_S
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct pool *pool = context;
+    pool->maintain_at = 0;
+    maintenance_run(pool);
+}
+
+static void run_by(struct pool *pool, int64_t when)
+{
+    if (pool->maintain_at && pool->maintain_at <= when)
+        return;
+    if (loop_set_timer(&pool->owner.process->loop, &pool->timer, when - clock_now_us(), on_timer,
+                       pool))
+        pool->maintain_at = when;
+}
+
+void maintenance_soon(struct pool *pool)
+{
+    run_by(pool, 1);
+}
+
+static bool is_paused(const struct pool *pool)
+{
+    return pool->owner.process->shared->paused;
+}
+
+/* Waiters */
+
+static void turn_away(struct pool *pool, struct waiter *waiter, const char *text)
+{
+    struct buffer error = { 0 };
+    write_error_fields(&error, "53300", text);
+    pool_give_up(pool, waiter);
+    waiter->ops->refused(waiter, buffer_span(&error), NULL);
+    buffer_free(&error);
+}
+
+/* Those for whom a backend is idle, or may yet be opened, are not counted as waiting. */
+static bool has_too_many_waiters(struct pool *pool)
+{
+    if (pool->settings.max_waiting < 0 || !pool_is_shared(pool) || is_paused(pool))
+        return false;
+    struct pool_totals totals = peers_totals(&pool->peers);
+    int64_t to_come = (int64_t)pool->settings.size - totals.open + totals.spare;
+    return totals.waiting > pool->settings.max_waiting + MAX(to_come, 0);
+}
+
+/* Only those who have come since the last time: the older ones of other workers stay. */
+static void turn_away_newcomers(struct pool *pool)
+{
+    for (; pool->newcomers && pool->queue.waiter_count && has_too_many_waiters(pool);
+         pool->newcomers--) {
+        pool->owner.process->shared->refusals++;
+        turn_away(pool, container_of(pool->queue.waiters.prev, struct waiter, place.link),
+                  "sorry, too many clients already: every backend is busy, and max_waiting_clients "
+                  "are waiting");
+    }
+    pool->newcomers = 0;
+}
+
+/* A pause is the operator's wish, and does not count. */
+static int64_t deadline_of(const struct pool *pool, const struct waiter *waiter)
+{
+    return MAX(waiter->place.since, pool->paused_until) + pool->settings.wait_timeout;
+}
+
+static void time_out_waiters(struct pool *pool, int64_t now)
+{
+    if (is_paused(pool))
+        pool->paused_until = now;
+    if (!pool->settings.wait_timeout)
+        return;
+    for (struct waiter *waiter;
+         (waiter = pool_next_waiter(pool, NULL)) && now >= deadline_of(pool, waiter);) {
+        char text[512];
+        (void)snprintf(text, sizeof text, "no backend came free within pool_wait_timeout%s%s",
+                       pool->last_failure ? ": " : "",
+                       pool->last_failure ? pool->last_failure : "");
+        shared_add(pool->owner.record->wait_timeouts, 1);
+        turn_away(pool, waiter, text);
+    }
+}
+
+/* Shrinking */
+
+/* How many backends stay open without being used. */
+static uint32_t warm_size(const struct pool *pool)
+{
+    bool applies = pool_is_shared(pool) && pool->keeps_warm && !pool->owner.process->draining;
+    return applies ? pool->settings.min_size : 0;
+}
+
+/* When a backend that stays idle is to be closed; 0 for never. */
+static int64_t expiry_of(const struct pool *pool, const struct backend *backend)
+{
+    int64_t timeout = pool->settings.idle_backend_timeout;
+    return timeout ? backend->free_since + timeout : 0;
+}
+
+void maintenance_note_idle(struct pool *pool, const struct backend *backend)
+{
+    int64_t expiry = expiry_of(pool, backend);
+    if (pool->owner.process->draining)
+        maintenance_soon(pool);
+    else if (expiry)
+        run_by(pool, expiry);
+}
+
+int64_t maintenance_next_expiry(const struct pools *pools)
+{
+    int64_t next = 0;
+    for (const struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
+        backend_for_each (backend, &pool->owner) {
+            int64_t expiry = expiry_of(pool, backend);
+            if (expiry && (!next || expiry < next))
+                next = expiry;
+        }
+    }
+    return next;
+}
+
+static void close_if_due(struct pool *pool, struct backend *backend, int64_t now)
+{
+    const char *reason = pool_reason_to_close(backend);
+    int64_t expiry = expiry_of(pool, backend);
+    if (reason)
+        backend_close(backend, reason);
+    else if (pool->owner.process->draining && !pool->client_count)
+        backend_close(backend, "its process is ending");
+    else if (expiry > now)
+        run_by(pool, expiry);
+    else if (expiry && peers_totals(&pool->peers).open > warm_size(pool))
+        backend_close(backend, "it has idled for connection_life_time");
+}
+
+/* Growing */
+
+/* A child has max_pool backends for all its pools; the least recently used makes room. */
+static void grow_private(struct pool *pool)
+{
+    struct backend *oldest = NULL;
+    int count = 0, closing = 0;
+    if (!pool->queue.waiter_count || pool->owner.record->open || pool->owner.record->opening)
+        return;
+    for (struct pool *each = pool->pools->by_key; each; each = each->hh.next) {
+        backend_for_each (backend, &each->owner) {
+            count++;
+            if (backend->activity == BACKEND_CLOSING)
+                closing++;
+            else if (!oldest || backend->free_since < oldest->free_since)
+                oldest = backend;
+        }
+    }
+    if (count < pool->owner.process->settings->max_pool)
+        pool_open(pool, slot_take_exempt(&pool->claim));
+    else if (!closing && oldest)
+        backend_close(oldest, "its child has max_pool backends, and needs another");
+}
+
+static void open_backends(struct pool *pool, uint32_t count, uint32_t ceiling)
+{
+    /* While the server turns us away, one attempt at a time is enough to see it recover. */
+    if (pool->backoff.delay_us && count > 1)
+        count = 1;
+    for (int32_t slot;
+         count > 0 && (slot = slot_take(&pool->claim, ceiling, pool->queue.waiter_count > 0)) >= 0;
+         count--)
+        pool_open(pool, slot);
+    pool->lacks_slot = count > 0;
+}
+
+static void grow_shared(struct pool *pool, int64_t now)
+{
+    struct pool_totals totals = peers_totals(&pool->peers);
+    uint32_t size = totals.open + totals.opening, warm = warm_size(pool);
+    if (size >= pool->settings.size || now < pool->backoff.until_us) {
+        slot_claim_withdraw(&pool->claim);
+        return;
+    }
+    uint32_t wanted = growth_decide(&pool->growth, &totals, now);
+    if (wanted)
+        open_backends(pool, wanted, pool->settings.size);
+    else if (size < warm && !totals.opening)
+        open_backends(pool, totals.open ? warm - size : 1, warm);
+}
+
+/* Planning */
+
+/* How soon a pool whose first waiter has just come needs maintenance. */
+static int64_t first_delay(struct pool *pool)
+{
+    struct pool_totals totals = peers_totals(&pool->peers);
+    if (!pool_is_shared(pool) || totals.open + totals.opening == 0)
+        return 0;
+    return totals.open >= pool->settings.size ? PERIOD_WHILE_FULL_US : PERIOD_WHILE_GROWING_US;
+}
+
+void maintenance_note_waiters(struct pool *pool, size_t newcomers, int64_t now)
+{
+    if (pool->queue.waiter_count == MAX(newcomers, 1))
+        run_by(pool, now + first_delay(pool));
+    if (newcomers && has_too_many_waiters(pool)) {
+        pool->newcomers += newcomers;
+        maintenance_soon(pool);
+    }
+}
+
+static int64_t delay_with_waiters(struct pool *pool, int64_t now)
+{
+    if (is_paused(pool) || pool->backoff.until_us > now ||
+        (pool->lacks_slot && pool->claim.reservation < 0) || !pool_is_shared(pool))
+        return PERIOD_WHILE_FULL_US;
+    int64_t delay = first_delay(pool);
+    return delay ? delay : PERIOD_WHILE_GROWING_US;
+}
+
+/* Then nothing but a timeout can come of maintenance, so thousands of such pools cost nothing. */
+static bool only_awaits_its_turn(struct pool *pool)
+{
+    return slot_claim_is_queued(&pool->claim) && !is_paused(pool) &&
+           peers_totals(&pool->peers).open == 0;
+}
+
+static void plan_next_run(struct pool *pool, int64_t now)
+{
+    if (!pool->queue.waiter_count) {
+        if (warm_size(pool))
+            run_by(pool, now + PERIOD_WHILE_WARM_US);
+    } else if (!only_awaits_its_turn(pool)) {
+        run_by(pool, now + delay_with_waiters(pool, now));
+    } else if (pool->settings.wait_timeout) {
+        run_by(pool, deadline_of(pool, pool_next_waiter(pool, NULL)));
+    }
+}
+
+void maintenance_run(struct pool *pool)
+{
+    int64_t now = clock_now_us();
+    time_out_waiters(pool, now);
+    turn_away_newcomers(pool);
+    transfer_catch_up(pool);
+    backend_for_each (backend, &pool->owner)
+        if (backend->activity == BACKEND_IDLE)
+            close_if_due(pool, backend, now);
+    if (!pool->queue.waiter_count)
+        slot_claim_withdraw(&pool->claim);
+
+    bool may_grow = !is_paused(pool) && route_primary(pool->route);
+    if (may_grow && pool_is_shared(pool))
+        grow_shared(pool, now);
+    else if (may_grow)
+        grow_private(pool);
+
+    if (!pool->client_count && list_empty(&pool->owner.backends) && !warm_size(pool))
+        pool_free(pool);
+    else
+        plan_next_run(pool, now);
+}
+
+void maintenance_run_all(struct pools *pools)
+{
+    struct pool *pool, *next;
+    HASH_ITER (hh, pools->by_key, pool, next)
+        maintenance_run(pool);
+}
+
+void maintenance_prewarm(struct pools *pools)
+{
+    const struct string_list *names = &pools->process->settings->prewarm;
+    for (size_t i = 0; i < names->count && pools->process->role == PROCESS_WORKER; i++) {
+        const char *name = names->items[i], *slash = strchr(name, '/');
+        char user[NAME_SIZE];
+        (void)snprintf(user, sizeof user, "%.*s", (int)(slash - name), name);
+        struct pool_key key = pool_key_of(user, slash + 1, false);
+        struct pool *pool = pool_get(pools, &key);
+        if (pool) {
+            pool->keeps_warm = true;
+            maintenance_soon(pool);
+        }
+    }
+}

@@ -1,0 +1,485 @@
+#include "backend_pool/pool.h"
+
+#include "backend_pool/login_cache.h"
+#include "backend_pool/maintenance.h"
+#include "backend_pool/transfer.h"
+#include "config/passwd.h"
+
+enum { IDLE_TO_CONSIDER = 8 };
+
+static struct backend *backend_at(struct fair_resource *idle_link)
+{
+    return idle_link ? container_of(idle_link, struct backend, idle_link) : NULL;
+}
+
+struct backend *pool_newest_idle(const struct pool *pool)
+{
+    return backend_at(drover__fair_next_idle(&pool->queue, NULL));
+}
+
+/* Waiting */
+
+/* Tells the other workers. Transfers rely on this coming before any look at their numbers. */
+static void publish_queue(struct pool *pool, int64_t now)
+{
+    struct pool_record *record = pool->owner.record;
+    const struct fair_waiter *oldest = drover__fair_oldest(&pool->queue);
+    shared_set(record->oldest_wait, oldest ? oldest->since : 0);
+    shared_set(record->waiting, (uint32_t)pool->queue.waiter_count);
+    shared_set(record->idle, (uint32_t)pool->queue.idle_count);
+    growth_note_queue(&pool->growth, oldest != NULL, now);
+}
+
+bool pool_give_up(struct pool *pool, struct waiter *waiter)
+{
+    if (!drover__fair_leave(&pool->queue, &waiter->place))
+        return false;
+    publish_queue(pool, clock_now_us());
+    return true;
+}
+
+void pool_end_wait(struct pool *pool, struct waiter *waiter, int64_t now)
+{
+    drover__fair_leave(&pool->queue, &waiter->place);
+    histogram_add(&pool->owner.record->waits, now - waiter->place.since);
+    publish_queue(pool, now);
+}
+
+static void withdraw(struct backend *backend)
+{
+    struct pool *pool = pool_of(backend);
+    if (drover__fair_take(&pool->queue, &backend->idle_link))
+        shared_set(pool->owner.record->idle, (uint32_t)pool->queue.idle_count);
+}
+
+const char *pool_reason_to_close(struct backend *backend)
+{
+    if (backend->close_reason)
+        return backend->close_reason;
+    if (shared_get(backend->record->evicted_at))
+        return "it was evicted";
+    if (shared_get(backend->process->shared->paused))
+        return "droverd is paused";
+    if (backend->login.target != route_target(pool_of(backend)->route))
+        return "the server has changed, or RECONNECT was given";
+    return NULL;
+}
+
+static bool close_if_obsolete(struct backend *backend)
+{
+    const char *reason = pool_reason_to_close(backend);
+    if (reason)
+        backend_close(backend, reason);
+    return reason != NULL;
+}
+
+/* The newest, unless one of the next few would spare the waiter a change of settings. */
+static struct backend *choose_idle(const struct pool *pool, const struct waiter *waiter)
+{
+    struct fair_resource *newest = drover__fair_next_idle(&pool->queue, NULL), *at = newest;
+    for (int i = 0; at && i < IDLE_TO_CONSIDER; i++, at = drover__fair_next_idle(&pool->queue, at))
+        if (backend_at(at)->state.settings == waiter->settings)
+            return backend_at(at);
+    return backend_at(newest);
+}
+
+static struct backend *take_idle(struct pool *pool, const struct waiter *waiter)
+{
+    struct backend *backend;
+    while ((backend = choose_idle(pool, waiter)) && close_if_obsolete(backend))
+        continue;
+    if (backend)
+        withdraw(backend);
+    return backend;
+}
+
+static bool grant_idle(struct pool *pool, struct waiter *waiter)
+{
+    struct backend *backend = take_idle(pool, waiter);
+    if (!backend)
+        return false;
+    histogram_add(&pool->owner.record->waits, 0);
+    waiter->ops->granted(waiter, backend);
+    return true;
+}
+
+static void announce_waiters(struct pool *pool, size_t newcomers, int64_t now)
+{
+    publish_queue(pool, now);
+    transfer_ask_for_idle(pool);
+    maintenance_note_waiters(pool, newcomers, now);
+}
+
+static void deal_out_idle(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct pool *pool = context;
+    int64_t now = clock_now_us();
+    for (struct backend *backend;
+         pool->queue.waiter_count && (backend = take_idle(pool, pool_next_waiter(pool, NULL)));)
+        pool_keep(backend, now);
+    if (pool->queue.waiter_count)
+        announce_waiters(pool, pool->queue.waiter_count, now);
+}
+
+/*
+ * For batch_reads: idle backends are dealt out only when all of this turn's requests have been
+ * read, since those may outnumber them. That delays nobody, for nothing is written before then.
+ */
+static bool defer_to_turn_end(struct pool *pool)
+{
+    if (pool->settings.batch_reads && !pool->dealing)
+        pool->dealing = event_new(pool->owner.process->loop.base, -1, 0, deal_out_idle, pool);
+    if (!pool->settings.batch_reads || !pool->dealing)
+        return false;
+    event_active(pool->dealing, 0, 0);
+    return true;
+}
+
+void pool_acquire(struct pool *pool, struct waiter *waiter)
+{
+    assert(!waiter_is_queued(waiter));
+    int64_t now = clock_now_us();
+    bool is_deferred = pool->queue.idle_count && defer_to_turn_end(pool);
+    if (pool->queue.idle_count && !is_deferred) {
+        /* Should the backend turn out to be dead, the waiter queues as one who came now. */
+        waiter->place.since = now;
+        waiter->place.ticket = pool->queue.next_ticket++;
+        if (grant_idle(pool, waiter))
+            return;
+    }
+    drover__fair_enqueue(&pool->queue, &waiter->place, now);
+    if (!is_deferred)
+        announce_waiters(pool, 1, now);
+}
+
+void pool_requeue(struct pool *pool, struct waiter *waiter)
+{
+    if (grant_idle(pool, waiter))
+        return;
+    drover__fair_requeue(&pool->queue, &waiter->place);
+    announce_waiters(pool, 0, clock_now_us());
+}
+
+/* Releasing */
+
+void pool_keep(struct backend *backend, int64_t now)
+{
+    struct pool *pool = pool_of(backend);
+    assert(!backend->borrower_ops && pending_is_empty(&backend->pending));
+    struct fair_waiter *place = drover__fair_release(&pool->queue, &backend->idle_link, now);
+    if (place) {
+        struct waiter *waiter = container_of(place, struct waiter, place);
+        pool_end_wait(pool, waiter, clock_now_us());
+        waiter->ops->granted(waiter, backend);
+        return;
+    }
+    backend_set_activity(backend, BACKEND_IDLE, now);
+    shared_set(pool->owner.record->idle, (uint32_t)pool->queue.idle_count);
+    maintenance_note_idle(pool, backend);
+    transfer_offer_idle(pool);
+}
+
+void pool_release(struct backend *backend, int64_t now)
+{
+    backend->free_since = now;
+    shared_set(backend->owner->record->last_release, now);
+    if (!close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
+        pool_keep(backend, now);
+}
+
+/* Opening */
+
+struct credentials pool_credentials(const struct pool *pool)
+{
+    const struct secret *stored =
+        passwd_find(pool->owner.process->config->passwords, pool->owner.key.user);
+    if (!stored && pool->looked_up.text)
+        stored = &pool->looked_up;
+    return (struct credentials){ .secret = stored, .password = pool->password };
+}
+
+void pool_learn_credentials(struct pool *pool, const struct secret *looked_up, const char *password)
+{
+    if (looked_up &&
+        (!pool->looked_up.text || strcmp(pool->looked_up.text, looked_up->text) != 0)) {
+        credentials_copy_secret(&pool->looked_up, looked_up);
+        credentials_keep_password(&pool->password, NULL);
+    }
+    if (password)
+        credentials_keep_password(&pool->password, password);
+    /* A refusal may have been for want of just this. */
+    if (pool->was_refused)
+        pool->backoff.until_us = 0;
+}
+
+void pool_note_login(struct pool *pool)
+{
+    shared_add(pool->owner.record->logins, 1);
+    if (pool->keeps_warm || pool->owner.key.replication)
+        return;
+    pool->keeps_warm = true;
+    maintenance_soon(pool);
+}
+
+/*
+ * Who logs in hears of a failure at once, as from the server itself. Who is logged in already
+ * waits out whatever may pass, and nobody is refused while a backend may yet come free.
+ */
+static void refuse_waiters(struct pool *pool, const struct dial_result *result)
+{
+    bool others_serve = peers_totals(&pool->peers).open > 0;
+    bool may_pass = result->outcome == DIAL_UNAVAILABLE;
+    list_for_each (link, &pool->queue.waiters) {
+        struct waiter *waiter = container_of(link, struct waiter, place.link);
+        if (waiter->fails_fast ? others_serve && may_pass : others_serve || may_pass)
+            continue;
+        pool_give_up(pool, waiter);
+        waiter->ops->refused(waiter, result->error, result);
+    }
+}
+
+static void take_outcome(struct pool *pool, struct backend *backend,
+                         const struct dial_result *result)
+{
+    int64_t now = clock_now_us();
+    growth_note_opened(&pool->growth, now);
+    maintenance_soon(pool);
+    free(pool->last_failure);
+    pool->last_failure = backend ? NULL : strdup(error_field(result->error, 'M'));
+    if (backend) {
+        backoff_reset(&pool->backoff);
+        if (!close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
+            pool_keep(backend, now);
+        return;
+    }
+    pool->was_refused = result->outcome != DIAL_UNAVAILABLE;
+    pool->keeps_warm &= !pool->was_refused;
+    /* A child tries once for each client, as that client would itself. */
+    if (pool_is_shared(pool))
+        backoff_fail(&pool->backoff, now);
+    refuse_waiters(pool, result);
+}
+
+static void on_opened(struct backend_owner *owner, struct backend *backend, void *opened_for,
+                      const struct dial_result *result)
+{
+    struct pool *pool = container_of(owner, struct pool, owner);
+    struct waiter *waiter = opened_for;
+    login_cache_note_attempt(owner->process, &owner->key, result);
+    if (!waiter) {
+        take_outcome(pool, backend, result);
+        return;
+    }
+    waiter->own_backend = NULL;
+    if (backend)
+        waiter->ops->granted(waiter, backend);
+    else
+        waiter->ops->refused(waiter, result->error, result);
+}
+
+static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, struct span parameters)
+{
+    static const char fields[] = "C53200\0Mout of memory";
+    const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
+    struct dial_request request = { .node = route_primary(pool->route),
+                                    .user = pool->owner.key.user,
+                                    .database = pool->owner.key.database,
+                                    .parameters = parameters,
+                                    .credentials = pool_credentials(pool),
+                                    .only_asks = first && first->is_unproven };
+    assert(request.node);
+    struct backend *backend = slot >= 0 ? backend_new(&pool->owner, slot) : NULL;
+    if (!backend || !backend_open(backend, &request, route_target(pool->route), alone)) {
+        on_opened(&pool->owner, NULL, alone,
+                  &(struct dial_result){ .outcome = DIAL_UNAVAILABLE,
+                                         .error = span_of(fields, sizeof fields) });
+    } else if (alone) {
+        alone->own_backend = backend;
+        backend_close_on_release(backend, "it was opened with one client's startup options");
+    }
+}
+
+void pool_open(struct pool *pool, int32_t slot)
+{
+    open_for(pool, slot, NULL, span_of(NULL, 0));
+}
+
+void pool_open_own(struct pool *pool, struct waiter *waiter, struct span parameters,
+                   struct backend *instead_of)
+{
+    int32_t slot = instead_of ? instead_of->slot : slot_take_exempt(&pool->claim);
+    if (instead_of) {
+        instead_of->slot = -1;
+        backend_free(instead_of);
+    }
+    open_for(pool, slot, waiter, parameters);
+}
+
+/* The rest of what a backend tells its owner */
+
+/* A child finds the replies to a reset only when it wakes, long after the backend came free. */
+static void on_ready(struct backend *backend)
+{
+    pool_release(backend, pool_is_shared(pool_of(backend)) ? clock_now_us() : backend->free_since);
+}
+
+static void on_failed(struct backend *backend)
+{
+    login_cache_doubt(backend->process, &backend->owner->key);
+}
+
+static void on_closed(struct backend *backend)
+{
+    struct pool *pool = pool_of(backend);
+    withdraw(backend);
+    maintenance_soon(pool);
+    /* A child's pools share max_pool. Workers that wait for a slot look for one by themselves. */
+    for (struct pool *other = pool->pools->by_key; other && !pool_is_shared(pool);
+         other = other->hh.next)
+        if (other->queue.waiter_count)
+            maintenance_soon(other);
+}
+
+static bool is_wanted(struct backend *backend)
+{
+    const struct process *process = backend->process;
+    struct pool *pool = pool_of(backend);
+    if (process->expiring || process->shared->paused)
+        return true;
+    return pool_is_shared(pool) ? peers_totals(&pool->peers).waiting > 0
+                                : process_is_crowded(process);
+}
+
+/* The table of pools */
+
+static void on_turn_for_slot(struct slot_claim *claim)
+{
+    maintenance_soon(container_of(claim, struct pool, claim));
+}
+
+static struct pool *pool_find(const struct pools *pools, const struct pool_key *key)
+{
+    struct pool *pool;
+    HASH_FIND(hh, pools->by_key, key, sizeof *key, pool);
+    return pool;
+}
+
+static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
+{
+    static const struct backend_owner_ops ops = { on_opened, on_ready, on_failed, on_closed,
+                                                  is_wanted };
+    struct process *process = pools->process;
+    struct pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    struct backend_owner *owner = &pool->owner;
+    *owner = (struct backend_owner){ .ops = &ops, .process = process, .key = *key };
+    pool->hash = hash_bytes(span_of(key, sizeof *key)) | 1;
+    owner->index =
+        shared_claim_pool(process->shared, process->pid, pool->hash, key->user, key->database);
+    if (owner->index >= 0)
+        HASH_ADD(hh, pools->by_key, owner.key, sizeof *key, pool);
+    if (!pool->hh.tbl) {
+        if (owner->index >= 0)
+            shared_release_pool(process->shared, owner->index);
+        free(pool);
+        return NULL;
+    }
+    pool->pools = pools;
+    pool->route = &pools->route;
+    pool->settings = pool_settings_resolve(process->settings, key);
+    owner->record = &process->shared->pools.records[owner->index];
+    owner->record->process = process->index;
+    owner->record->transfers = pool_is_shared(pool);
+    list_init(&owner->backends);
+    peers_init(&pool->peers, process->shared, owner->record);
+    slot_claim_init(&pool->claim, &pools->slots, pool->hash, owner->index, on_turn_for_slot);
+    drover__fair_init(&pool->queue);
+    return pool;
+}
+
+struct pool *pool_get(struct pools *pools, const struct pool_key *key)
+{
+    struct pool *pool = pool_find(pools, key);
+    return pool ? pool : pool_new(pools, key);
+}
+
+struct pool *pool_at(const struct pools *pools, int64_t index)
+{
+    const struct shared *shared = pools->process->shared;
+    if (index < 0 || index >= SHARED_POOLS || shared->pools.owners[index] != pools->process->pid)
+        return NULL;
+    const struct pool_record *record = &shared->pools.records[index];
+    struct pool_key key = pool_key_of(record->user, record->database, false);
+    return pool_find(pools, &key);
+}
+
+void pool_free(struct pool *pool)
+{
+    struct process *process = pool->owner.process;
+    assert(!pool->client_count && !pool->queue.waiter_count);
+    backend_for_each (backend, &pool->owner)
+        backend_free(backend);
+    slot_claim_withdraw(&pool->claim);
+    HASH_DEL(pool->pools->by_key, pool);
+    shared_release_pool(process->shared, pool->owner.index);
+    loop_drop_event(&pool->timer);
+    loop_drop_event(&pool->dealing);
+    secret_free(&pool->looked_up);
+    credentials_keep_password(&pool->password, NULL);
+    free(pool->last_failure);
+    peers_free(&pool->peers);
+    loop_bury(&process->loop, pool);
+}
+
+void pool_join(struct pool *pool)
+{
+    pool->client_count++;
+}
+
+void pool_leave(struct pool *pool, struct waiter *waiter)
+{
+    assert(pool->client_count > 0);
+    pool_give_up(pool, waiter);
+    if (waiter->own_backend)
+        backend_free(waiter->own_backend);
+    /* Between clients a child runs no loop, in which a login to the server could go on. */
+    if (!pool_is_shared(pool) && pool->owner.record->opening)
+        backend_free(container_of(pool->owner.backends.prev, struct backend, owner_link));
+    if (--pool->client_count == 0 && list_empty(&pool->owner.backends))
+        maintenance_soon(pool);
+}
+
+void pools_init(struct pools *pools, struct process *process)
+{
+    *pools = (struct pools){ .process = process };
+    route_init(&pools->route, process);
+    slot_queue_init(&pools->slots, process);
+}
+
+void pools_destroy(struct pools *pools)
+{
+    while (pools->by_key)
+        pool_free(pools->by_key);
+    transfer_close_channels(pools);
+}
+
+void pools_reload(struct pools *pools)
+{
+    route_init(&pools->route, pools->process);
+    for (struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
+        pool->settings = pool_settings_resolve(pools->process->settings, &pool->owner.key);
+        pool->backoff.until_us = 0;
+        if (pool_is_shared(pool))
+            slot_enforce_limits(&pool->claim, pool->settings.size);
+    }
+}
+
+void pools_catch_up(struct pools *pools)
+{
+    for (struct pool *pool = pools->by_key; pool; pool = pool->hh.next)
+        backend_for_each (backend, &pool->owner)
+            while (stream_read(&backend->stream))
+                continue;
+}

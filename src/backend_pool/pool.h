@@ -1,0 +1,169 @@
+/*
+ * pool.h - one process's backends and waiters for one user and database.
+ *
+ * A backend that comes free goes straight to the oldest waiter. Everything slower, such as opening,
+ * closing and timeouts, is decided in maintenance.c. A pool knows nothing of clients: a waiter is
+ * only ever granted a backend or refused.
+ */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend_pool/peers.h"
+#include "backend_pool/slots.h"
+#include "base/backoff.h"
+#include "cluster/route.h"
+
+struct waiter;
+
+/* Before either call it has left the queue. */
+struct waiter_ops {
+    /* The backend is at rest, and is the waiter's to borrow, release or close. */
+    void (*granted)(struct waiter *waiter, struct backend *backend);
+    /* `error` has an error's fields. `attempt` is the login that failed; NULL if it waited in vain.
+     */
+    void (*refused)(struct waiter *waiter, struct span error, const struct dial_result *attempt);
+};
+
+struct waiter {
+    struct fair_waiter place;
+    const struct waiter_ops *ops;
+    const struct atom *settings; /* a backend that has these is preferred */
+    struct backend *own_backend; /* being opened for it alone */
+    bool fails_fast;  /* it is refused when the server is down, and does not wait for its return */
+    bool is_unproven; /* it has given no password yet, so the pool may well lack one */
+};
+
+/* All the pools of a process. */
+struct pools {
+    struct process *process;
+    struct route route; /* to the numbered nodes, which every pool takes */
+    struct pool *by_key;
+    struct slot_queue slots;
+    struct channel *channels; /* see transfer.c */
+    struct event *channels_timer;
+};
+
+struct pool {
+    struct backend_owner owner; /* has its key, its shared record and its backends */
+    struct pools *pools;
+    struct route *route;
+    struct pool_settings settings;
+    uint64_t hash; /* of the key; the same in every process */
+    struct fair_queue queue;
+    struct peers peers;
+    struct slot_claim claim;
+    size_t client_count;
+    struct event *dealing; /* see defer_to_turn_end() */
+
+    /* What clients have brought, for users who are not in pool_passwd or have no password there. */
+    struct secret looked_up;
+    char *password;
+
+    /* How the last attempts to open a backend went. */
+    struct backoff backoff;
+    bool was_refused; /* the last failure was not for want of a server */
+    char *last_failure;
+
+    /* For maintenance.c. */
+    struct growth growth;
+    struct event *timer;
+    int64_t maintain_at; /* 0 if the timer is not set */
+    int64_t paused_until;
+    size_t newcomers; /* waiters who found the queue full, since the last maintenance */
+    bool keeps_warm;  /* min_size applies: the server has not refused our login */
+    bool lacks_slot;
+
+    int64_t expecting_since; /* for transfer.c: a backend from another worker */
+    UT_hash_handle hh;
+};
+
+static inline struct pool *pool_of(const struct backend *backend)
+{
+    return container_of(backend->owner, struct pool, owner);
+}
+
+/* Whether its backends and limits are shared with other processes: see enum process_role. */
+static inline bool pool_is_shared(const struct pool *pool)
+{
+    return pool->owner.process->role == PROCESS_WORKER;
+}
+
+void pools_init(struct pools *pools, struct process *process);
+
+/* Closes every backend at once. There are no clients. */
+void pools_destroy(struct pools *pools);
+
+/* The process has new settings. */
+void pools_reload(struct pools *pools);
+
+/* Between clients nobody watches a child's backends: reads what has become of them. */
+void pools_catch_up(struct pools *pools);
+
+/* Finds or makes a pool. NULL if there is no room. It goes once maintenance finds it unused. */
+struct pool *pool_get(struct pools *pools, const struct pool_key *key);
+
+/* The pool with the record that a message names, if this process still has it. */
+struct pool *pool_at(const struct pools *pools, int64_t index);
+void pool_free(struct pool *pool);
+
+/* A client begins or ceases to use the pool, which lasts for as long as it has any. */
+void pool_join(struct pool *pool);
+void pool_leave(struct pool *pool, struct waiter *waiter);
+
+/* Grants a backend at once if one is idle, and otherwise queues the waiter. */
+void pool_acquire(struct pool *pool, struct waiter *waiter);
+
+/* The same for a waiter that was granted one in vain: it has its old place again. */
+void pool_requeue(struct pool *pool, struct waiter *waiter);
+
+/*
+ * Opens a backend with the waiter's own startup `parameters`, which is closed after it. That takes
+ * the slot of `instead_of`, which is freed; without one, no limit applies.
+ */
+void pool_open_own(struct pool *pool, struct waiter *waiter, struct span parameters,
+                   struct backend *instead_of);
+
+static inline bool waiter_is_queued(const struct waiter *waiter)
+{
+    return fair_waiter_is_queued(&waiter->place);
+}
+
+/* The oldest waiter; or with `previous`, the one behind that. NULL at the end. */
+static inline struct waiter *pool_next_waiter(const struct pool *pool,
+                                              const struct waiter *previous)
+{
+    struct fair_waiter *place = previous ? drover__fair_next_waiter(&pool->queue, &previous->place)
+                                         : drover__fair_oldest(&pool->queue);
+    return place ? container_of(place, struct waiter, place) : NULL;
+}
+
+/* Takes a waiter out of the queue, to be served on a backend that the caller has. */
+void pool_end_wait(struct pool *pool, struct waiter *waiter, int64_t now);
+
+/* Takes it out, unserved. False if it was not waiting. */
+bool pool_give_up(struct pool *pool, struct waiter *waiter);
+
+/* A backend has come free, and is clean: it is closed, transferred, granted, or left idle. */
+void pool_release(struct backend *backend, int64_t now);
+
+/* The same, but it stays in this process. */
+void pool_keep(struct backend *backend, int64_t now);
+
+/* The backend that became idle last, or NULL. */
+struct backend *pool_newest_idle(const struct pool *pool);
+
+/* Why a backend must not be lent again; NULL if it may. */
+const char *pool_reason_to_close(struct backend *backend);
+
+/* Opens a backend for whoever waits. `slot` may be -1, which counts as a failed attempt. */
+void pool_open(struct pool *pool, int32_t slot);
+
+/* Keeps what a login has brought, to open backends with. Either may be NULL. */
+void pool_learn_credentials(struct pool *pool, const struct secret *looked_up,
+                            const char *password);
+
+/* Valid until the pool or the configuration changes. */
+struct credentials pool_credentials(const struct pool *pool);
+
+/* A client has been let in. */
+void pool_note_login(struct pool *pool);

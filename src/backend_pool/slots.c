@@ -1,0 +1,256 @@
+#include "backend_pool/slots.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+/* A backend is not closed for another pool before it has had the time to be worth its login. */
+#define MIN_TENURE_US (50 * US_PER_MS)
+/* An evicted backend that is still in use after this long is not counted on any more. */
+#define EVICTION_TIMEOUT_US (100 * US_PER_MS)
+enum { RESERVATIONS_PER_WORKER = 16 };
+
+void slot_queue_init(struct slot_queue *queue, const struct process *process)
+{
+    *queue = (struct slot_queue){ .process = process };
+    list_init(&queue->claims);
+}
+
+void slot_claim_init(struct slot_claim *claim, struct slot_queue *queue, uint64_t pool_hash,
+                     int32_t pool_index, void (*turn_came)(struct slot_claim *claim))
+{
+    *claim = (struct slot_claim){ .queue = queue,
+                                  .pool_hash = pool_hash,
+                                  .pool_index = pool_index,
+                                  .turn_came = turn_came,
+                                  .reservation = -1 };
+    list_init(&claim->link);
+}
+
+static struct shared *shared_of(const struct slot_claim *claim)
+{
+    return claim->queue->process->shared;
+}
+
+static int32_t claim_record(const struct slot_claim *claim, enum slot_state state, int64_t since)
+{
+    const struct process *process = claim->queue->process;
+    int32_t index = table_claim(process->shared->backends, process->pid);
+    if (index < 0)
+        return -1;
+    struct backend_record *record = &process->shared->backends.records[index];
+    *record = (struct backend_record){ .pool_hash = claim->pool_hash,
+                                       .since = since,
+                                       .process = process->index,
+                                       .pool = claim->pool_index,
+                                       .client = -1 };
+    record->slot = state; /* last, since others count it from then on */
+    return index;
+}
+
+int32_t slot_take_exempt(const struct slot_claim *claim)
+{
+    return claim_record(claim, SLOT_EXEMPT, clock_now_us());
+}
+
+/* Reservations */
+
+static bool reserve(struct slot_claim *claim, int64_t since)
+{
+    assert(claim->reservation < 0 && claim->queue->reservation_count < RESERVATIONS_PER_WORKER);
+    claim->reservation = claim_record(claim, SLOT_RESERVED, since);
+    claim->queue->reservation_count += claim->reservation >= 0;
+    return claim->reservation >= 0;
+}
+
+static bool reserve_or_queue(struct slot_claim *claim, bool has_waiters, int64_t now)
+{
+    if (slot_claim_is_queued(claim))
+        return false;
+    if (claim->queue->reservation_count < RESERVATIONS_PER_WORKER)
+        return reserve(claim, now);
+    if (has_waiters) {
+        claim->queued_since = now;
+        list_push_back(&claim->queue->claims, &claim->link);
+    }
+    return false;
+}
+
+/* Unless somebody else has evicted it again since. */
+static void spare_victim(struct slot_claim *claim)
+{
+    if (claim->victim_evicted_at)
+        atomic_compare_exchange_strong(
+            &shared_of(claim)->backends.records[claim->victim].evicted_at,
+            &claim->victim_evicted_at, 0);
+    claim->victim_evicted_at = 0;
+}
+
+/* The next in the queue gets it directly, so that no newcomer can take it first. */
+static void end_reservation(struct slot_claim *claim)
+{
+    spare_victim(claim);
+    claim->reservation = -1;
+    claim->queue->reservation_count--;
+    struct list *link = list_pop_front(&claim->queue->claims);
+    if (link) {
+        struct slot_claim *next = container_of(link, struct slot_claim, link);
+        reserve(next, next->queued_since);
+        next->turn_came(next);
+    }
+}
+
+void slot_claim_withdraw(struct slot_claim *claim)
+{
+    list_remove(&claim->link);
+    if (claim->reservation < 0)
+        return;
+    shared_release_backend(shared_of(claim), claim->reservation);
+    end_reservation(claim);
+}
+
+/* Counting, and making room */
+
+struct slot_counts {
+    uint32_t in_pool, in_all; /* the claim itself is not counted */
+    uint32_t ahead;           /* older reservations */
+    uint32_t leaving;
+};
+
+static struct slot_counts count_slots(const struct slot_claim *claim, int64_t now)
+{
+    const struct shared *shared = shared_of(claim);
+    int64_t own_since = shared->backends.records[claim->reservation].since;
+    struct slot_counts counts = { 0 };
+    for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
+        const struct backend_record *record = &shared->backends.records[i];
+        uint32_t state = i == claim->reservation ? SLOT_NONE : record->slot;
+        counts.ahead += state == SLOT_RESERVED && record->since < own_since;
+        if (state != SLOT_HELD)
+            continue;
+        counts.in_all++;
+        counts.in_pool += record->pool_hash == claim->pool_hash;
+        counts.leaving += record->activity == BACKEND_CLOSING ||
+                          (record->evicted_at && now - record->evicted_at < EVICTION_TIMEOUT_US);
+    }
+    return counts;
+}
+
+static bool may_be_evicted(const struct slot_claim *claim, const struct backend_record *record,
+                           int64_t now)
+{
+    int32_t client = record->client;
+    bool pinned = client >= 0 && shared_of(claim)->clients.records[client].pins;
+    return record->slot == SLOT_HELD && record->pool_hash != claim->pool_hash &&
+           !record->evicted_at && !pinned && record->activity != BACKEND_OPENING &&
+           record->activity != BACKEND_CLOSING && now - record->connected_at >= MIN_TENURE_US;
+}
+
+static int compare_hashes(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* Of the pools that have a backend to give, the one with the most; 0 if there is none. */
+static uint64_t find_largest_pool(const struct slot_claim *claim, int64_t now, uint32_t *size)
+{
+    const struct shared *shared = shared_of(claim);
+    int32_t used = table_used(shared->backends);
+    uint64_t *hashes = malloc((size_t)used * sizeof *hashes), largest = 0;
+    size_t count = 0;
+    for (int32_t i = 0; hashes && i < used; i++)
+        if (may_be_evicted(claim, &shared->backends.records[i], now))
+            hashes[count++] = shared->backends.records[i].pool_hash;
+    if (count)
+        qsort(hashes, count, sizeof *hashes, compare_hashes);
+    *size = 0;
+    for (size_t i = 0, run = 0; i < count; i++) {
+        run = i > 0 && hashes[i] == hashes[i - 1] ? run + 1 : 1;
+        if (run > *size) {
+            *size = (uint32_t)run;
+            largest = hashes[i];
+        }
+    }
+    free(hashes);
+    return largest;
+}
+
+/* The longest idle; failing that, of a pool that has clearly more, the one that cycles fastest. */
+static struct backend_record *choose_victim(const struct slot_claim *claim, uint32_t own_size,
+                                            int64_t now)
+{
+    struct shared *shared = shared_of(claim);
+    struct backend_record *idle = NULL, *busy = NULL;
+    uint32_t largest_size;
+    uint64_t largest = find_largest_pool(claim, now, &largest_size);
+    for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
+        struct backend_record *record = &shared->backends.records[i];
+        if (!may_be_evicted(claim, record, now))
+            continue;
+        if (record->activity == BACKEND_IDLE && now - record->since >= MIN_TENURE_US &&
+            (!idle || record->since < idle->since))
+            idle = record;
+        if (record->pool_hash == largest && (!busy || record->since > busy->since))
+            busy = record;
+    }
+    if (idle)
+        return idle;
+    return own_size == 0 || largest_size > own_size + 1 ? busy : NULL;
+}
+
+/* Returns whether a slot is likely to come free. */
+static bool make_room(struct slot_claim *claim, const struct slot_counts *counts, int64_t now)
+{
+    if (counts->leaving > counts->ahead)
+        return true;
+    struct backend_record *victim = choose_victim(claim, counts->in_pool, now);
+    if (!victim)
+        return counts->in_pool == 0;
+    spare_victim(claim);
+    claim->victim = (int32_t)(victim - shared_of(claim)->backends.records);
+    claim->victim_evicted_at = now;
+    process_evict_backend(claim->queue->process, victim, now);
+    return true;
+}
+
+int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
+{
+    uint32_t limit = (uint32_t)claim->queue->process->settings->max_backend_connections;
+    int64_t now = clock_now_us();
+    if (claim->reservation < 0 && !reserve_or_queue(claim, has_waiters, now))
+        return -1;
+
+    /* It is marked as held before the count, so that a rival who counts at this moment sees it. */
+    int32_t index = claim->reservation;
+    struct backend_record *record = &shared_of(claim)->backends.records[index];
+    record->slot = SLOT_HELD;
+    struct slot_counts counts = count_slots(claim, now);
+    bool pool_has_room = counts.in_pool < ceiling;
+    if (pool_has_room && (!limit || counts.in_all + counts.ahead < limit)) {
+        end_reservation(claim);
+        return index;
+    }
+    record->slot = SLOT_RESERVED;
+    if (!pool_has_room || !has_waiters || !make_room(claim, &counts, now))
+        slot_claim_withdraw(claim);
+    return -1;
+}
+
+/* Every worker counts in the same order, so all pick the same ones. */
+void slot_enforce_limits(const struct slot_claim *claim, uint32_t pool_size)
+{
+    struct shared *shared = shared_of(claim);
+    uint32_t limit = (uint32_t)claim->queue->process->settings->max_backend_connections;
+    uint32_t in_pool = 0, in_all = 0;
+    for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
+        struct backend_record *record = &shared->backends.records[i];
+        if (record->slot != SLOT_HELD || record->evicted_at)
+            continue;
+        bool too_many = ++in_all > limit && limit;
+        if (record->pool_hash == claim->pool_hash && (++in_pool > pool_size || too_many)) {
+            record->evicted_at = clock_now_us();
+            in_all--;
+        }
+    }
+}

@@ -1,0 +1,1 @@
+drover_layer(cluster PUBLIC drover_ipc)

@@ -1,0 +1,54 @@
+#include "cluster/nodes.h"
+
+#include "base/clock.h"
+#include "base/hash.h"
+
+bool nodes_are_watched(const struct settings *settings)
+{
+    return settings->node_count > 1 || settings->nodes[0].health_check_period > 0;
+}
+
+/* The low byte is left for a node's number, plus one. */
+static uint64_t address_hash(const struct node *node)
+{
+    _Static_assert(MAX_NODES <= UINT8_MAX, "a number must fit");
+    return hash_more((uint64_t)node->port, span_of_text(node->hostname)) & ~(uint64_t)UINT8_MAX;
+}
+
+void nodes_set_primary(struct shared *shared, const struct node *node)
+{
+    shared->primary = node ? address_hash(node) | (uint64_t)(node->id + 1) : 0;
+}
+
+int nodes_primary_id(const struct shared *shared)
+{
+    return (uint8_t)shared->primary - 1;
+}
+
+const struct node *nodes_primary(const struct shared *shared, const struct settings *settings)
+{
+    if (settings->fixed_primary)
+        return settings->fixed_primary;
+    uint64_t primary = shared->primary, address = primary & ~(uint64_t)UINT8_MAX;
+    const struct node *numbered = settings_node(settings, (uint8_t)primary - 1);
+    if (numbered && address_hash(numbered) == address)
+        return numbered;
+    for (size_t i = 0; i < settings->node_count; i++)
+        if (address_hash(&settings->nodes[i]) == address)
+            return &settings->nodes[i];
+    return numbered;
+}
+
+void nodes_note_attempt(struct shared *shared, bool reached)
+{
+    _Atomic int64_t *since = reached ? &shared->reached_since : &shared->missed_since;
+    *(reached ? &shared->missed_since : &shared->reached_since) = 0;
+    if (!*since)
+        *since = clock_wall_us();
+}
+
+void nodes_request_check(const struct process *from)
+{
+    mailbox_post(&from->mailbox, from->shared->monitor_mailbox,
+                 (struct ipc_message){ .kind = IPC_CHECK_NODES }, span_of(NULL, 0), -1);
+}

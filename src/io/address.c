@@ -1,0 +1,51 @@
+#include "io/address.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+struct address address_from(const struct sockaddr *socket_address)
+{
+    struct address address;
+    memset(&address, 0, sizeof address);
+    address.any.sa_family = socket_address->sa_family;
+    if (address.any.sa_family == AF_INET)
+        memcpy(&address.v4, socket_address, sizeof address.v4);
+    if (address.any.sa_family != AF_INET6)
+        return address;
+    struct sockaddr_in6 v6;
+    memcpy(&v6, socket_address, sizeof v6);
+    if (IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)) {
+        address.v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = v6.sin6_port };
+        memcpy(&address.v4.sin_addr, &v6.sin6_addr.s6_addr[12], sizeof address.v4.sin_addr);
+    } else {
+        address.v6 = v6;
+    }
+    return address;
+}
+
+bool address_is_local(const struct address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    if (address->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return address->any.sa_family == AF_UNIX;
+}
+
+const char *address_host(const struct address *address, char text[ADDRESS_TEXT_SIZE])
+{
+    int family = address->any.sa_family;
+    const void *bytes =
+        family == AF_INET ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr;
+    if (!inet_ntop(family, bytes, text, ADDRESS_TEXT_SIZE))
+        (void)snprintf(text, ADDRESS_TEXT_SIZE, "[local]");
+    return text;
+}
+
+unsigned address_port(const struct address *address)
+{
+    if (address->any.sa_family == AF_INET6)
+        return ntohs(address->v6.sin6_port);
+    return address->any.sa_family == AF_INET ? ntohs(address->v4.sin_port) : 0;
+}

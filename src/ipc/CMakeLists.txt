@@ -1,0 +1,1 @@
+drover_layer(ipc PUBLIC drover_config drover_io)

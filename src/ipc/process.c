@@ -1,0 +1,85 @@
+#include "ipc/process.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+bool process_init(struct process *process, const struct process_setup *setup, ipc_handler *handler,
+                  void *context)
+{
+    *process = (struct process){
+        .role = setup->role, .host = setup->host, .shared = setup->shared, .pid = getpid()
+    };
+    list_init(&process->tunnels);
+    list_init(&process->lingerers);
+    process_set_config(process, setup->config);
+    process->index = table_claim(process->shared->processes, process->pid);
+    int error = mailbox_open(&process->mailbox, setup->base, handler, context);
+    if (!loop_init(&process->loop, setup->base) || process->index < 0)
+        error = ENOMEM;
+    if (error) {
+        log_message(LEVEL_ERROR, "could not start to serve: %s", strerror(error));
+        return false;
+    }
+    process->record = &process->shared->processes.records[process->index];
+    process->record->mailbox = process->mailbox.name;
+    return true;
+}
+
+void process_destroy(struct process *process)
+{
+    mailbox_close(&process->mailbox);
+    if (process->index >= 0)
+        shared_release_process(process->shared, process->index);
+    loop_destroy(&process->loop);
+    config_unref(process->config);
+}
+
+void process_set_config(struct process *process, struct config *config)
+{
+    config_ref(config);
+    config_unref(process->config);
+    process->config = config;
+    process->settings = config->settings;
+}
+
+void process_hold(struct process *process)
+{
+    if (process->holds++ == 0 && process->host.busy_changed)
+        process->host.busy_changed(process->host.context, true);
+}
+
+void process_release(struct process *process)
+{
+    assert(process->holds > 0);
+    if (--process->holds == 0 && process->host.busy_changed)
+        process->host.busy_changed(process->host.context, false);
+}
+
+bool process_send(const struct process *from, int32_t to, struct ipc_message message, int fd)
+{
+    return to >= 0 && to < SHARED_PROCESSES &&
+           mailbox_post(&from->mailbox, from->shared->processes.records[to].mailbox, message,
+                        span_of(NULL, 0), fd);
+}
+
+static void wake(const struct process *from, int32_t to, struct ipc_message message)
+{
+    pid_t pid = from->shared->processes.owners[to];
+    if (!pid)
+        return;
+    process_send(from, to, message, -1);
+    kill(pid, PROCESS_WAKE_SIGNAL);
+}
+
+void process_ask_all_to_review(const struct process *from)
+{
+    for (int32_t i = 0, used = table_used(from->shared->processes); i < used; i++)
+        wake(from, i, (struct ipc_message){ .kind = IPC_REVIEW });
+}
+
+void process_evict_backend(const struct process *from, struct backend_record *backend, int64_t now)
+{
+    backend->evicted_at = now;
+    wake(from, backend->process,
+         (struct ipc_message){ .kind = IPC_REVIEW_POOL, .index = backend->pool });
+}

@@ -1,0 +1,85 @@
+/*
+ * process.h - one of the daemon's processes, as every layer needs it: its event loop, the settings
+ * that it runs on, its place in shared memory and its mailbox. Whoever runs it is its host.
+ */
+#pragma once
+
+#include "config/config.h"
+#include "ipc/mailbox.h"
+#include "ipc/shared.h"
+
+#include <assert.h>
+#include <signal.h>
+
+/* Tells a child that sleeps between clients to read its mailbox. Others ignore it, by default. */
+#define PROCESS_WAKE_SIGNAL SIGURG
+
+/* The process model. When a backend changes clients is another matter: see struct pool_policy. */
+enum process_role {
+    /* Serves one client at a time from backends of its own, and runs no loop between clients. */
+    PROCESS_CHILD,
+    /* Serves many clients, and shares its pools' backends and limits with the other workers. */
+    PROCESS_WORKER,
+    PROCESS_LOBBY,  /* reads the startup packets of those who wait for a child */
+    PROCESS_HELPER, /* has no clients */
+};
+
+/* Any of the hooks may be NULL. */
+struct process_host {
+    void *context;
+    /* There is work that must not be cut off, or there is none any more. */
+    void (*busy_changed)(void *context, bool busy);
+    /* A connection that the host accepted has ended. A cancel request was not a client. */
+    void (*connection_ended)(void *context, bool was_client);
+    /* Whether others wait for this process. */
+    bool (*is_crowded)(void *context);
+};
+
+struct process {
+    struct loop loop;
+    enum process_role role;
+    struct process_host host;
+    struct config *config;
+    const struct settings *settings;
+    struct shared *shared;
+    pid_t pid;
+    int32_t index;
+    struct process_record *record;
+    struct mailbox mailbox;
+    struct list tunnels, lingerers; /* sockets that belong to no client or backend of ours */
+    size_t holds;
+    bool draining; /* no more clients will come */
+    bool expiring; /* and each is to be closed as soon as it is between transactions */
+};
+
+struct process_setup {
+    struct event_base *base;
+    enum process_role role;
+    struct config *config; /* the process takes a reference */
+    struct shared *shared;
+    struct process_host host;
+};
+
+/* False, with the reason in the log, on failure. Destroy it in either case. */
+bool process_init(struct process *process, const struct process_setup *setup, ipc_handler *handler,
+                  void *context);
+void process_destroy(struct process *process);
+void process_set_config(struct process *process, struct config *config);
+
+/* While it is held, a draining process does not end and a child takes no other client. */
+void process_hold(struct process *process);
+void process_release(struct process *process);
+
+static inline bool process_is_crowded(const struct process *process)
+{
+    return process->host.is_crowded && process->host.is_crowded(process->host.context);
+}
+
+/* To the process with the record `to`. False if it is gone, or its mailbox is full. */
+bool process_send(const struct process *from, int32_t to, struct ipc_message message, int fd);
+
+/* Sends IPC_REVIEW to every process, and wakes the children that sleep. */
+void process_ask_all_to_review(const struct process *from);
+
+/* Has a backend of any process closed as soon as it is free. */
+void process_evict_backend(const struct process *from, struct backend_record *backend, int64_t now);

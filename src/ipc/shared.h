@@ -1,0 +1,229 @@
+/*
+ * shared.h - what all processes of a daemon share, both generations of an upgrade included.
+ *
+ * A process may die or stop at any instruction, so there are no locks and no totals. Each table
+ * holds records that one process owns and writes; whoever needs a total counts, and a dead
+ * process is cleared by freeing its records. Readers must expect torn records and text without a
+ * terminator. There are no pointers. Change SHARED_VERSION with any change of layout.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "config/settings.h"
+#include "io/address.h"
+#include "ipc/cache.h"
+#include "wire/message.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+enum {
+    SHARED_VERSION = 2,
+    SHARED_PROCESSES = 1 << 16,
+    SHARED_CLIENTS = 1 << 20,
+    SHARED_BACKENDS = 1 << 17,
+    SHARED_POOLS = 1 << 16,
+    POOL_EPOCHS = 1 << 12,
+    RATE_LIMIT_TOKENS = 8,
+};
+
+/* For fields with one writer, where nothing depends on their order. */
+#define shared_get(field) atomic_load_explicit(&(field), memory_order_relaxed)
+#define shared_set(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
+#define shared_add(field, amount) shared_set(field, shared_get(field) + (amount))
+
+/* Why a client cannot give its backend back. */
+enum pin {
+    PIN_PREPARE = 1 << 0,
+    PIN_LISTEN = 1 << 1,
+    PIN_ADVISORY_LOCK = 1 << 2,
+    PIN_TEMP = 1 << 3,
+    PIN_CURSOR = 1 << 4,
+    /* The rest last until the client leaves, and the backend is then closed. */
+    PIN_LOAD = 1 << 5,
+    PIN_SEED = 1 << 6,
+    PIN_UNKNOWN_STATE = 1 << 7,
+    PIN_STARTUP = 1 << 8,
+    PINS_FOR_GOOD = PIN_LOAD | PIN_SEED | PIN_UNKNOWN_STATE | PIN_STARTUP,
+};
+
+struct process_record {
+    _Atomic uint64_t mailbox;         /* its name; see mailbox.h */
+    _Atomic uint32_t clients;         /* that count against max_client_conn */
+    _Atomic uint64_t statement_bytes; /* that count against max_prepared_bytes */
+};
+
+enum client_activity {
+    CLIENT_LOGGING_IN,
+    CLIENT_IDLE,
+    CLIENT_WAITING, /* for a backend */
+    CLIENT_ACTIVE,
+    CLIENT_IDLE_IN_TRANSACTION,
+};
+
+struct client_record {
+    _Atomic uint64_t id;   /* never used twice; 0 while the record is being filled in */
+    _Atomic int64_t since; /* of the activity, on the monotonic clock */
+    _Atomic uint32_t activity, pins;
+    _Atomic int32_t backend; /* index of its record, or -1 */
+    int32_t process, pool;   /* likewise; the console has no pool */
+    bool tls, is_console;
+    int64_t connected_at;
+    struct address address;
+    char user[NAME_SIZE], application[NAME_SIZE];
+};
+
+enum slot_state {
+    SLOT_NONE,
+    SLOT_RESERVED, /* first in line for a place under max_backend_connections */
+    SLOT_HELD,
+    SLOT_EXEMPT, /* no limit applies: session mode and replication */
+};
+
+enum backend_activity {
+    BACKEND_OPENING,
+    BACKEND_IDLE,
+    BACKEND_LENT,
+    BACKEND_CLEANING,
+    BACKEND_MOVING, /* to another worker */
+    BACKEND_CLOSING,
+};
+
+/* A backend's record is also its slot under the limits: see backend_pool/slots.h. */
+struct backend_record {
+    _Atomic uint32_t slot, activity;
+    _Atomic uint64_t pool_hash;
+    _Atomic int64_t since;
+    _Atomic int32_t process, pool, client; /* indexes; no client is -1 */
+    _Atomic int64_t evicted_at; /* when anyone asked that it be closed once it is free; or 0 */
+    _Atomic uint64_t uses;
+    int64_t connected_at;
+    int32_t server_pid, node;
+    pid_t sender; /* while it is moving */
+    bool tls;
+};
+
+/* Bucket i counts what took at most 2^i * HISTOGRAM_UNIT_US; the last one, all the rest. */
+enum { HISTOGRAM_BUCKETS = 20, HISTOGRAM_UNIT_US = 128 };
+
+struct histogram {
+    _Atomic uint64_t counts[HISTOGRAM_BUCKETS];
+    _Atomic uint64_t total_us;
+};
+
+/*
+ * One process's part in one pool. A free record keeps its name and counters, and the next process
+ * to serve that pool carries them on: sum all records with the same hash, owned or not.
+ */
+struct pool_record {
+    _Atomic uint64_t hash; /* 0 while it has no name */
+    char user[NAME_SIZE], database[NAME_SIZE];
+    _Atomic int32_t process;
+
+    /* For the other workers: see backend_pool/peers.h. */
+    _Atomic uint32_t waiting, idle, open, opening;
+    _Atomic int32_t incoming;
+    _Atomic int64_t oldest_wait, last_release;
+    _Atomic uint32_t names_lastval;
+    _Atomic uint32_t
+        transfers; /* a child in session mode does not, and may be from before an upgrade */
+
+    _Atomic uint64_t logins, backends_opened, backends_moved, wait_timeouts, batched;
+    struct histogram waits, transactions;
+};
+
+/* The last report of the process that looks for the primary. */
+struct node_record {
+    _Atomic uint32_t status, role;
+    _Atomic int64_t changed_at; /* on the wall clock */
+    _Atomic int64_t replication_delay;
+};
+
+struct table_head {
+    _Atomic uint32_t used; /* no record at or past this has ever been claimed */
+    _Atomic uint32_t hint; /* where to start looking for a free one */
+};
+
+/* The owners lie apart from the records, so that a search touches little memory. */
+#define SHARED_TABLE(type, capacity)    \
+    struct {                            \
+        struct table_head head;         \
+        _Atomic pid_t owners[capacity]; \
+        type records[capacity];         \
+    }
+
+struct shared {
+    uint8_t secret[32];
+    uint64_t hash_seed;
+    int64_t started_at; /* on the wall clock */
+
+    _Atomic uint64_t primary;         /* see cluster/nodes.h; 0 while there is none */
+    _Atomic uint32_t paused;          /* no backend is lent or opened */
+    _Atomic uint32_t backend_epoch;   /* older backends are closed once they are free */
+    _Atomic uint32_t login_epoch;     /* what was learned about logins before is forgotten */
+    _Atomic uint64_t monitor_mailbox; /* of the process that looks for the primary, or 0 */
+    struct node_record nodes[MAX_NODES];
+    /* On the wall clock: since when attempts to connect to the primary succeed, or fail; or 0. */
+    _Atomic int64_t reached_since, missed_since;
+
+    _Atomic uint64_t last_client_id, login_failures, refusals, cancels;
+
+    _Atomic int64_t rate_tokens[RATE_LIMIT_TOKENS]; /* see rate_limit.h */
+    _Atomic bool server_demands_passwords;          /* of anybody; see login/server_method.h */
+    _Atomic int64_t server_refused_at;              /* a login for which it demanded none; or 0 */
+
+    SHARED_TABLE(struct process_record, SHARED_PROCESSES) processes;
+    SHARED_TABLE(struct client_record, SHARED_CLIENTS) clients;
+    SHARED_TABLE(struct backend_record, SHARED_BACKENDS) backends;
+    SHARED_TABLE(struct pool_record, SHARED_POOLS) pools;
+    _Atomic uint32_t pool_epochs[POOL_EPOCHS];
+    _Atomic uint64_t cancel_keys[SHARED_CLIENTS]; /* beside the clients' records; 0 for none */
+
+    /* Apart, because anybody can fill the second by trying names. */
+    struct cache keys;   /* of stored secrets, and learned from clients */
+    struct cache logins; /* what the server demands and accepts, and what auth_query found */
+    _Alignas(max_align_t) uint8_t log[LOG_SHARED_SIZE];
+};
+
+/* Fills in a fresh, zeroed area. */
+bool shared_init(struct shared *shared);
+
+/* Frees all that a dead process owned. */
+void shared_forget_process(struct shared *shared, pid_t pid);
+
+/* Claims a free record for `pid`, and returns its index, or -1. The record is as it was left. */
+#define table_claim(table, pid) \
+    table_claim_in(&(table).head, (table).owners, ARRAY_LENGTH((table).owners), pid)
+#define table_release(table, index) table_release_in(&(table).head, (table).owners, index)
+#define table_used(table) ((int32_t)atomic_load(&(table).head.used))
+
+int32_t table_claim_in(struct table_head *head, _Atomic pid_t *owners, size_t capacity, pid_t pid);
+void table_release_in(struct table_head *head, _Atomic pid_t *owners, int32_t index);
+
+/* Like table_claim(), but prefers a record that this pool had before, then one never used. */
+int32_t shared_claim_pool(struct shared *shared, pid_t pid, uint64_t hash, const char *user,
+                          const char *database);
+
+/* Changes whenever a record of that pool changes hands, and seldom for another pool's. */
+static inline _Atomic uint32_t *shared_pool_epoch(struct shared *shared, uint64_t hash)
+{
+    return &shared->pool_epochs[(hash >> 32) % POOL_EPOCHS];
+}
+
+/* Each clears what others would act on, then frees the record. */
+void shared_release_process(struct shared *shared, int32_t index);
+void shared_release_client(struct shared *shared, int32_t index);
+void shared_release_backend(struct shared *shared, int32_t index);
+void shared_release_pool(struct shared *shared, int32_t index);
+
+/* Totals over all processes. */
+uint64_t shared_count_clients(const struct shared *shared);
+uint64_t shared_count_statement_bytes(const struct shared *shared);
+
+static inline void histogram_add(struct histogram *histogram, int64_t us)
+{
+    uint64_t units = us > 0 ? (uint64_t)(us - 1) / HISTOGRAM_UNIT_US : 0;
+    int bucket = units ? 64 - __builtin_clzll(units) : 0;
+    shared_add(histogram->counts[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1], 1);
+    shared_add(histogram->total_us, us > 0 ? (uint64_t)us : 0);
+}

@@ -1,0 +1,1 @@
+drover_layer(login PUBLIC drover_relay)

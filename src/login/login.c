@@ -1,0 +1,122 @@
+#include "login/login.h"
+
+#include "login/prelogin_job.h"
+
+#include <sys/param.h>
+
+/* A login that stalls for this long loses its child to those who wait. */
+#define SILENCE_WHEN_CROWDED_US (2 * US_PER_S)
+
+void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby)
+{
+    *logins = (struct logins){ .relay = relay, .lobby = *lobby };
+    list_init(&logins->jobs_of_known);
+    list_init(&logins->jobs_of_strangers);
+}
+
+struct client *login_new(struct logins *logins, int fd, const struct sockaddr *address,
+                         void *ticket, const struct client_ops *ops)
+{
+    struct process *process = logins->relay->process;
+    struct address peer = address_from(address);
+    struct client *client = client_new(logins->relay, fd, &peer, ops);
+    struct login *login = client ? calloc(1, sizeof *login) : NULL;
+    if (!login) {
+        if (ticket)
+            logins->lobby.keep_arrival(process->host.context, ticket);
+        if (client)
+            client_close(client, "out of memory");
+        return NULL;
+    }
+    login->all = logins;
+    login->config = config_ref(process->config);
+    login->ticket = ticket;
+    client->context = login;
+    client_check_timeouts(client);
+    return client;
+}
+
+void login_stay(struct client *client)
+{
+    struct login *login = login_of(client);
+    if (login->ticket)
+        login->all->lobby.keep_arrival(client->process->host.context, login->ticket);
+    login->ticket = NULL;
+}
+
+void login_free(struct client *client)
+{
+    struct login *login = login_of(client);
+    if (!login)
+        return;
+    login_stay(client);
+    offload_abandon(&login->host_lookup);
+    prelogin_job_end(client);
+    loop_drop_event(&login->delay);
+    scram_server_free(&login->scram);
+    secret_free(&login->secret);
+    credentials_keep_password(&login->password, NULL);
+    startup_free(&login->startup);
+    config_unref(login->config);
+    loop_bury(&client->process->loop, login);
+    client->context = NULL;
+}
+
+struct pool_key login_pool_key(const struct client *client)
+{
+    const struct login *login = login_of(client);
+    const struct startup *startup = &login->startup;
+    return pool_key_of(startup->user, login->is_console ? "postgres" : startup->database,
+                       startup->replication);
+}
+
+void login_conclude_challenge(struct client *client, bool is_right)
+{
+    struct login *login = login_of(client);
+    login->step = LOGIN_PENDING;
+    if (!is_right && !login->failure)
+        login->failure = "the password is wrong";
+    login->next(client);
+}
+
+static void on_delay_over(evutil_socket_t fd, short what, void *client)
+{
+    (void)fd, (void)what;
+    login_of(client)->after_delay(client);
+}
+
+void login_delay(struct client *client, int64_t delay, login_step_fn *step)
+{
+    login_of(client)->after_delay = step;
+    if (!loop_set_timer(&client->process->loop, &login_of(client)->delay, delay, on_delay_over,
+                        client))
+        client_fail(client, "53200", "out of memory");
+}
+
+int64_t login_check_timeouts(struct client *client, int64_t now)
+{
+    const struct process *process = client->process;
+    struct login *login = login_of(client);
+    int64_t timeout = process->settings->authentication_timeout;
+
+    /* During a pause logins are meant to wait, and afterwards they have their whole time. */
+    if (process->shared->paused && !login->is_console && !login_awaits_client(client))
+        login->paused_until = now;
+    int64_t began = login->paused_until ? login->paused_until : client->record->connected_at;
+    int64_t deadline = client_deadline(timeout, true, began, now);
+    if (deadline <= now) {
+        client_fail(client, "57014", "the login took longer than authentication_timeout");
+        return CLIENT_NO_DEADLINE;
+    }
+    /* A pause must be noticed well before the deadline. */
+    if (timeout)
+        deadline = MIN(deadline, now + timeout / 2);
+
+    int64_t silent_until = client_deadline(SILENCE_WHEN_CROWDED_US, login_awaits_client(client),
+                                           client->record->since, now);
+    if (silent_until > now)
+        return MIN(deadline, silent_until);
+    if (process_is_crowded(process))
+        client_fail(client, "57014", "the login stalled while other clients were waiting");
+    return MIN(deadline, now + SILENCE_WHEN_CROWDED_US / 4);
+}

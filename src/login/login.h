@@ -1,0 +1,128 @@
+/*
+ * login.h - a client until it has been let in. It passes through three modules, in this order:
+ * startup_packet (TLS, and what it asks for), auth (who it is), admission (what the server says).
+ */
+#pragma once
+
+#include "backend/credentials.h"
+#include "config/hba.h"
+#include "config/tls_context.h"
+#include "ipc/rate_limit.h"
+#include "relay/client.h"
+#include "wire/startup.h"
+
+/* In the lobby: what becomes of an arrival. Each gets the context of the process's host. */
+struct lobby_host {
+    /* It is to wait for a child, as `fd`; true if that was taken over. */
+    bool (*queue_arrival)(void *context, void *ticket, int fd, struct span note);
+    /* It stays here, to be served or closed. */
+    void (*keep_arrival)(void *context, void *ticket);
+};
+
+/* What the logins of a process share. */
+struct logins {
+    struct relay *relay;
+    struct lobby_host lobby;
+    struct list jobs_of_known, jobs_of_strangers; /* see prelogin_job.h */
+};
+
+/* At the start, until the nodes have answered, a login looks this often for the primary. */
+#define PRIMARY_POLL_US (20 * US_PER_MS)
+
+enum login_step {
+    LOGIN_STARTUP,
+    LOGIN_ASKED_PASSWORD,
+    LOGIN_ASKED_MD5,
+    LOGIN_ASKED_MECHANISM,
+    LOGIN_ASKED_SCRAM_FIRST,
+    LOGIN_ASKED_SCRAM_FINAL,
+    LOGIN_PENDING, /* on something other than the client */
+};
+
+/* What a login needs of the TLS connection, which may be in another process. */
+struct tls_facts {
+    bool in_use, has_name;
+    uint8_t binding_size, binding[SCRAM_MAX_BINDING_SIZE];
+    char name[TLS_NAME_SIZE]; /* of the client's verified certificate */
+};
+
+typedef void login_step_fn(struct client *client);
+
+struct login {
+    struct logins *all;
+    struct config *config; /* a login ends under the rules that it began with */
+    enum login_step step;
+    login_step_fn *next;  /* where it goes on once a challenge or a lookup has ended */
+    int64_t paused_until; /* when it last found itself held up by a pause */
+    void *ticket;         /* in the lobby, until the arrival is queued or kept */
+
+    bool asked_for_tls, asked_for_gss, direct_tls;
+    bool awaits_catch_up; /* see pools_catch_up(): the startup packet is not taken before it */
+    struct tls_facts tls;
+    struct startup startup;
+    bool is_console;
+
+    enum hba_method method;
+    bool proven; /* by pool_hba.conf, or by a password */
+    struct secret secret;
+    bool has_secret, was_looked_up;
+    const char *failure; /* why it is refused, whatever it answers; for the log alone */
+    char *password;
+    uint8_t md5_salt[MD5_SALT_SIZE];
+    struct scram_server scram;
+    char mechanism[sizeof SCRAM_MECHANISM_PLUS + 1]; /* a longer one stays wrong when it is cut */
+    bool is_in_pool, has_own_backend;
+    struct rate_token rate_token;
+
+    /* What it may be waiting for. */
+    struct offload *host_lookup;
+    struct prelogin_job *job;
+    struct event *delay;
+    login_step_fn *after_delay;
+};
+
+static inline struct login *login_of(const struct client *client)
+{
+    assert(client_is(client, CLIENT_STATE_LOGIN) || client_is(client, CLIENT_STATE_CLOSED));
+    return client->context;
+}
+
+void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby);
+
+/* Takes over `fd`. NULL, with the socket closed, on failure. `ticket` may be NULL. */
+struct client *login_new(struct logins *logins, int fd, const struct sockaddr *address,
+                         void *ticket, const struct client_ops *ops);
+
+/* The client must be given another state next, or be closed. */
+void login_free(struct client *client);
+
+/* The pool whose logins the server judges as it would this one. The console's is "postgres". */
+struct pool_key login_pool_key(const struct client *client);
+
+static inline bool login_awaits_client(const struct client *client)
+{
+    return login_of(client)->step != LOGIN_PENDING;
+}
+
+static inline bool login_asks_for_password(const struct login *login)
+{
+    return login->method == HBA_PASSWORD || login->method == HBA_MD5 || login->method == HBA_SCRAM;
+}
+
+/* Whether what the server said at that time still counts. */
+static inline bool login_may_rely_on(const struct login *login, int64_t asked_at)
+{
+    return clock_now_us() - asked_at < login->config->settings->auth_cache_ttl;
+}
+
+/* The client has answered its challenge. A login that has a failure already keeps it. */
+void login_conclude_challenge(struct client *client, bool is_right);
+
+/* Goes on with `step` after that long. */
+void login_delay(struct client *client, int64_t delay, login_step_fn *step);
+
+/* In the lobby: the client is served here. Harmless elsewhere. */
+void login_stay(struct client *client);
+
+/* The state's check_timeouts. */
+int64_t login_check_timeouts(struct client *client, int64_t now);

@@ -1,0 +1,1 @@
+drover_layer(monitor PUBLIC drover_backend)

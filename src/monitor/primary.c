@@ -1,0 +1,307 @@
+#include "monitor/primary.h"
+
+#include "base/clock.h"
+#include "monitor/probe.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+/* While no node is a primary, each is asked this often, whatever its period. */
+#define SEARCH_PERIOD US_PER_S
+/* The least time between two probes of a node that failing clients ask for. */
+#define REQUEST_PAUSE (200 * US_PER_MS)
+/* How long the first choice waits for slow nodes, once one has answered as a primary. */
+#define FIRST_CHOICE_WAIT US_PER_S
+
+/* What is known of a node. It outlives a reload that leaves the address alone. */
+struct knowledge {
+    enum node_status status;
+    enum node_role role; /* a refused probe leaves it as it was */
+    bool refused;
+    unsigned timeline;
+    int64_t position;
+};
+
+struct watched {
+    struct primary_watch *watch;
+    const struct node *node;
+    struct probe *probe;
+    struct knowledge known;
+    int failures; /* in a row */
+    int64_t answered_at;
+};
+
+struct primary_watch {
+    struct process *process;
+    struct event *choice_timer;
+    struct config *config;
+    struct watched *nodes;
+    size_t count;
+    int current;
+    bool lacks_primary; /* and that has been logged */
+};
+
+static struct watched *find(const struct primary_watch *watch, int id)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        if (watch->nodes[i].node->id == id)
+            return &watch->nodes[i];
+    return NULL;
+}
+
+static bool is_primary(const struct watched *watched)
+{
+    return watched->known.role == NODE_ROLE_PRIMARY;
+}
+
+/* Of several, the one that was promoted last, and then the first. */
+static struct watched *best_other_primary(const struct primary_watch *watch)
+{
+    struct watched *best = NULL;
+    for (struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++)
+        if (is_primary(each) && each->node->id != watch->current &&
+            (!best || each->known.timeline > best->known.timeline))
+            best = each;
+    return best;
+}
+
+static struct watched *first_with(const struct primary_watch *watch, enum node_status status)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        if (watch->nodes[i].known.status == status)
+            return &watch->nodes[i];
+    return NULL;
+}
+
+static void move_to(struct primary_watch *watch, const struct node *node, const char *why)
+{
+    if (node->id == watch->current)
+        return;
+    log_message(LEVEL_LOG, "clients now go to node %d (%s:%d), %s", node->id, node->hostname,
+                node->port, why);
+    watch->current = node->id;
+    nodes_set_primary(watch->process->shared, node);
+    process_ask_all_to_review(watch->process);
+}
+
+static void warn_of_rival(const struct primary_watch *watch)
+{
+    const struct watched *rival = best_other_primary(watch);
+    if (rival)
+        log_message(LEVEL_ERROR,
+                    "two primaries at once (split brain): staying with node %d, but node %d "
+                    "(%s:%d) is a primary too. Stop one, or make it a standby",
+                    watch->current, rival->node->id, rival->node->hostname, rival->node->port);
+}
+
+static void search(struct primary_watch *watch)
+{
+    if (!watch->lacks_primary)
+        log_message(LEVEL_WARNING, "no node answers as a primary; looking for one each second");
+    watch->lacks_primary = true;
+    for (size_t i = 0; i < watch->count; i++)
+        if (!watch->nodes[i].known.refused && watch->nodes[i].failures == 0)
+            probe_schedule(watch->nodes[i].probe, SEARCH_PERIOD);
+    if (watch->current == NO_NODE) {
+        const struct watched *up = first_with(watch, NODE_STATUS_UP);
+        move_to(watch, (up ? up : watch->nodes)->node, "for want of a primary");
+    }
+}
+
+/* Safe to call after any change. `may_wait`: the first choice may still wait for slow nodes. */
+static void choose(struct primary_watch *watch, bool may_wait)
+{
+    if (watch->config->settings->fixed_primary)
+        return;
+    const struct watched *current = find(watch, watch->current), *next = best_other_primary(watch);
+    bool all_answered = !first_with(watch, NODE_STATUS_UNKNOWN);
+    if (current && is_primary(current)) {
+        watch->lacks_primary = false;
+    } else if (next && !current && !all_answered && may_wait) {
+        struct timeval wait = timeval_from_us(FIRST_CHOICE_WAIT);
+        if (!evtimer_pending(watch->choice_timer, NULL))
+            evtimer_add(watch->choice_timer, &wait);
+    } else if (next) {
+        watch->lacks_primary = false;
+        move_to(watch, next->node, "the primary");
+        warn_of_rival(watch);
+    } else if (all_answered) {
+        search(watch);
+    }
+}
+
+static void on_choice_timer(evutil_socket_t fd, short what, void *watch)
+{
+    (void)fd, (void)what;
+    choose(watch, false);
+}
+
+static void learn(struct watched *watched, const struct probe_result *result)
+{
+    const struct node *node = watched->node;
+    struct knowledge was = watched->known, *now = &watched->known;
+    *now = (struct knowledge){ .status = NODE_STATUS_UP,
+                               .timeline = result->found.timeline,
+                               .position = result->found.position };
+    if (result->outcome == PROBE_FAILED) {
+        now->status = NODE_STATUS_DOWN;
+        if (was.status != NODE_STATUS_DOWN)
+            log_message(LEVEL_WARNING, "node %d (%s:%d) is down: %s", node->id, node->hostname,
+                        node->port, result->reason);
+    } else if (result->outcome == PROBE_REFUSED) {
+        now->refused = true;
+        now->role = was.role;
+        if (!was.refused)
+            log_message(LEVEL_ERROR,
+                        "cannot ask node %d for its role; check sr_check_user, sr_check_password "
+                        "and sr_check_database: %s",
+                        node->id, result->reason);
+    } else {
+        now->role = result->outcome == PROBE_PRIMARY ? NODE_ROLE_PRIMARY : NODE_ROLE_STANDBY;
+        if (was.status != NODE_STATUS_UP || was.role != now->role || was.refused)
+            log_message(LEVEL_LOG, "node %d (%s:%d) is up, as a %s", node->id, node->hostname,
+                        node->port, is_primary(watched) ? "primary" : "standby");
+    }
+}
+
+static void report(const struct watched *watched)
+{
+    const struct primary_watch *watch = watched->watch;
+    const struct watched *current = find(watch, watch->current);
+    int64_t delay = -1;
+    if (watched->known.position >= 0 && is_primary(watched))
+        delay = 0;
+    else if (watched->known.position >= 0 && current && is_primary(current) &&
+             current->known.position >= 0)
+        delay = MAX(current->known.position - watched->known.position, 0);
+
+    struct node_record *record = &watch->process->shared->nodes[watched->node->id];
+    if (record->status != watched->known.status || record->role != watched->known.role)
+        record->changed_at = clock_wall_us();
+    record->status = watched->known.status;
+    record->role = watched->known.role;
+    record->replication_delay = delay;
+}
+
+static int64_t period_of(const struct watched *watched)
+{
+    const struct settings *settings = watched->watch->config->settings;
+    int64_t health = watched->node->health_check_period;
+    int64_t role = settings->node_count > 1 ? settings->sr_check_period : 0;
+    return health > 0 && role > 0 ? MIN(health, role) : MAX(health, role);
+}
+
+static void on_result(const struct probe_result *result, void *context)
+{
+    struct watched *watched = context;
+    struct primary_watch *watch = watched->watch;
+    watched->answered_at = clock_now_us();
+    if (result->outcome == PROBE_FAILED && watched->known.status != NODE_STATUS_DOWN &&
+        watched->failures < watched->node->health_check_max_retries) {
+        watched->failures++;
+        probe_schedule(watched->probe, watched->node->health_check_retry_delay);
+        return;
+    }
+    watched->failures = 0;
+    if (period_of(watched) > 0)
+        probe_schedule(watched->probe, period_of(watched));
+    learn(watched, result);
+
+    struct watched *current = find(watch, watch->current);
+    if (current == watched && is_primary(watched) && !watch->config->settings->fixed_primary)
+        warn_of_rival(watch);
+    /* A promotion, or a split brain? Only a fresh answer from the current primary can tell. */
+    else if (current && current != watched && is_primary(watched) && current->failures == 0)
+        probe_schedule(current->probe, 0);
+    choose(watch, true);
+    report(watched);
+}
+
+static void free_nodes(struct watched *nodes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        probe_free(nodes[i].probe);
+    free(nodes);
+}
+
+/* The current node is presumed to be a primary until it says otherwise. */
+static struct knowledge knowledge_of(const struct primary_watch *watch, const struct node *node,
+                                     bool is_current)
+{
+    for (const struct watched *old = watch->nodes; old && old < watch->nodes + watch->count; old++)
+        if (old->node->port == node->port && strcmp(old->node->hostname, node->hostname) == 0)
+            return old->known;
+    return (struct knowledge){ .role = is_current ? NODE_ROLE_PRIMARY : NODE_ROLE_UNKNOWN,
+                               .position = -1 };
+}
+
+/* With several nodes and no flag, the probes decide; until they have, the last choice stands. */
+bool primary_watch_configure(struct primary_watch *watch)
+{
+    struct config *config = watch->process->config;
+    const struct settings *settings = config->settings;
+    const struct node *primary = nodes_primary(watch->process->shared, settings);
+    int current = primary ? primary->id : NO_NODE;
+    size_t count = nodes_are_watched(settings) ? settings->node_count : 0;
+    nodes_set_primary(watch->process->shared, primary);
+    struct watched *nodes = calloc(count + 1, sizeof *nodes);
+    if (!nodes)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct node *node = &settings->nodes[i];
+        nodes[i] = (struct watched){
+            .watch = watch,
+            .node = node,
+            .known = knowledge_of(watch, node, node->id == current),
+            .probe = probe_new(watch->process, node, on_result, &nodes[i]),
+        };
+        if (!nodes[i].probe) {
+            free_nodes(nodes, i);
+            return false;
+        }
+    }
+    config_ref(config);
+    free_nodes(watch->nodes, watch->count);
+    config_unref(watch->config);
+    watch->config = config;
+    watch->nodes = nodes;
+    watch->count = count;
+    watch->current = current;
+    primary_watch_check_now(watch);
+    return true;
+}
+
+struct primary_watch *primary_watch_new(struct process *process)
+{
+    struct primary_watch *watch = calloc(1, sizeof *watch);
+    if (!watch)
+        return NULL;
+    watch->process = process;
+    watch->choice_timer = evtimer_new(process->loop.base, on_choice_timer, watch);
+    if (watch->choice_timer && primary_watch_configure(watch))
+        return watch;
+    primary_watch_free(watch);
+    return NULL;
+}
+
+void primary_watch_check_now(struct primary_watch *watch)
+{
+
+    int64_t now = clock_now_us();
+    /* Retries keep their own pace, or eager clients would use them up at once. */
+    for (struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++)
+        if (each->failures == 0)
+            probe_schedule(each->probe, MAX(each->answered_at + REQUEST_PAUSE - now, 0));
+}
+
+void primary_watch_free(struct primary_watch *watch)
+{
+    if (!watch)
+        return;
+    free_nodes(watch->nodes, watch->count);
+    config_unref(watch->config);
+    if (watch->choice_timer)
+        event_free(watch->choice_timer);
+    free(watch);
+}

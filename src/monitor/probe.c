@@ -1,0 +1,136 @@
+#include "monitor/probe.h"
+
+#include "backend/dial.h"
+#include "base/clock.h"
+#include "config/passwd.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct probe {
+    struct stream stream;
+    struct process *process;
+    struct config *config; /* which has the node */
+    const struct node *node;
+    struct event *timer; /* starts the probe, and then limits it */
+    int64_t due_at;      /* or 0 */
+    struct dial *dial;
+    probe_done *done;
+    void *context;
+};
+
+static void hang_up(struct probe *probe)
+{
+    event_del(probe->timer);
+    dial_abandon(&probe->dial);
+    dial_hang_up(&probe->stream);
+}
+
+static void finish(struct probe *probe, enum probe_outcome outcome, const struct inspection *found,
+                   const char *reason)
+{
+    struct probe_result result = { .outcome = outcome, .found.position = -1 };
+    if (found)
+        result.found = *found;
+    (void)snprintf(result.reason, sizeof result.reason, "%s", reason);
+    hang_up(probe);
+    probe->done(&result, probe->context);
+}
+
+static void on_dialed(void *context, const struct dial_result *result)
+{
+    struct probe *probe = context;
+    const struct inspection *found = result->inspection;
+    probe->dial = NULL;
+    if (result->outcome != DIAL_READY) {
+        bool is_down = result->outcome == DIAL_UNAVAILABLE && !dial_found_server_full(result);
+        finish(probe, is_down ? PROBE_FAILED : PROBE_REFUSED, NULL,
+               error_field(result->error, 'M'));
+    } else if (found->role == NODE_ROLE_UNKNOWN) {
+        finish(probe, PROBE_REFUSED, NULL, found->error);
+    } else {
+        finish(probe, found->role == NODE_ROLE_PRIMARY ? PROBE_PRIMARY : PROBE_STANDBY, found, "");
+    }
+}
+
+/* As pgpool-II has two sets of settings for this, either will do. */
+static void choose_login(const struct probe *probe, struct dial_request *request,
+                         struct secret *plain)
+{
+    const struct settings *settings = probe->config->settings;
+    const struct node *node = probe->node;
+    bool by_health_check = !*settings->sr_check_user && *node->health_check_user;
+    const char *user = by_health_check ? node->health_check_user : settings->sr_check_user;
+    const char *database =
+        by_health_check ? node->health_check_database : settings->sr_check_database;
+    if (!*user)
+        user = *settings->auth_user ? settings->auth_user : "postgres";
+    plain->text =
+        (char *)(by_health_check ? node->health_check_password : settings->sr_check_password);
+    request->user = user;
+    request->database = *database ? database : "postgres";
+    request->credentials.secret =
+        *plain->text ? plain : passwd_find(probe->config->passwords, user);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    static const char parameters[] = "application_name\0droverd probe";
+    (void)fd, (void)what;
+    struct probe *probe = context;
+    if (probe->dial) {
+        finish(probe, PROBE_FAILED, NULL, "no answer within health_check_timeout");
+        return;
+    }
+    struct secret plain = { .kind = SECRET_PLAIN };
+    struct dial_request request = { .node = probe->node,
+                                    .parameters = span_of(parameters, sizeof parameters),
+                                    .inspects = true,
+                                    .is_quiet = true };
+    choose_login(probe, &request, &plain);
+    probe->due_at = 0;
+    probe->dial = dial_start(probe->process, &probe->stream, &request, on_dialed, probe);
+    if (!probe->dial)
+        finish(probe, PROBE_REFUSED, NULL, "out of memory");
+    else if (probe->node->health_check_timeout)
+        loop_set_timer(&probe->process->loop, &probe->timer, probe->node->health_check_timeout,
+                       on_timer, probe);
+}
+
+struct probe *probe_new(struct process *process, const struct node *node, probe_done *done,
+                        void *context)
+{
+    struct probe *probe = malloc(sizeof *probe);
+    struct event *timer = probe ? evtimer_new(process->loop.base, on_timer, probe) : NULL;
+    if (!timer) {
+        free(probe);
+        return NULL;
+    }
+    *probe = (struct probe){ .process = process,
+                             .config = config_ref(process->config),
+                             .node = node,
+                             .timer = timer,
+                             .done = done,
+                             .context = context };
+    stream_init(&probe->stream, &process->loop, NULL);
+    return probe;
+}
+
+void probe_schedule(struct probe *probe, int64_t delay)
+{
+    int64_t due_at = clock_now_us() + delay;
+    if (probe->dial || (probe->due_at && probe->due_at <= due_at))
+        return;
+    probe->due_at = due_at;
+    loop_set_timer(&probe->process->loop, &probe->timer, delay, on_timer, probe);
+}
+
+void probe_free(struct probe *probe)
+{
+    if (!probe)
+        return;
+    hang_up(probe);
+    event_free(probe->timer);
+    config_unref(probe->config);
+    loop_bury(&probe->process->loop, probe);
+}

@@ -1,0 +1,35 @@
+/*
+ * probe.h - asks one node for its role, over a connection of its own, made like any backend's.
+ * A new connection each time also shows that the node takes new clients.
+ */
+#pragma once
+
+#include "backend/inspection.h"
+
+struct probe;
+
+enum probe_outcome {
+    PROBE_PRIMARY,
+    PROBE_STANDBY,
+    PROBE_REFUSED, /* the server runs, but did not let the probe in or did not answer its query */
+    PROBE_FAILED,
+};
+
+struct probe_result {
+    enum probe_outcome outcome;
+    struct inspection found; /* of a primary or a standby */
+    char reason[400];        /* of a refusal or failure */
+};
+
+/* Called from the event loop, once for each start. It may start the probe again. */
+typedef void probe_done(const struct probe_result *result, void *context);
+
+/* `node` is of the process's present settings. NULL if memory ran out. */
+struct probe *probe_new(struct process *process, const struct node *node, probe_done *done,
+                        void *context);
+
+/* Runs the probe `delay` microseconds from now, unless it is running or due sooner already. */
+void probe_schedule(struct probe *probe, int64_t delay);
+
+/* Abandons it if it is running. NULL is allowed. */
+void probe_free(struct probe *probe);

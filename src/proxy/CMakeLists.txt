@@ -1,0 +1,1 @@
+drover_layer(proxy PUBLIC drover_admin)

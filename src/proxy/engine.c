@@ -1,0 +1,143 @@
+#include "proxy/engine.h"
+
+#include "backend/linger.h"
+#include "backend/tunnel.h"
+#include "backend_pool/maintenance.h"
+#include "backend_pool/transfer.h"
+#include "io/ring.h"
+#include "login/waiting_room.h"
+#include "relay/cancel.h"
+
+#include <errno.h>
+
+static void kill_client(struct engine *engine, const struct ipc_message *message)
+{
+    static const char text[] = "terminating connection due to administrator command";
+    struct client *client = client_find(&engine->relay, message->index);
+    if (!client || client->session.id != message->subject)
+        return;
+    if (client_is(client, CLIENT_STATE_QUEUED))
+        waiting_room_dismiss(client, "57P01", text);
+    else
+        client_fail(client, "57P01", "%s", text);
+}
+
+static void on_message(void *context, const struct ipc_message *message, struct span body, int fd)
+{
+    struct engine *engine = context;
+    struct pool *pool;
+    switch (message->kind) {
+    case IPC_CANCEL:
+        cancel_receive(&engine->relay, message, fd);
+        break;
+    case IPC_BACKEND:
+        transfer_receive(&engine->pools, message, body, fd);
+        break;
+    case IPC_KILL:
+        kill_client(engine, message);
+        break;
+    case IPC_OFFER:
+        if ((pool = pool_at(&engine->pools, message->index)))
+            transfer_offer_idle(pool);
+        break;
+    case IPC_REVIEW_POOL:
+        if ((pool = pool_at(&engine->pools, message->index)))
+            maintenance_run(pool);
+        break;
+    default:
+        engine_review(engine);
+        break;
+    }
+}
+
+/* Only a worker has enough sockets to write to in one turn. */
+static void choose_way_of_writing(struct process *process)
+{
+    struct loop *loop = &process->loop;
+    if (!process->settings->use_io_uring || process->role != PROCESS_WORKER) {
+        ring_free(loop->ring);
+        loop->ring = NULL;
+    } else if (!loop->ring && !(loop->ring = ring_new())) {
+        log_message(LEVEL_INFO, "io_uring is not available, so writes are made one by one: %s",
+                    strerror(errno));
+    }
+}
+
+struct engine *engine_new(const struct engine_setup *setup)
+{
+    struct engine *engine = malloc(sizeof *engine);
+    if (!engine) {
+        log_message(LEVEL_ERROR, "could not start to serve: out of memory");
+        return NULL;
+    }
+    struct process *process = &engine->process;
+    if (!process_init(process, &setup->process, on_message, engine)) {
+        process_destroy(process);
+        free(engine);
+        return NULL;
+    }
+    pools_init(&engine->pools, process);
+    local_commands_init(&engine->commands, setup->responder, setup->responder_context);
+    engine->relay = (struct relay){ .process = process,
+                                    .pools = &engine->pools,
+                                    .interceptor = &engine->commands.interceptor,
+                                    .statements.process = process };
+    logins_init(&engine->logins, &engine->relay, &setup->lobby);
+    choose_way_of_writing(process);
+    maintenance_prewarm(&engine->pools);
+    return engine;
+}
+
+void engine_free(struct engine *engine)
+{
+    struct relay *relay = &engine->relay;
+    engine->process.host = (struct process_host){ .context = engine->process.host.context };
+    /* First, so that a departing client's backend is not lent to the next. */
+    for (struct client *client = relay->clients; client; client = client->hh.next) {
+        if (waiter_is_queued(&client->waiter))
+            pool_give_up(client->pool, &client->waiter);
+        if (client->backend)
+            backend_close_on_release(client->backend, "droverd is shutting down");
+    }
+    while (relay->clients)
+        client_fail(relay->clients, "57P01",
+                    "terminating connection because droverd is shutting down");
+    pools_destroy(&engine->pools);
+    tunnel_close_all(&engine->process);
+    linger_close_all(&engine->process);
+    lease_free_spares(relay);
+    fingerprints_free(&relay->fingerprints);
+    process_destroy(&engine->process);
+    free(engine);
+}
+
+void engine_review(struct engine *engine)
+{
+    maintenance_run_all(&engine->pools);
+}
+
+static void check_timeouts(const struct engine *engine)
+{
+    for (struct client *client = engine->relay.clients; client; client = client->hh.next)
+        client_check_timeouts_soon(client);
+}
+
+void engine_reload(struct engine *engine, struct config *config)
+{
+    process_set_config(&engine->process, config);
+    pools_reload(&engine->pools);
+    choose_way_of_writing(&engine->process);
+    maintenance_prewarm(&engine->pools);
+    check_timeouts(engine);
+    engine_review(engine);
+}
+
+void engine_drain(struct engine *engine, bool expired)
+{
+    engine->process.draining = true;
+    engine->process.expiring = expired;
+    tunnel_recall_all(&engine->process);
+    if (expired)
+        check_timeouts(engine);
+    engine_review(engine);
+}

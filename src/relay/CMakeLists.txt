@@ -1,0 +1,1 @@
+drover_layer(relay PUBLIC drover_session)

@@ -1,0 +1,145 @@
+#include "relay/cancel.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define FORWARD_TIMEOUT_US (10 * US_PER_S)
+#define FORWARD_POLL_US (20 * US_PER_MS)
+
+/* No process has an id this high, so pg_terminate_backend() of one can harm nobody. */
+enum { FIRST_UNUSED_PID = 1 << 23 };
+
+uint64_t cancel_issue_key(struct client *client)
+{
+    uint64_t key;
+    if (!crypto_random(&key, sizeof key))
+        return 0;
+    /* A client that keeps its backend is told that backend's process id. */
+    if (client->backend && !client->pool->settings.policy.releases_after_transaction)
+        key = (client->backend->login.cancel_key & ~(uint64_t)UINT32_MAX) | (uint32_t)key;
+    else
+        key = key >> 1 | (uint64_t)FIRST_UNUSED_PID << 32;
+    atomic_store(&client->process->shared->cancel_keys[client->index], key);
+    return key;
+}
+
+static void close_ack(int ack)
+{
+    if (ack >= 0)
+        close(ack);
+}
+
+/* In the process that serves the client */
+
+/* Not an internal query that is ahead of its statement, nor another client's in its batch. */
+static bool would_hit_only(const struct client *client)
+{
+    const struct pending *pending = &client->backend->pending;
+    size_t count = pending_count(pending);
+    if (!count || pending_head(pending)->session != &client->session)
+        return client_is(client, CLIENT_STATE_REPLICATION);
+    /* What runs for a member who has left may be hit. */
+    while (!pending_at(pending, count - 1)->session)
+        count--;
+    return pending_at(pending, count - 1)->session == &client->session;
+}
+
+void cancel_if_due(struct backend *backend)
+{
+    const struct pending_reply *next = pending_head(&backend->pending);
+    struct client *client = next ? client_of_session(next->session) : NULL;
+    if (client && client->cancel_is_due && would_hit_only(client)) {
+        client->cancel_is_due = false;
+        backend_cancel(backend, -1);
+    }
+}
+
+void cancel_receive(struct relay *relay, const struct ipc_message *message, int ack)
+{
+    struct shared *shared = relay->process->shared;
+    struct client *client = client_find(relay, message->index);
+    if (!client || shared->cancel_keys[client->index] != message->subject) {
+        close_ack(ack);
+        return;
+    }
+    shared->cancels++;
+    stream_read(&client->stream); /* the statement may have been sent just before the cancel */
+    struct backend *backend = client->backend;
+    if (backend && would_hit_only(client)) {
+        backend_cancel(backend, ack);
+        return;
+    }
+    if (backend && pending_has_session(&backend->pending, &client->session))
+        client->cancel_is_due = true;
+    else if (client->ops->cancel_unsent)
+        client->ops->cancel_unsent(client);
+    close_ack(ack);
+}
+
+/* In the process that has the request. The other closes its end of a pipe when it is done. */
+
+struct forwarded_cancel {
+    struct ipc_message message;
+    struct event *wake;
+    int ends[2];
+};
+
+static void on_requester_closing(struct client *requester)
+{
+    struct forwarded_cancel *cancel = requester->context;
+    loop_drop_event(&cancel->wake);
+    close(cancel->ends[0]);
+    close_ack(cancel->ends[1]);
+    free(cancel);
+}
+
+/* A child whose client has just left reads no messages, and a mailbox may be full for a moment. */
+static void on_wake(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd;
+    struct client *requester = context;
+    struct forwarded_cancel *cancel = requester->context;
+    const struct shared *shared = requester->process->shared;
+    int32_t index = cancel->message.index;
+    if (what & EV_READ || shared->cancel_keys[index] != cancel->message.subject ||
+        clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US) {
+        client_close(requester, "a cancel request");
+    } else if (cancel->ends[1] >= 0 &&
+               process_send(requester->process, shared->clients.records[index].process,
+                            cancel->message, cancel->ends[1])) {
+        close(cancel->ends[1]);
+        cancel->ends[1] = -1;
+    }
+}
+
+static int32_t find_key(const struct shared *shared, uint64_t key)
+{
+    for (int32_t i = 0, used = table_used(shared->clients); key && i < used; i++)
+        if (shared_get(shared->cancel_keys[i]) == key)
+            return i;
+    return -1;
+}
+
+void cancel_forward(struct client *requester, uint64_t key)
+{
+    static const struct client_ops ops = { .state = CLIENT_STATE_CANCEL,
+                                           .stream = { .input = stream_discard,
+                                                       .ended = client_on_ended },
+                                           .closing = on_requester_closing };
+    int32_t index = find_key(requester->process->shared, key);
+    struct forwarded_cancel *cancel = index >= 0 ? calloc(1, sizeof *cancel) : NULL;
+    if (!cancel || pipe2(cancel->ends, O_CLOEXEC | O_NONBLOCK) != 0) {
+        free(cancel);
+        client_close(requester, "a cancel request");
+        return;
+    }
+    client_set_state(requester, &ops, cancel);
+    cancel->message = (struct ipc_message){ .kind = IPC_CANCEL, .index = index, .subject = key };
+    cancel->wake = event_new(requester->process->loop.base, cancel->ends[0], EV_READ | EV_PERSIST,
+                             on_wake, requester);
+    struct timeval interval = timeval_from_us(FORWARD_POLL_US);
+    if (cancel->wake && event_add(cancel->wake, &interval) == 0)
+        on_wake(-1, 0, requester);
+    else
+        client_close(requester, "out of memory");
+}

@@ -1,0 +1,90 @@
+#include "relay/reply.h"
+
+#include "session/sql_names.h"
+#include "session/statement_replies.h"
+
+void reply_forward_data(struct client *client, struct span bytes)
+{
+    client->reply_is_cut = client->backend->pending.reply_left > 0;
+    buffer_append_span(client_output(client), bytes);
+}
+
+void reply_forward(struct client *client, const struct message *reply)
+{
+    client->backend->pending.reply_session = &client->session;
+    reply_forward_data(client, message_bytes(reply));
+}
+
+void reply_write_refusal(struct client *client, const struct refusal *refusal)
+{
+    write_own_error(client_output(client), "ERROR", refusal->sqlstate, refusal->text,
+                    refusal->routine);
+}
+
+/* The client hears of an error even if the message that failed was ours. */
+static void take_error(struct backend *backend, const struct tracker *tracker,
+                       const struct message *reply)
+{
+    const struct pending_reply *head = pending_head(&backend->pending);
+    struct client *client = client_of_session(head->session);
+    const struct refusal *refusal = head->refusal;
+    backend->pending.in_copy = false;
+    statement_replies_note_error(backend, head, reply->body);
+    /* After an error the server ignores all up to the next Sync, which may not have been sent yet.
+     */
+    bool has_sync = head->kind >= PENDING_SYNC || pending_skip_to_sync(&backend->pending);
+    if (!client)
+        return;
+    if (!has_sync)
+        client->skip = SKIP_TO_SYNC;
+
+    struct span cause = tracker ? sql_names_first_error(tracker, reply->body) : span_of(NULL, 0);
+    if (refusal)
+        reply_write_refusal(client, refusal);
+    else if (cause.size)
+        write_error(client_output(client), "ERROR", cause);
+    else
+        reply_forward(client, reply);
+}
+
+static void note_for_session(struct tracker *tracker, const struct pending_reply *head,
+                             const struct message *reply)
+{
+    struct client *client = client_of_session(tracker->session);
+    if (head->effect == EFFECT_DESCRIBED || head->effect == EFFECT_UNNAMED_DESCRIBED)
+        statement_replies_note_description(tracker, head, reply);
+    else if (reply->type == 'C' && statement_replies_note_tag(tracker, reply->body) &&
+             client->intercepted)
+        client->relay->interceptor->statements_dropped(client);
+}
+
+enum reply_event reply_take(struct backend *backend, struct tracker *tracker,
+                            const struct message *reply)
+{
+    const struct pending_reply *head = pending_at(&backend->pending, 0);
+    struct client *client = head->hidden ? NULL : client_of_session(head->session);
+    bool is_last = pending_ends_with(head, reply->type);
+    if (reply->type == 'E') {
+        take_error(backend, tracker, reply);
+        return REPLY_ERROR;
+    }
+    /* What was sent after a COPY FROM STDIN would be read as its data. */
+    if ((reply->type == 'Z' && !is_last) ||
+        (reply->type == 'G' && pending_count(&backend->pending) > 1))
+        return REPLY_UNEXPECTED;
+
+    if (tracker)
+        note_for_session(tracker, head, reply);
+    if (is_last && head->effect)
+        statement_replies_note_success(backend, tracker, head);
+    if (is_last)
+        pending_pop(&backend->pending);
+    if (reply->type == 'Z')
+        return REPLY_READY;
+    if (client)
+        reply_forward(client, reply);
+    if (reply->type != 'G')
+        return REPLY_TAKEN;
+    backend->pending.in_copy = true;
+    return REPLY_COPY_IN;
+}

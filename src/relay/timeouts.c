@@ -1,0 +1,52 @@
+#include "relay/timeouts.h"
+
+#include <sys/param.h>
+
+/* In a transaction, or in the midst of something, and it is the client's turn. */
+static bool sits_on_backend(const struct client *client)
+{
+    const struct backend *backend = client->backend;
+    if (!backend || client_is(client, CLIENT_STATE_REPLICATION))
+        return false;
+    if (stream_is_congested(&client->stream))
+        return true;
+    if (stream_is_congested(&backend->stream))
+        return false;
+    return shared_get(client->record->activity) == CLIENT_IDLE_IN_TRANSACTION ||
+           backend->pending.in_copy || client->body_left;
+}
+
+static int64_t check(struct client *client, int64_t idle_limit, int64_t transaction_limit,
+                     int64_t now)
+{
+    uint32_t activity = shared_get(client->record->activity);
+    int64_t changed_at = shared_get(client->record->since),
+            since = MAX(changed_at, client->progress_at);
+    bool is_idle = activity == CLIENT_IDLE || activity == CLIENT_IDLE_IN_TRANSACTION;
+    int64_t idle_until = client_deadline(idle_limit, is_idle, since, now);
+    int64_t sitting_until = client_deadline(transaction_limit, sits_on_backend(client), since, now);
+
+    /* Requests with no Sync or Flush after them look busy until their answers have been drawn. */
+    if (client->lease && !client->body_left)
+        backend_await(client->backend);
+
+    if (client->process->expiring && activity == CLIENT_IDLE)
+        client_fail(client, "57P01", "terminating connection because droverd is shutting down");
+    else if (sitting_until <= now)
+        client_fail(client, "25P03",
+                    "terminating connection due to client_idle_in_transaction_limit");
+    else if (idle_until <= now)
+        client_fail(client, "57000", "terminating connection due to client_idle_limit");
+    return MIN(idle_until, sitting_until);
+}
+
+int64_t timeouts_check_pooled(struct client *client, int64_t now)
+{
+    const struct pool_settings *settings = &client->pool->settings;
+    return check(client, settings->idle_client_timeout, settings->idle_transaction_timeout, now);
+}
+
+int64_t timeouts_check_console(struct client *client, int64_t now)
+{
+    return check(client, client->process->settings->client_idle_limit, 0, now);
+}

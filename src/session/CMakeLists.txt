@@ -1,0 +1,1 @@
+drover_layer(session PUBLIC drover_backend_pool)

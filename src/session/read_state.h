@@ -1,0 +1,15 @@
+/*
+ * read_state.h - asks the server what a session holds, after a transaction that may have changed
+ * it. Rollbacks, savepoints and failed try-locks then need no modelling. The question runs in the
+ * client's session, so it relies on no search_path, encoding or role.
+ */
+#pragma once
+
+#include "session/tracker.h"
+
+/* For a backend that is outside a transaction. */
+bool read_state_is_due(const struct tracker *tracker);
+
+/* Starts an internal query that brings the session's pins, and the settings of both sides, up to
+ * date. */
+void read_state_start(struct tracker *tracker);

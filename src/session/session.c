@@ -1,0 +1,141 @@
+#include "session/session.h"
+
+#include "session/prepared.h"
+#include "wire/pairs.h"
+
+#include <strings.h>
+
+enum { SESSION_ENCODING_VERSION = 1 };
+
+bool session_start(struct session *session, struct span startup)
+{
+    if (!atom_set(&session->startup, startup))
+        return false;
+    atom_assign(&session->settings, session->startup);
+    return true;
+}
+
+void session_clear(struct session *session)
+{
+    prepared_forget_named(session);
+    prepared_set_unnamed(session, NULL);
+    atom_assign(&session->startup, NULL);
+    atom_assign(&session->settings, NULL);
+    atom_assign(&session->parameters, NULL);
+    assert(session->statement_bytes == 0);
+}
+
+bool setting_is_role(const char *name)
+{
+    return strcasecmp(name, "role") == 0 || strcasecmp(name, "session_authorization") == 0;
+}
+
+bool settings_name_a_role(struct span pairs)
+{
+    return pairs_find(pairs, "role") || pairs_find(pairs, "session_authorization");
+}
+
+/* The scan goes along: it depends on the encoding of that moment, and there may be no text. */
+static void encode_statement(struct buffer *out, const char *name, uint64_t key,
+                             const struct statement *statement,
+                             const struct description *description)
+{
+    write_text(out, name);
+    write_u64(out, key);
+    write_u64(out, statement->hash);
+    write_value(out, span_of(statement->body, statement->size));
+    write_u32(out, statement->scan.flags);
+    write_u64(out, statement->scan.fingerprint);
+    write_u16(out, (uint16_t)statement->scan.fact_count);
+    for (uint32_t i = 0; i < statement->scan.fact_count; i++) {
+        const struct sql_fact *fact = &statement->scan.facts[i];
+        const uint16_t numbers[] = { fact->kind,
+                                     fact->is_local,
+                                     fact->name_parameter,
+                                     fact->value_parameter,
+                                     fact->local_parameter,
+                                     fact->value_is_null };
+        for (size_t n = 0; n < ARRAY_LENGTH(numbers); n++)
+            write_u16(out, numbers[n]);
+        write_text(out, fact->name);
+    }
+    write_u64(out, description->result_hash);
+    write_value(out, atom_span(description->types));
+    buffer_append_byte(out, description->has_no_result);
+}
+
+void session_encode(const struct session *session, struct buffer *out)
+{
+    write_u16(out, SESSION_ENCODING_VERSION);
+    write_u64(out, session->id);
+    write_u64(out, session->lease_count);
+    write_u32(out, session->pins);
+    write_value(out, atom_span(session->startup));
+    write_value(out, atom_span(session->settings));
+    write_value(out, atom_span(session->parameters));
+    write_u32(out, (session->unnamed != NULL) + HASH_COUNT(session->prepared));
+    if (session->unnamed)
+        encode_statement(out, "", 0, session->unnamed, &session->unnamed_description);
+    for (const struct prepared *each = session->prepared; each; each = each->hh.next)
+        encode_statement(out, each->name, each->key, each->statement, &each->description);
+}
+
+static struct statement *decode_text(struct statement_table *table, struct reader *in)
+{
+    uint64_t hash = read_u64(in);
+    struct span body = read_value(in);
+    struct sql_result scan = { .flags = read_u32(in) };
+    scan.fingerprint = read_u64(in);
+    scan.fact_count = read_u16(in);
+    if (in->overran || scan.fact_count > SQL_MAX_FACTS ||
+        (scan.fact_count && !(scan.facts = calloc(scan.fact_count, sizeof *scan.facts))))
+        return NULL;
+    for (uint32_t i = 0; i < scan.fact_count; i++) {
+        struct sql_fact *fact = &scan.facts[i];
+        fact->kind = read_u16(in);
+        fact->is_local = read_u16(in);
+        fact->name_parameter = read_u16(in);
+        fact->value_parameter = read_u16(in);
+        fact->local_parameter = read_u16(in);
+        fact->value_is_null = read_u16(in);
+        strncpy(fact->name, read_text(in), sizeof fact->name - 1);
+    }
+    return statement_of_scan(table, hash, body, &scan);
+}
+
+static bool decode_statement(struct session *session, struct reader *in)
+{
+    const char *name = read_text(in);
+    uint64_t key = read_u64(in);
+    struct statement *statement = decode_text(session->table, in);
+    struct description *description = NULL;
+    if (statement && !name[0]) {
+        prepared_set_unnamed(session, statement);
+        description = &session->unnamed_description;
+    } else if (statement) {
+        struct prepared *prepared = prepared_add(session, name, statement, key);
+        description = prepared ? &prepared->description : NULL;
+    }
+    statement_assign(&statement, NULL);
+    if (!description)
+        return false;
+    description->result_hash = read_u64(in);
+    bool has_types = atom_set(&description->types, read_value(in));
+    description->has_no_result = read_u8(in);
+    return has_types;
+}
+
+bool session_decode(struct session *session, struct span bytes)
+{
+    struct reader in = reader_over(bytes);
+    bool whole = read_u16(&in) == SESSION_ENCODING_VERSION;
+    session->id = read_u64(&in);
+    session->lease_count = read_u64(&in);
+    session->pins = read_u32(&in);
+    whole = whole && atom_set(&session->startup, read_value(&in)) &&
+            atom_set(&session->settings, read_value(&in)) &&
+            atom_set(&session->parameters, read_value(&in));
+    for (uint32_t count = read_u32(&in); whole && count > 0; count--)
+        whole = decode_statement(session, &in);
+    return whole && reader_finished(&in);
+}

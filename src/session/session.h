@@ -1,0 +1,36 @@
+/*
+ * session.h - all that a client has set up and that must outlast any one backend: its settings and
+ * role, the parameters that it has been told, its prepared statements and its pins. It is one
+ * value, which can be encoded and restored in another process.
+ */
+#pragma once
+
+#include "backend/statement.h"
+#include "session/description.h"
+
+struct session {
+    struct statement_table *table; /* where the texts of its statements are kept */
+    uint64_t id;                   /* the client's; never used twice */
+    uint64_t lease_count;          /* tells a backend whether it was the last to serve it */
+    /* All three are pairs: what it started with, what it has now, and what it has been told. */
+    struct atom *startup, *settings, *parameters;
+    struct prepared *prepared; /* by name */
+    struct statement *unnamed;
+    struct description unnamed_description; /* once the client has asked for it */
+    size_t statement_bytes;
+    uint32_t pins; /* enum pin: why it cannot leave its backend */
+};
+
+/* Takes the settings of a startup packet, as pairs. False if memory ran out. */
+bool session_start(struct session *session, struct span startup);
+void session_clear(struct session *session);
+
+/* The bytes have a version, and do not depend on the layout of any struct. */
+void session_encode(const struct session *session, struct buffer *out);
+
+/* Into an empty session that has its table. False if the bytes are bad or memory ran out. */
+bool session_decode(struct session *session, struct span bytes);
+
+/* The two settings that say who the session is. RESET ALL and pg_settings leave them out. */
+bool setting_is_role(const char *name);
+bool settings_name_a_role(struct span pairs);

@@ -1,0 +1,328 @@
+#include "session/tracker.h"
+
+#include "backend/internal_query.h"
+#include "session/bind_message.h"
+#include "session/prepared.h"
+#include "session/sync_settings.h"
+#include "wire/pairs.h"
+
+#include <strings.h>
+
+enum { MAX_NAME_BYTES = 32 * 1024, MAX_BOUND_NAME = 255, MAX_RETRIES = 8 };
+enum { OID_SETSEED = 1599, OID_SET_CONFIG = 2078 };
+
+const struct sql_scan_options *scan_options_for(struct backend *backend)
+{
+    const struct string_list *functions = pool_of(backend)->settings.suspect_functions;
+    backend->scan_options.suspect_functions = functions->items;
+    backend->scan_options.suspect_function_count = functions->count;
+    return &backend->scan_options;
+}
+
+void session_note_arrival(struct session *session, struct backend *backend)
+{
+    struct backend_state *state = &backend->state;
+    if (state->last_client != session->id || state->last_lease != session->lease_count) {
+        state->unnamed_is_clients = false;
+        state->sequences_are_stale |= state->last_client != 0;
+    }
+    state->last_client = session->id;
+    state->last_lease = ++session->lease_count;
+}
+
+void tracker_clear(struct tracker *tracker)
+{
+    struct buffer *buffers[] = { &tracker->changes.candidates,  &tracker->changes.procedures,
+                                 &tracker->changes.resets,      &tracker->names.borrowed,
+                                 &tracker->names.deallocations, &tracker->names.bound_deallocations,
+                                 &tracker->names.first_error };
+    for (size_t i = 0; i < ARRAY_LENGTH(buffers); i++)
+        if (buffers[i]->data)
+            buffer_free(buffers[i]);
+    statement_assign(&tracker->preparing.group_unnamed, NULL);
+    atom_assign(&tracker->changes.parameters_before, NULL);
+    *tracker = (struct tracker){ 0 };
+}
+
+bool tracker_should_retry(struct tracker *tracker, struct span error)
+{
+    /* The client's statement_timeout may be a millisecond. */
+    bool timed_out = strcmp(error_field(error, 'C'), "57014") == 0;
+    tracker->retries = timed_out && tracker->retries < MAX_RETRIES ? tracker->retries + 1 : 0;
+    return tracker->retries > 0;
+}
+
+void tracker_refuse(struct tracker *tracker, const struct refusal *refusal, enum effect effect)
+{
+    internal_query_write_failure(tracker->backend);
+    backend_expect(tracker->backend, (struct pending_reply){ .kind = PENDING_DESCRIBE,
+                                                             .effect = effect,
+                                                             .session = tracker->session,
+                                                             .refusal = refusal });
+}
+
+void tracker_set_pins(struct tracker *tracker, uint32_t pins)
+{
+    tracker->session->pins = pins;
+    tracker->backend->state.has_used_temp |= (pins & PIN_TEMP) != 0;
+    if (pins & PINS_FOR_GOOD)
+        backend_close_on_release(tracker->backend, "its client left state that cannot be reset");
+}
+
+void tracker_add_pins(struct tracker *tracker, uint32_t pins)
+{
+    tracker_set_pins(tracker, tracker->session->pins | pins);
+}
+
+/* Even where state is not tracked, since it may be state that DISCARD ALL keeps. */
+static void doubt(struct tracker *tracker)
+{
+    tracker_add_pins(tracker, PIN_UNKNOWN_STATE);
+}
+
+static void add_name(struct tracker *tracker, struct buffer *names, const char *name)
+{
+    if (!tracker_tracks_state(tracker))
+        return;
+    if (buffer_size(names) < MAX_NAME_BYTES)
+        pairs_set(names, name, "");
+    if (buffer_size(names) >= MAX_NAME_BYTES || names->failed)
+        doubt(tracker);
+}
+
+static void add_candidate(struct tracker *tracker, const char *name)
+{
+    if (strchr(name, '.') || setting_is_role(name) || strcasecmp(name, DEFERRABLE_SETTING) == 0)
+        add_name(tracker, &tracker->changes.candidates, name);
+}
+
+static void note_set(struct tracker *tracker, const char *name, bool local)
+{
+    tracker->changes.affects_parsing |= sql_setting_affects_parsing(name);
+    tracker->changes.affects_lexing |= strcasecmp(name, "client_encoding") == 0 ||
+                                       strcasecmp(name, "standard_conforming_strings") == 0;
+    if (buffer_size(&tracker->changes.resets))
+        pairs_set(&tracker->changes.resets, name, NULL);
+    if (!local)
+        add_candidate(tracker, name);
+}
+
+static void note_reset(struct tracker *tracker, const char *name, bool local)
+{
+    if (pairs_find(atom_span(tracker->session->startup), name)) {
+        pairs_set_folded(&tracker->changes.resets, name, local ? "local" : "");
+        tracker->changes.startup_was_reset = true;
+    }
+    if (!local)
+        add_candidate(tracker, name);
+}
+
+static void note_reset_all(struct tracker *tracker, bool role_too)
+{
+    struct span rest = atom_span(tracker->session->startup);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (role_too || !setting_is_role(pair.name))
+            note_reset(tracker, pair.name, false);
+}
+
+static bool is_bound_true(const struct message *bind, uint16_t number)
+{
+    static const char *const spellings[] = { "t", "true", "TRUE", "True", "1", "on", "\x01" };
+    struct span value;
+    if (!bind_find_value(bind, number, &value))
+        return false;
+    for (size_t i = 0; i < ARRAY_LENGTH(spellings); i++)
+        if (span_is(value, spellings[i]))
+            return true;
+    return false;
+}
+
+/* Returns the flags that the call deserves, now that its arguments are known. */
+static uint32_t note_set_config(struct tracker *tracker, const struct sql_fact *fact,
+                                const struct message *bind)
+{
+    char bound_name[MAX_BOUND_NAME + 1] = "";
+    struct span value = { 0 };
+    bool local = fact->is_local || is_bound_true(bind, fact->local_parameter);
+    if (fact->name_parameter) {
+        if (bind_find_value(bind, fact->name_parameter, &value) && value.size <= MAX_BOUND_NAME) {
+            if (value.size)
+                memcpy(bound_name, value.data, value.size);
+        } else if (!local) {
+            doubt(tracker);
+        }
+    }
+    const char *name = fact->name_parameter ? bound_name : fact->name;
+    if (strcasecmp(name, "seed") == 0)
+        return SQL_SEED;
+    bool resets = fact->value_is_null ||
+                  (bind_find_value(bind, fact->value_parameter, &value) && !value.data);
+    (resets ? note_reset : note_set)(tracker, name, local);
+    return (resets ? SQL_RESETS : 0) | (local ? 0 : SQL_SETTINGS);
+}
+
+/* Returns the flags that a call of set_config deserves, and otherwise none. */
+static uint32_t note_fact(struct tracker *tracker, const struct sql_fact *fact,
+                          const struct message *bind)
+{
+    if (fact->kind == SQL_FACT_SET)
+        note_set(tracker, fact->name, fact->is_local);
+    else if (fact->kind == SQL_FACT_RESET)
+        note_reset(tracker, fact->name, fact->is_local);
+    else if (fact->kind == SQL_FACT_RESET_ALL || fact->kind == SQL_FACT_DISCARD_ALL)
+        note_reset_all(tracker, fact->kind == SQL_FACT_DISCARD_ALL);
+    else if (fact->kind == SQL_FACT_MAY_SET)
+        add_candidate(tracker, fact->name);
+    else if (fact->kind == SQL_FACT_CALL)
+        add_name(tracker, &tracker->changes.procedures, fact->name);
+    return fact->kind == SQL_FACT_SET_CONFIG ? note_set_config(tracker, fact, bind) : 0;
+}
+
+static void note_flags(struct tracker *tracker, uint32_t flags)
+{
+    tracker->changes.flags |= flags;
+    tracker->changes.affects_parsing |= (flags & (SQL_RESETS | SQL_OPAQUE | SQL_DOUBT)) != 0;
+    tracker->changes.affects_lexing |= (flags & SQL_RESETS) != 0;
+    tracker->backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
+    if (flags & SQL_RESETS && flags & SQL_OPAQUE) /* a DO's resets have no facts */
+        tracker->changes.startup_was_reset = true;
+    if (flags & SQL_LOAD)
+        tracker_add_pins(tracker, PIN_LOAD);
+    if (flags & SQL_SEED)
+        tracker_add_pins(tracker, PIN_SEED);
+    if (flags & SQL_DOUBT)
+        doubt(tracker);
+}
+
+/* A statement of the protocol's that SQL's EXECUTE runs. Its arguments are out of sight. */
+static void note_run(struct tracker *tracker, const char *name)
+{
+    const struct prepared *prepared = prepared_find(tracker->session, name);
+    if (!prepared)
+        return;
+    const struct sql_result *scan = &prepared->statement->scan;
+    uint32_t flags = scan->flags;
+    for (uint32_t i = 0; i < scan->fact_count; i++)
+        flags |= note_fact(tracker, &scan->facts[i], NULL);
+    note_flags(tracker, flags);
+    if (flags & ~(SQL_WRITES | SQL_BATCHABLE))
+        tracker->changes.flags |= SQL_OPAQUE;
+    if (flags & SQL_WRITES)
+        tracker->changes.wrote = true;
+}
+
+static uint32_t note_facts(struct tracker *tracker, const struct sql_result *scan,
+                           const struct message *bind)
+{
+    uint32_t bound_flags = 0, bound_calls = 0;
+    for (uint32_t i = 0; i < scan->fact_count; i++) {
+        const struct sql_fact *fact = &scan->facts[i];
+        if (fact->kind == SQL_FACT_EXECUTE)
+            note_run(tracker, fact->name);
+        else
+            bound_flags |= note_fact(tracker, fact, bind);
+        bound_calls += fact->kind == SQL_FACT_SET_CONFIG;
+    }
+    uint32_t undecided = bound_calls == scan->fact_count ? SQL_SETTINGS : 0;
+    return (scan->flags & ~undecided) | bound_flags;
+}
+
+void tracker_note(struct tracker *tracker, const struct sql_result *scan,
+                  const struct message *bind)
+{
+    tracker->changes.has_run = true;
+    if (!scan) {
+        tracker->changes.wrote = true;
+        return;
+    }
+    if (scan->fact_count)
+        note_flags(tracker, note_facts(tracker, scan, bind));
+    else if (scan->flags & ~(SQL_WRITES | SQL_BATCHABLE))
+        note_flags(tracker, scan->flags);
+    if (scan->flags & SQL_WRITES)
+        tracker->changes.wrote = true;
+}
+
+static bool is_large_object_function(uint32_t oid)
+{
+    return oid == 715 || (oid >= 952 && oid <= 958) || oid == 964 || oid == 1004 ||
+           (oid >= 3170 && oid <= 3172);
+}
+
+static void note_called_set_config(struct tracker *tracker, struct reader *arguments)
+{
+    char name[MAX_BOUND_NAME + 1] = "";
+    read_bytes(arguments, (size_t)read_u16(arguments) * 2);
+    read_u16(arguments);
+    struct span text = read_value(arguments);
+    if (arguments->overran || !text.data || text.size > MAX_BOUND_NAME) {
+        doubt(tracker);
+        return;
+    }
+    memcpy(name, text.data, text.size);
+    note_set(tracker, name, false);
+    tracker->changes.flags |= SQL_SETTINGS;
+    if (strcasecmp(name, "seed") == 0)
+        tracker_add_pins(tracker, PIN_SEED);
+}
+
+void tracker_note_call(struct tracker *tracker, const struct message *call)
+{
+    struct reader reader = reader_over(call->body);
+    uint32_t oid = read_u32(&reader);
+    tracker->changes.has_run = true;
+    if (oid == OID_SET_CONFIG)
+        note_called_set_config(tracker, &reader);
+    else if (oid == OID_SETSEED)
+        tracker_add_pins(tracker, PIN_SEED);
+    else if (!is_large_object_function(oid))
+        note_flags(tracker, SQL_OPAQUE);
+}
+
+void tracker_note_execute(struct tracker *tracker)
+{
+    tracker->changes.resets_have_run = buffer_size(&tracker->changes.resets) > 0;
+}
+
+void tracker_note_close(struct tracker *tracker, uint8_t kind)
+{
+    if (tracker->session->pins & (kind == 'S' ? PIN_PREPARE : PIN_CURSOR))
+        tracker->changes.flags |= SQL_RELEASES;
+}
+
+bool tracker_note_sync(struct tracker *tracker)
+{
+    bool must_wait = tracker->changes.affects_lexing || buffer_size(&tracker->changes.resets);
+    tracker->changes.affects_lexing = false;
+    statement_assign(&tracker->preparing.group_unnamed, NULL);
+    return must_wait;
+}
+
+void tracker_note_report(struct tracker *tracker)
+{
+    if (!tracker->changes.parameters_before && tracker_tracks_state(tracker))
+        atom_assign(&tracker->changes.parameters_before, tracker->backend->parameters);
+}
+
+void tracker_note_ready(struct tracker *tracker, bool is_last)
+{
+    uint8_t status = tracker->backend->pending.status;
+    buffer_free(&tracker->names.first_error);
+    /* Whatever a failed transaction has reset will be rolled back. */
+    if (is_last && status == 'E')
+        buffer_free(&tracker->changes.resets);
+    if (!tracker->changes.parameters_before || status != 'I')
+        return;
+    if (tracker->changes.parameters_before != tracker->backend->parameters &&
+        !(tracker->changes.flags & (SQL_SETTINGS | SQL_RESETS)))
+        note_flags(tracker, SQL_OPAQUE);
+    atom_assign(&tracker->changes.parameters_before, NULL);
+}
+
+void tracker_note_state_read(struct tracker *tracker)
+{
+    tracker->changes.flags = 0;
+    tracker->changes.startup_was_reset = false;
+    buffer_free(&tracker->changes.procedures);
+    buffer_free(&tracker->changes.resets);
+}

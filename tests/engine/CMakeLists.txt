@@ -1,0 +1,13 @@
+if(NOT TARGET drover_proxy)
+  return()
+endif()
+
+drover_unit_test(growth drover_proxy)
+drover_unit_test(rate_limit drover_proxy)
+drover_unit_test(shared_memory drover_proxy)
+drover_unit_test(startup drover_wire)
+drover_unit_test(stream_tls drover_proxy)
+drover_unit_test(stream drover_proxy)
+drover_unit_test(lease_state drover_relay)
+drover_unit_test(session drover_session)
+drover_unit_test(slots drover_backend_pool)
