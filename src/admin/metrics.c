@@ -229,6 +229,8 @@ static void write_counters(struct exposition *text, const struct snapshot *snaps
     write_counter(text, "refusals_total", snapshot->refusals,
                   "Clients turned away for want of room.");
     write_counter(text, "login_failures_total", snapshot->login_failures, "Logins that failed.");
+    write_counter(text, "log_lines_dropped_total", (int64_t)log_dropped_lines(),
+                  "Log lines that were dropped because nobody read them.");
     write_counter(text, "cancels_total", snapshot->cancels, "Cancel requests with a valid key.");
 }
 

@@ -127,14 +127,19 @@ struct backend *backend_new(struct backend_owner *owner, int32_t slot)
 void backend_start(struct backend *backend)
 {
     backend->stream.handler = &open_handler;
+    backend_judge_fence(backend);
     backend_set_activity(backend, BACKEND_CLEANING, clock_now_us());
 }
 
 static void take_login(struct backend *backend, const struct dial_result *result)
 {
-    backend->login.endpoint = *result->endpoint;
-    backend->login.cancel_key = result->cancel_key;
-    backend->login.method = result->method;
+    backend->login = (struct backend_login){ .destination = result->destination,
+                                             .endpoint = *result->endpoint,
+                                             .cancel_key = result->cancel_key,
+                                             .target = result->target,
+                                             .method = result->method };
+    backend->record->node = result->node;
+    backend->record->dialed_at = result->destination.dialed_at;
     backend->free_since = backend->record->connected_at = clock_now_us();
     backend->record->server_pid = (int32_t)(result->cancel_key >> 32);
     backend->record->tls = backend->stream.tls != NULL;
@@ -156,11 +161,9 @@ static void on_dialed(void *context, const struct dial_result *result)
                                 result);
 }
 
-bool backend_open(struct backend *backend, const struct dial_request *request, uint64_t target,
-                  void *opened_for)
+bool backend_open(struct backend *backend, const struct dial_request *request, void *opened_for)
 {
-    backend->login.target = target;
-    backend->record->node = request->node->id;
+    backend->record->node = route_primary(request->route) ? route_primary(request->route)->id : 0;
     backend->opened_for = opened_for;
     backend_set_activity(backend, BACKEND_OPENING, clock_now_us());
     backend->dial = dial_start(backend->process, &backend->stream, request, on_dialed, backend);
@@ -196,22 +199,27 @@ void backend_clean(struct backend *backend)
     backend_set_activity(backend, BACKEND_CLEANING, backend->free_since);
 }
 
-static void on_release_timer(evutil_socket_t fd, short what, void *backend)
+static void on_rest_timer(evutil_socket_t fd, short what, void *backend)
 {
     (void)fd, (void)what;
     backend_check_rest(backend);
 }
 
+void backend_check_rest_soon(struct backend *backend)
+{
+    if (!loop_set_timer(&backend->process->loop, &backend->timer, 0, on_rest_timer, backend))
+        backend_out_of_memory(backend);
+}
+
 void backend_release_soon(struct backend *backend)
 {
     backend_clean(backend);
-    if (!loop_set_timer(&backend->process->loop, &backend->timer, 0, on_release_timer, backend))
-        backend_close(backend, "out of memory");
+    backend_check_rest_soon(backend);
 }
 
 void backend_check_rest(struct backend *backend)
 {
-    if (!pending_is_empty(&backend->pending))
+    if (!pending_is_empty(&backend->pending) || buffer_size(&backend->stream.in))
         return;
     if (backend->borrower_ops) {
         backend->borrower_ops->at_rest(backend);
@@ -261,6 +269,31 @@ void backend_cancel(struct backend *backend, int ack)
 
 /* Closing */
 
+void backend_judge_fence(struct backend *backend)
+{
+    const char *reason;
+    backend->node_epoch = backend->process->shared->node_epoch;
+    if (backend->dial || backend->fence == FENCE_CUT)
+        return;
+    enum fence_verdict verdict =
+        fence_judge(backend->process->shared, &backend->login.destination, &reason);
+    if (verdict <= backend->fence)
+        return;
+    backend->fence = verdict;
+    backend->fence_reason = reason;
+}
+
+/* Nothing waits on a server that may be dead: no cancel, no orderly close, no slot. */
+void backend_cut(struct backend *backend)
+{
+    log_backend(backend, backend->borrower_ops ? LEVEL_WARNING : LEVEL_DEBUG, "cutting",
+                backend->fence_reason);
+    stream_abort(&backend->stream);
+    if (backend->borrower_ops)
+        backend->borrower_ops->lost(backend, backend->fence_reason, span_of(NULL, 0));
+    backend_free(backend);
+}
+
 void backend_close_on_release(struct backend *backend, const char *reason)
 {
     if (!backend->close_reason)
@@ -283,7 +316,7 @@ static void on_close_timer(evutil_socket_t fd, short what, void *context)
 void backend_close(struct backend *backend, const char *reason)
 {
     assert(!backend->borrower_ops && reason);
-    if (backend->activity == BACKEND_CLOSING)
+    if (backend->activity == BACKEND_CLOSING || backend_cut_if_fenced(backend))
         return;
     log_backend(backend, LEVEL_DEBUG, "closing", reason);
     backend->close_reason = reason;
@@ -309,7 +342,7 @@ void backend_fail(struct backend *backend, const char *reason, struct span fatal
     log_backend(backend, backend->activity == BACKEND_LENT ? LEVEL_WARNING : LEVEL_INFO, "lost",
                 reason);
     backend->owner->ops->failed(backend);
-    backend->pending.request_is_cut = true; /* nothing more is said to it, not even Terminate */
+    stream_abort(&backend->stream);
     if (backend->borrower_ops)
         backend->borrower_ops->lost(backend, reason, fatal);
     backend_free(backend);

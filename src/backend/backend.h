@@ -60,6 +60,7 @@ struct backend_borrower_ops {
 
 /* What its login has shown. */
 struct backend_login {
+    struct destination destination;
     struct endpoint endpoint;
     uint64_t cancel_key;
     uint64_t target; /* see route_target() */
@@ -69,6 +70,7 @@ struct backend_login {
 /* What clients have left on it. The session layer keeps this up to date. */
 struct backend_state {
     struct atom *settings, *settings_before; /* pairs: now, and before a sync that is under way */
+    int64_t settings_checked_at;             /* when the server last took them for a login */
     uint64_t last_client, last_lease;
     uint64_t dirtied_by;      /* the client that ran code which may have set something unseen */
     bool unnamed_is_clients;  /* its unnamed statement is the one that its client has */
@@ -87,6 +89,9 @@ struct backend {
     int32_t slot; /* the index of that record */
     enum backend_activity activity;
     const char *close_reason; /* why it must be closed once it is free; or NULL */
+    enum fence_verdict fence; /* as of this node_epoch */
+    uint32_t node_epoch;
+    const char *fence_reason;
     struct pending pending;
     struct backend_state state;
     struct server_statements statements;
@@ -124,8 +129,7 @@ struct backend *backend_new(struct backend_owner *owner, int32_t slot);
 
 /* Connects it and logs in. The owner hears the outcome, from the loop, unless this returns false.
  */
-bool backend_open(struct backend *backend, const struct dial_request *request, uint64_t target,
-                  void *opened_for);
+bool backend_open(struct backend *backend, const struct dial_request *request, void *opened_for);
 
 /* Starts to follow a connection that is logged in and at rest. */
 void backend_start(struct backend *backend);
@@ -144,6 +148,29 @@ void backend_release_soon(struct backend *backend);
 
 /* If nothing is pending, tells the borrower, or gives a clean backend back to its owner. */
 void backend_check_rest(struct backend *backend);
+void backend_check_rest_soon(struct backend *backend);
+
+/* The slow halves of the next two. */
+void backend_judge_fence(struct backend *backend);
+void backend_cut(struct backend *backend);
+
+/* Whether its server may still be used. If not, fence_reason says why. Cheap enough for each read.
+ */
+static inline enum fence_verdict backend_fence(struct backend *backend)
+{
+    if (backend->node_epoch != backend->process->shared->node_epoch)
+        backend_judge_fence(backend);
+    return backend->fence;
+}
+
+/* Fails it if its server has been fenced, and says so. */
+static inline bool backend_cut_if_fenced(struct backend *backend)
+{
+    if (backend_fence(backend) != FENCE_CUT)
+        return false;
+    backend_cut(backend);
+    return true;
+}
 
 /* `reason` is static text. The first one counts. */
 void backend_close_on_release(struct backend *backend, const char *reason);

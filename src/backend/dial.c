@@ -3,16 +3,23 @@
 #include "base/clock.h"
 #include "config/tls_context.h"
 #include "io/offload.h"
+#include "io/socket_owner.h"
 #include "wire/pairs.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_GREETING_BYTES = 64 * 1024 };
+#define PRIMARY_POLL_US (20 * US_PER_MS)
+/* A backend that was evicted to make room on the server is waited for this long. */
+#define EVICTION_WAIT_US (250 * US_PER_MS)
+#define EVICTION_POLL_US (2 * US_PER_MS)
+enum { MAX_GREETING_BYTES = 64 * 1024, MAX_EVICTIONS = 8 };
 
 enum dial_step {
     DIAL_STARTING,
     DIAL_RESOLVING,
+    DIAL_MAKING_ROOM,
     DIAL_CONNECTING,
     DIAL_ASKING_TLS,
     DIAL_LOGGING_IN,
@@ -28,14 +35,24 @@ struct dial {
 
     enum dial_step step;
     struct event *timer;
-    int64_t timeout;
+    struct list link;
+
+    struct route *route;
+    const struct node *node; /* in `config`; NULL while the route has no primary */
+    struct destination destination;
+    uint64_t target;
+    int64_t deadline; /* of waiting for a primary, or for room */
+    enum dial_contact contact;
+    enum eviction eviction;
+    struct evicted_backend evicted;
+    int evictions;
     struct offload *offload; /* a name lookup, or a key derivation */
     struct endpoints endpoints;
     size_t position;
     bool with_tls;
     bool may_switch; /* to the other of TLS and plain, at this address */
 
-    char user[NAME_SIZE], database[NAME_SIZE];
+    struct pool_key key;
     bool inspects, only_asks, is_quiet;
     bool is_bare, bare_with_tls; /* for a cancel request, which has no login */
     struct buffer packet, parameters;
@@ -52,6 +69,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context);
 
 static void release(struct dial *dial)
 {
+    list_remove(&dial->link);
     loop_drop_event(&dial->timer);
     offload_abandon(&dial->offload);
     server_login_free(&dial->login);
@@ -83,6 +101,9 @@ static void finish(struct dial *dial, struct dial_result *result)
 {
     result->method = dial->login.method;
     result->accepted = dial->login.accepted;
+    result->contact = result->outcome == DIAL_UNAVAILABLE ? dial->contact : DIAL_CONTACTED;
+    result->destination = dial->destination;
+    result->target = dial->target;
     if (result->outcome != DIAL_READY)
         stream_close(dial->stream);
     release(dial);
@@ -91,7 +112,7 @@ static void finish(struct dial *dial, struct dial_result *result)
 
 static void log_failure(const struct dial *dial, const char *text)
 {
-    struct log_subject subject = { .user = dial->user, .database = dial->database };
+    struct log_subject subject = { .user = dial->key.user, .database = dial->key.database };
     log_about(&subject, dial->is_quiet ? LEVEL_DEBUG : LEVEL_WARNING, "%s", text);
 }
 
@@ -122,25 +143,42 @@ static const struct endpoint *endpoint_of(const struct dial *dial)
     return &dial->endpoints.found[dial->position - 1];
 }
 
-static void set_timeout(struct dial *dial)
+static void set_timer(struct dial *dial, int64_t delay)
 {
-    if (!dial->timeout)
-        loop_drop_event(&dial->timer);
-    else
-        loop_set_timer(&dial->process->loop, &dial->timer, dial->timeout, on_timer, dial);
+    loop_set_timer(&dial->process->loop, &dial->timer, delay, on_timer, dial);
 }
 
-static void connect_here(struct dial *dial)
+static void set_timeout(struct dial *dial)
+{
+    if (dial->node->connect_timeout)
+        set_timer(dial, dial->node->connect_timeout);
+    else
+        loop_drop_event(&dial->timer);
+}
+
+static void drop_connection(struct dial *dial)
 {
     stream_close(dial->stream);
     offload_abandon(&dial->offload);
     server_login_free(&dial->login);
     buffer_free(&dial->parameters);
+    dial->contact = DIAL_CONTACTED;
+}
+
+static void connect_here(struct dial *dial)
+{
+    const struct endpoint *endpoint = endpoint_of(dial);
+    struct keepalive keepalive = process_keepalive(dial->process);
+    drop_connection(dial);
     dial->step = DIAL_CONNECTING;
     set_timeout(dial);
-    int error = stream_connect(dial->stream, &endpoint_of(dial)->any, endpoint_of(dial)->size);
+    int error = stream_connect(dial->stream, &endpoint->any, endpoint->size);
+    if (error == ENETUNREACH || error == EHOSTUNREACH)
+        dial->contact = DIAL_UNANSWERED;
     if (error)
         connect_next(dial, strerror(error));
+    else if (endpoint->any.sa_family != AF_UNIX)
+        keepalive_apply(dial->stream->fd, &keepalive);
 }
 
 static void connect_next(struct dial *dial, const char *last_error)
@@ -208,10 +246,25 @@ static void take_tls_answer(struct dial *dial, struct span answer)
     }
 }
 
+static bool make_room(struct dial *dial, struct span error)
+{
+    if (dial->evictions++ == MAX_EVICTIONS ||
+        !server_full_make_room(dial->process, &dial->key, dial->node->id, error, dial->eviction,
+                               &dial->evicted))
+        return false;
+    drop_connection(dial);
+    dial->step = DIAL_MAKING_ROOM;
+    dial->deadline = clock_now_us() + EVICTION_WAIT_US;
+    set_timer(dial, EVICTION_POLL_US);
+    return true;
+}
+
 static void take_error(struct dial *dial, struct span error)
 {
     const char *sqlstate = error_field(error, 'C');
     if (!dial->login.accepted && strcmp(sqlstate, "28000") == 0 && try_the_other_way(dial))
+        return;
+    if (strcmp(sqlstate, "53300") == 0 && make_room(dial, error))
         return;
     char text[768];
     (void)snprintf(text, sizeof text, "PostgreSQL refused a login: %s", error_field(error, 'M'));
@@ -223,7 +276,7 @@ static void take_error(struct dial *dial, struct span error)
 
 static void fail_to_log_in(struct dial *dial, enum dial_outcome outcome, const char *why)
 {
-    fail(dial, outcome, "could not log in to PostgreSQL as user \"%s\": %s", dial->user, why);
+    fail(dial, outcome, "could not log in to PostgreSQL as user \"%s\": %s", dial->key.user, why);
 }
 
 static void on_derived(void *job, void *context)
@@ -243,6 +296,10 @@ static void on_derived(void *job, void *context)
 static void take_challenge(struct dial *dial, struct span body)
 {
     const char *why = server_login_step(&dial->login, body, stream_output(dial->stream));
+    /* The server does not say whether it was trust, peer or ident that spared us a challenge. */
+    if (dial->login.method == SERVER_AUTH_TRUST &&
+        (endpoint_of(dial)->any.sa_family == AF_UNIX || socket_owner_may_be_told(dial->stream->fd)))
+        dial->login.method = SERVER_AUTH_IDENTITY;
     if (why == credentials_underived) {
         dial->offload = credentials_derive(&dial->process->loop, dial->password, &dial->login.salt,
                                            on_derived, dial);
@@ -253,9 +310,28 @@ static void take_challenge(struct dial *dial, struct span body)
     }
 }
 
+/* False, and the dial has failed, if the route has led to a primary that has been deposed. */
+static bool accept_server(struct dial *dial)
+{
+    const struct server_facts *server = &dial->inspection.server;
+    uint32_t later = fence_later_timeline(dial->process->shared, dial->node, server);
+    if (later) {
+        fail(dial, DIAL_UNAVAILABLE,
+             "PostgreSQL at %s, port %d is not used: " FENCE_OLD_PRIMARY_FORMAT,
+             dial->node->hostname, dial->node->port, server->timeline, later, dial->node->id);
+        return false;
+    }
+    dial->destination.server = *server;
+    fence_note_server(dial->process, dial->node, server);
+    return true;
+}
+
 static void succeed(struct dial *dial)
 {
+    if (dial->route && !accept_server(dial))
+        return;
     struct dial_result result = { .outcome = DIAL_READY,
+                                  .node = dial->node->id,
                                   .endpoint = endpoint_of(dial),
                                   .cancel_key = dial->cancel_key,
                                   .inspection = &dial->inspection };
@@ -281,7 +357,7 @@ static void take_message(struct dial *dial, const struct message *message)
 {
     struct reader reader = reader_over(message->body);
     struct pair pair;
-    if (dial->step == DIAL_INSPECTING && !message_is_fatal(message)) {
+    if (dial->step == DIAL_INSPECTING && message->type != 'S' && !message_is_fatal(message)) {
         if (inspection_take_reply(&dial->inspection, message))
             succeed(dial);
     } else if (message->type == 'E') {
@@ -322,6 +398,8 @@ static void on_ended(struct stream *stream, const char *error)
     struct dial *dial = stream->context;
     if (!error)
         error = "it closed the connection";
+    if (!stream->handshaking)
+        dial->contact = strcmp(error, strerror(EHOSTUNREACH)) == 0 ? DIAL_UNANSWERED : DIAL_CUT_OFF;
     if (dial->step == DIAL_CONNECTING) {
         connect_next(dial, error);
     } else if (!stream->handshaking) {
@@ -341,8 +419,39 @@ static void on_resolved(void *job, void *context)
     connect_next(dial, dial->endpoints.error);
 }
 
+/* False if the dial cannot go on now: it waits, or it has failed. */
+static bool find_primary(struct dial *dial)
+{
+    struct process *process = dial->process;
+    config_unref(dial->config);
+    dial->config = config_ref(process->config);
+    dial->node = route_primary(dial->route);
+    dial->target = route_target(dial->route);
+    if (!dial->node) {
+        if (dial->deadline && clock_now_us() > dial->deadline)
+            fail(dial, DIAL_UNAVAILABLE, "no PostgreSQL server has been found to be the primary");
+        else
+            set_timer(dial, PRIMARY_POLL_US);
+        return false;
+    }
+    if (!process->settings->fixed_primary || !fence_is_silent(process->shared, dial->node))
+        return true;
+    dial->contact = DIAL_KNOWN_DOWN;
+    fail(dial, DIAL_UNAVAILABLE,
+         "PostgreSQL at %s, port %d is down: it does not answer its health checks",
+         dial->node->hostname, dial->node->port);
+    return false;
+}
+
 static void begin(struct dial *dial)
 {
+    dial->destination = (struct destination){ .dialed_at = clock_now_us(),
+                                              .configured_at = dial->process->configured_at };
+    if (dial->route && !find_primary(dial))
+        return;
+    dial->destination.address = node_address(dial->node);
+    dial->endpoints.port = dial->node->port;
+    (void)snprintf(dial->endpoints.host, sizeof dial->endpoints.host, "%s", dial->node->hostname);
     if (dial->is_bare || endpoints_parse(&dial->endpoints)) {
         connect_next(dial, dial->endpoints.error);
         return;
@@ -359,24 +468,49 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct dial *dial = context;
-    if (dial->step == DIAL_STARTING)
+    if (dial->step == DIAL_STARTING) {
         begin(dial);
-    else
+    } else if (dial->step != DIAL_MAKING_ROOM) {
+        dial->contact = dial->step == DIAL_RESOLVING ? DIAL_CONTACTED : DIAL_UNANSWERED;
         connect_next(dial, "no answer within connect_timeout");
+    } else if (evicted_backend_is_gone(&dial->evicted) || clock_now_us() > dial->deadline) {
+        connect_here(dial);
+    } else {
+        set_timer(dial, EVICTION_POLL_US);
+    }
+}
+
+void dial_review_all(struct process *process)
+{
+    list_for_each (link, &process->dials) {
+        struct dial *dial = container_of(link, struct dial, link);
+        const char *reason;
+        if (!dial->route || dial->step == DIAL_STARTING)
+            continue;
+        const struct node *primary = route_primary(dial->route);
+        if (primary && node_address(primary) == dial->destination.address &&
+            fence_judge(process->shared, &dial->destination, &reason) != FENCE_CUT)
+            continue;
+        drop_connection(dial);
+        dial->step = DIAL_STARTING;
+        dial->endpoints.count = dial->position = 0;
+        set_timer(dial, 0);
+    }
 }
 
 static bool copy_request(struct dial *dial, const struct dial_request *request)
 {
     const struct credentials *given = &request->credentials;
-    name_copy(dial->user, request->user);
-    name_copy(dial->database, request->database);
+    int64_t timeout = dial->process->settings->every_node.connect_timeout;
+    dial->key = pool_key_of(request->user, request->database, false);
+    dial->route = request->route;
+    dial->node = request->node;
+    dial->deadline = timeout ? clock_now_us() + timeout : 0;
+    dial->eviction = request->eviction;
     dial->only_asks = request->only_asks;
     dial->inspects = request->inspects;
     dial->is_quiet = request->is_quiet;
-    dial->timeout = request->node->connect_timeout;
-    dial->endpoints.port = request->node->port;
-    (void)snprintf(dial->endpoints.host, sizeof dial->endpoints.host, "%s",
-                   request->node->hostname);
+
     dial->is_bare = request->endpoint != NULL;
     dial->bare_with_tls = request->with_tls;
     if (request->endpoint)
@@ -385,7 +519,7 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     credentials_keep_password(&dial->password, given->password);
     dial->login = (struct server_login){
         .shared = dial->process->shared,
-        .user = dial->user,
+        .user = dial->key.user,
         .credentials = { .secret = given->secret ? &dial->secret : NULL,
                          .password = dial->password },
     };
@@ -407,6 +541,7 @@ struct dial *dial_start(struct process *process, struct stream *stream,
     dial->stream = stream;
     dial->done = done;
     dial->context = context;
+    list_push_back(&process->dials, &dial->link);
 
     stream->handler = &handler;
     stream->context = dial;

@@ -5,8 +5,10 @@
 #pragma once
 
 #include "backend/inspection.h"
+#include "backend/server_full.h"
 #include "backend/server_login.h"
 #include "base/atom.h"
+#include "cluster/route.h"
 #include "io/endpoint.h"
 #include "io/stream.h"
 #include "wire/startup.h"
@@ -15,11 +17,14 @@ struct dial;
 
 /* All of it is copied. */
 struct dial_request {
-    const struct node *node; /* of the process's present settings */
+    /* To a route's primary: the dial waits until that is known, and follows it if it moves. */
+    struct route *route;
+    const struct node *node; /* or else to this one */
     const char *user, *database;
     struct span parameters; /* pairs */
     struct credentials credentials;
-    bool inspects;  /* after the login, the server is asked what it is */
+    enum eviction eviction; /* should the server be full */
+    bool inspects;          /* after the login, the server is asked what it is */
     bool only_asks; /* to learn the server's method: a lacking secret is not worth a log line */
     bool is_quiet;  /* the caller logs any failure */
     /* For a cancel request: only connect, to this address and with or without TLS. */
@@ -34,13 +39,24 @@ enum dial_outcome {
     DIAL_NO_SECRET,
 };
 
+enum dial_contact {
+    DIAL_CONTACTED, /* or the failure was on our side */
+    DIAL_CUT_OFF,   /* the connection was refused or broken */
+    DIAL_UNANSWERED,
+    DIAL_KNOWN_DOWN, /* it was not tried, since the only node does not answer its health checks */
+};
+
 /* Valid during the call. */
 struct dial_result {
     enum dial_outcome outcome;
+    enum dial_contact contact;
     enum server_auth method;
     bool accepted;     /* the server took the password, whatever came after */
     struct span error; /* its fields, fit for a client */
+    struct destination destination;
+    uint64_t target; /* of the route */
     /* If it is ready: */
+    int node;
     const struct endpoint *endpoint;
     uint64_t cancel_key;
     struct atom *parameters;
@@ -56,6 +72,9 @@ struct dial *dial_start(struct process *process, struct stream *stream,
 
 /* `done` will not be called. Harmless if *dial is NULL, which it is afterwards. */
 void dial_abandon(struct dial **dial);
+
+/* The nodes have changed: no dial of this process goes on waiting for one that has been left. */
+void dial_review_all(struct process *process);
 
 /* Closes a connection that has logged in, as the server likes it: with Terminate. */
 void dial_hang_up(struct stream *stream);

@@ -11,6 +11,13 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_text(out, backend->owner->key.user);
     write_text(out, backend->owner->key.database);
     write_value(out, span_of(&login->endpoint.any, login->endpoint.size));
+    write_u64(out, login->destination.address);
+    write_u64(out, (uint64_t)login->destination.dialed_at);
+    write_u64(out, (uint64_t)login->destination.configured_at);
+    write_u16(out, login->destination.server.role);
+    write_u64(out, login->destination.server.instance);
+    write_u64(out, login->destination.server.system_id);
+    write_u32(out, login->destination.server.timeline);
     write_u64(out, login->cancel_key);
     write_u64(out, login->target);
     write_u16(out, login->method);
@@ -37,6 +44,13 @@ static bool decode_login(struct backend_login *login, struct reader *in)
         return false;
     memcpy(&login->endpoint.local, address.data, address.size);
     login->endpoint.size = (socklen_t)address.size;
+    login->destination.address = read_u64(in);
+    login->destination.dialed_at = (int64_t)read_u64(in);
+    login->destination.configured_at = (int64_t)read_u64(in);
+    login->destination.server.role = read_u16(in);
+    login->destination.server.instance = read_u64(in);
+    login->destination.server.system_id = read_u64(in);
+    login->destination.server.timeline = read_u32(in);
     login->cancel_key = read_u64(in);
     login->target = read_u64(in);
     login->method = read_u16(in);

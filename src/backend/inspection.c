@@ -1,11 +1,42 @@
 #include "backend/inspection.h"
 
+#include "base/hash.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { COLUMN_SIZE = 64 };
+/* The role's own defaults must neither stop these queries, nor make them wait, nor redirect them.
+ */
+#define PREAMBLE                                                                                  \
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL " \
+    "search_path = pg_catalog; "
 
-static const char *read_column(struct reader *row, char text[COLUMN_SIZE])
+/*
+ * An error ends only the Query that it is in. Each row begins with a letter for its kind.
+ * The catalog's defaults may have changed since the login, so their values in force go along.
+ */
+static const char *const queries[] = {
+    PREAMBLE
+    "SELECT 'r', pg_is_in_recovery(); "
+    "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
+    "SELECT 'l', r.oid, r.rolsuper, d.oid,"
+    " (SELECT sum(hashtextextended(concat(setrole, setdatabase, entry,"
+    " current_setting(split_part(entry, '=', 1), true)), 0))"
+    " FROM pg_db_role_setting, unnest(setconfig) entry"
+    " WHERE setrole IN (0, r.oid) AND setdatabase IN (0, d.oid)),"
+    " (SELECT sum(hashtextextended(concat(name, reset_val), 0)) FROM pg_settings"
+    " WHERE context IN ('user', 'superuser', 'backend', 'superuser-backend'))"
+    " FROM pg_roles r, pg_database d WHERE rolname = session_user AND datname = current_database()",
+    PREAMBLE "SELECT 'w', pg_wal_lsn_diff(CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE "
+             "pg_current_wal_lsn() END, '0/0'),"
+             " CASE WHEN NOT standby THEN pg_walfile_name(pg_current_wal_lsn()) END FROM "
+             "pg_is_in_recovery() standby; "
+             "SELECT 's', system_identifier FROM pg_control_system()",
+};
+
+enum { COLUMN_SIZE = 32 };
+
+static char *read_column(struct reader *row, char text[COLUMN_SIZE])
 {
     struct span value = read_value(row);
     (void)snprintf(text, COLUMN_SIZE, "%.*s", (int)value.size,
@@ -13,49 +44,49 @@ static const char *read_column(struct reader *row, char text[COLUMN_SIZE])
     return text;
 }
 
-static void take_role(struct inspection *inspection, struct reader *row)
+static void take_row(struct inspection *inspection, struct reader row)
 {
     char text[COLUMN_SIZE];
-    inspection->role = *read_column(row, text) == 't' ? NODE_ROLE_STANDBY : NODE_ROLE_PRIMARY;
+    read_u16(&row);
+    switch (*read_column(&row, text)) {
+    case 'r':
+        inspection->server.role =
+            *read_column(&row, text) == 't' ? NODE_ROLE_STANDBY : NODE_ROLE_PRIMARY;
+        break;
+    case 'i':
+        inspection->server.instance = hash_bytes(row.rest);
+        break;
+    case 'l':
+        inspection->login_hash = hash_bytes(row.rest) | 1;
+        break;
+    case 'w':
+        if (*read_column(&row, text))
+            inspection->position = strtoll(text, NULL, 10);
+        /* A WAL file's name begins with the timeline. pg_control has it only after a checkpoint. */
+        read_column(&row, text)[8] = '\0';
+        inspection->server.timeline = (uint32_t)strtoul(text, NULL, 16);
+        break;
+    case 's':
+        inspection->server.system_id = (uint64_t)strtoll(read_column(&row, text), NULL, 10);
+        break;
+    default:
+        break;
+    }
 }
-
-static void take_position(struct inspection *inspection, struct reader *row)
-{
-    char text[COLUMN_SIZE];
-    if (*read_column(row, text))
-        inspection->position = strtoll(text, NULL, 10);
-    /* A WAL file's name begins with the timeline. pg_control has it only after a checkpoint. */
-    read_column(row, text);
-    text[8] = '\0';
-    inspection->timeline = (uint32_t)strtoul(text, NULL, 16);
-}
-
-static const struct {
-    const char *sql;
-    void (*take_row)(struct inspection *inspection, struct reader *row);
-} questions[] = {
-    { "SELECT pg_catalog.pg_is_in_recovery()", take_role },
-    { "SELECT pg_catalog.pg_wal_lsn_diff(CASE WHEN standby THEN pg_catalog.pg_last_wal_replay_lsn()"
-      " ELSE pg_catalog.pg_current_wal_lsn() END, '0/0'),"
-      " CASE WHEN NOT standby THEN pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()) END"
-      " FROM pg_catalog.pg_is_in_recovery() AS standby",
-      take_position },
-};
 
 void inspection_begin(struct inspection *inspection, struct buffer *out)
 {
-    *inspection = (struct inspection){ .position = -1 };
-    for (size_t i = 0; i < ARRAY_LENGTH(questions); i++)
-        write_query(out, questions[i].sql);
+    *inspection = (struct inspection){ .position = -1, .queries_left = ARRAY_LENGTH(queries) };
+    for (size_t i = 0; i < ARRAY_LENGTH(queries); i++)
+        write_query(out, queries[i]);
 }
 
 bool inspection_take_reply(struct inspection *inspection, const struct message *reply)
 {
-    struct reader row = reader_over(span_after(reply->body, reply->body.size < 2 ? 0 : 2));
     if (reply->type == 'D')
-        questions[inspection->answered].take_row(inspection, &row);
+        take_row(inspection, reader_over(reply->body));
     if (reply->type == 'E' && !inspection->error[0])
         (void)snprintf(inspection->error, sizeof inspection->error, "%s",
                        error_field(reply->body, 'M'));
-    return reply->type == 'Z' && ++inspection->answered == ARRAY_LENGTH(questions);
+    return reply->type == 'Z' && --inspection->queries_left == 0;
 }

@@ -1,18 +1,20 @@
 /*
- * inspection.h - asks a server that has just accepted a login what it is. Bytes in, bytes out.
- * Each question is a Query of its own, because a role may be denied some of the functions, as on
- * Amazon Aurora: what cannot be had stays unknown, and the rest still counts.
+ * inspection.h - asks a server that has just accepted a login what it is, and what that login has
+ * come to. Bytes in, bytes out. A role may be denied some of the functions, as on Amazon Aurora:
+ * what cannot be had stays unknown, and the rest still counts.
  */
 #pragma once
 
-#include "cluster/nodes.h"
+#include "cluster/fence.h"
+#include "wire/message.h"
 
 struct inspection {
-    enum node_role role;
-    uint32_t timeline; /* of a primary, which rises with each promotion; or 0 */
-    int64_t position;  /* in the WAL: written by a primary, replayed by a standby; or -1 */
-    char error[256];   /* why the role is unknown */
-    unsigned answered;
+    struct server_facts server;
+    int64_t position; /* in the WAL: written by a primary, replayed by a standby; or -1 */
+    /* Of the role's and the database's identity and default settings; or 0. */
+    uint64_t login_hash;
+    char error[256]; /* why the role is unknown */
+    unsigned queries_left;
 };
 
 void inspection_begin(struct inspection *inspection, struct buffer *out);

@@ -87,6 +87,8 @@ static size_t next_reply(struct backend *backend, struct span input)
 size_t replies_read(struct stream *stream, struct span input)
 {
     struct backend *backend = backend_of(stream);
+    if (backend_cut_if_fenced(backend))
+        return input.size;
     if (backend->downstream && stream_is_congested(backend->downstream) && !stream->at_end)
         return 0;
 

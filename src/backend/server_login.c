@@ -99,7 +99,7 @@ const char *server_login_step(struct server_login *login, struct span body, stru
         return "the server sent a login message that was not expected";
     if (code == AUTH_OK) {
         if (login->method == SERVER_AUTH_UNKNOWN)
-            login->method = SERVER_AUTH_NONE;
+            login->method = SERVER_AUTH_TRUST;
         login->accepted = !in_scram;
         return in_scram ? "the server did not prove that it knows the password" : NULL;
     }

@@ -3,14 +3,22 @@
 
 #include "backend/credentials.h"
 
-/* How a server wants a user to prove itself. */
+/* How a server lets a user in. Who may have one of these may have those before it. */
 enum server_auth {
     SERVER_AUTH_UNKNOWN,
-    SERVER_AUTH_NONE,
+    SERVER_AUTH_TRUST, /* without a question, so by droverd's address */
+    /* The same, but perhaps by droverd's system user: over a Unix socket, or beside an ident
+       server. */
+    SERVER_AUTH_IDENTITY,
     SERVER_AUTH_PASSWORD,
     SERVER_AUTH_MD5,
-    SERVER_AUTH_SCRAM
+    SERVER_AUTH_SCRAM,
 };
+
+static inline bool server_auth_needs_password(enum server_auth method)
+{
+    return method >= SERVER_AUTH_PASSWORD;
+}
 
 struct server_login {
     struct shared *shared;

@@ -32,6 +32,7 @@ static void close_tunnel(struct tunnel *tunnel)
     stream_close(&tunnel->plain.stream);
     loop_drop_event(&tunnel->timer);
     list_remove(&tunnel->link);
+    tunnel->process->tunnel_count--;
     loop_bury(&tunnel->process->loop, tunnel);
     process_release(tunnel->process);
 }
@@ -69,7 +70,8 @@ static void on_ended(struct stream *stream, const char *error)
 {
     struct side *side = side_of(stream);
     struct tunnel *tunnel = side->tunnel;
-    if ((error && !stream->handler->is_heard_out) || (is_done(side) && is_done(side->other)) ||
+    if ((error && !stream->handler->is_heard_out) || stream->peer_is_dead ||
+        (is_done(side) && is_done(side->other)) ||
         !loop_set_timer(&tunnel->process->loop, &tunnel->timer, LINGER_US, on_timer, tunnel))
         close_tunnel(tunnel);
     else
@@ -105,6 +107,7 @@ static int open_tunnel(struct process *process, struct stream *secure,
     init_side(tunnel, &tunnel->secure, &tunnel->plain, backend != NULL);
     init_side(tunnel, &tunnel->plain, &tunnel->secure, backend == NULL);
     list_push_back(&process->tunnels, &tunnel->link);
+    process->tunnel_count++;
     process_hold(process);
     if (stream_open(&tunnel->plain.stream, ends[0]) && stream_move(&tunnel->secure.stream, secure))
         return ends[1];
@@ -163,6 +166,12 @@ void tunnel_recall_all(struct process *process)
             process_evict_backend(process, &process->shared->backends.records[tunnel->slot],
                                   clock_now_us());
     }
+}
+
+void tunnel_check_peers(struct process *process)
+{
+    list_for_each (link, &process->tunnels)
+        stream_check_peer(&container_of(link, struct tunnel, link)->secure.stream);
 }
 
 void tunnel_close_all(struct process *process)

@@ -21,4 +21,6 @@ bool tunnel_unwrap_backend(struct backend *backend);
 /* This process wants to end: has the backends that depend on it closed once they are free. */
 void tunnel_recall_all(struct process *process);
 
+/* See stream_check_peer(). */
+void tunnel_check_peers(struct process *process);
 void tunnel_close_all(struct process *process);

@@ -4,6 +4,8 @@
 
 #include "wire/pairs.h"
 
+#include <sys/param.h>
+
 /* The next login is usually like the last, and a digest is dear in a process that has slept. */
 static struct cache_key key_of_method(const struct pool_key *name)
 {
@@ -24,6 +26,47 @@ struct cached_login login_cache_find(const struct shared *shared, const struct p
     return cached;
 }
 
+bool login_cache_may_rely_on(const struct process *process, int64_t asked_at)
+{
+    return asked_at > shared_get(process->shared->logins_changed_at) &&
+           clock_now_us() - asked_at < process->settings->auth_cache_ttl;
+}
+
+bool login_cache_is_current(const struct process *process, const struct cached_login *cached,
+                            uint64_t target, int64_t arrived_at)
+{
+    return cached->target == target && cached->checked_at > cached->doubted_at &&
+           (cached->checked_at >= arrived_at ||
+            login_cache_may_rely_on(process, cached->checked_at));
+}
+
+bool login_cache_is_ageing(const struct process *process, const struct cached_login *cached)
+{
+    int64_t ttl = process->settings->auth_cache_ttl, age = clock_now_us() - cached->checked_at;
+    return age > ttl - ttl / 10 && age < ttl;
+}
+
+static _Atomic int64_t *claim_of(struct shared *shared, uint64_t pool_hash)
+{
+    return &shared->login_checks[(pool_hash >> 32) % POOL_EPOCHS];
+}
+
+bool login_cache_claim_check(struct shared *shared, uint64_t pool_hash, int64_t *claim)
+{
+    int64_t now = clock_now_us(), held = *claim_of(shared, pool_hash);
+    if (!*claim && now - held > US_PER_S &&
+        atomic_compare_exchange_strong(claim_of(shared, pool_hash), &held, now))
+        *claim = now;
+    return *claim != 0;
+}
+
+void login_cache_release_check(struct shared *shared, uint64_t pool_hash, int64_t *claim)
+{
+    if (*claim)
+        atomic_compare_exchange_strong(claim_of(shared, pool_hash), claim, 0);
+    *claim = 0;
+}
+
 static void store(struct shared *shared, const struct pool_key *name, struct cached_login cached)
 {
     struct cache_key key = key_of_method(name);
@@ -34,14 +77,13 @@ static void store(struct shared *shared, const struct pool_key *name, struct cac
 void login_cache_note_method(struct shared *shared, const struct pool_key *name,
                              enum server_auth method)
 {
-    struct cached_login old = login_cache_find(shared, name);
-    int64_t now = clock_now_us();
-    /* While an entry is written it reads as missing, so it is not written for nothing. */
-    if (old.method == method && now - old.confirmed_at < US_PER_S)
-        return;
-    uint64_t stamp = old.method == method ? old.stamp : (uint64_t)now;
-    store(shared, name,
-          (struct cached_login){ .stamp = stamp, .confirmed_at = now, .method = method });
+    struct cached_login cached = login_cache_find(shared, name);
+    cached.confirmed_at = clock_now_us();
+    if (cached.method != method)
+        cached.checked_at = 0;
+    cached.method = method;
+    cached.was_failed = 0;
+    store(shared, name, cached);
 }
 
 void login_cache_note_failure(struct shared *shared, const struct pool_key *name)
@@ -54,7 +96,7 @@ void login_cache_note_failure(struct shared *shared, const struct pool_key *name
 void login_cache_doubt(const struct process *process, const struct pool_key *name)
 {
     struct cached_login cached = login_cache_find(process->shared, name);
-    cached.stamp = (uint64_t)clock_now_us();
+    cached.doubted_at = clock_now_us();
     store(process->shared, name, cached);
     nodes_request_check(process);
 }
@@ -64,7 +106,7 @@ void login_cache_learn_method(struct shared *shared, const struct pool_key *key,
 {
     if (dial_reveals_method(result))
         login_cache_note_method(shared, key, result->method);
-    if (result->method > SERVER_AUTH_NONE)
+    if (server_auth_needs_password(result->method))
         shared->server_demands_passwords = true;
     else if (result->outcome == DIAL_REFUSED)
         shared->server_refused_at = clock_now_us();
@@ -81,6 +123,57 @@ void login_cache_note_attempt(const struct process *process, const struct pool_k
         login_cache_doubt(process, key);
 }
 
+/* Where the catalog cannot be read, any backend of an earlier period may be outdated. */
+static uint64_t fingerprint_of(const struct process *process, const struct dial_result *result)
+{
+    uint64_t hash = result->inspection->login_hash;
+    if (!hash)
+        hash = (uint64_t)(result->destination.dialed_at /
+                          MAX(process->settings->auth_cache_ttl, US_PER_S)) ^
+               (uint64_t)process->shared->logins_changed_at;
+    const uint32_t facts[] = { result->destination.server.role, result->method };
+    return hash_more(hash_more(hash, span_of(facts, sizeof facts)), atom_span(result->parameters)) |
+           1;
+}
+
+/* Of two logins that differ, the one that began later is right. */
+static void evict_outdated(const struct process *process, uint64_t pool_hash, uint64_t fingerprint,
+                           int64_t dialed_at, struct backend_record *opened)
+{
+    struct shared *shared = process->shared;
+    for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
+        struct backend_record *other = &shared->backends.records[i];
+        uint64_t theirs = other->fingerprint;
+        if (other->slot < SLOT_HELD || other->pool_hash != pool_hash || !theirs ||
+            theirs == fingerprint)
+            continue;
+        struct backend_record *older = other->dialed_at < dialed_at ? other : opened;
+        if (older)
+            process_evict_backend(process, older, clock_now_us());
+    }
+}
+
+void login_cache_note_check(const struct process *process, const struct pool_key *key,
+                            const struct dial_result *result, struct backend_record *opened)
+{
+    uint64_t fingerprint = fingerprint_of(process, result);
+    int64_t dialed_at = result->destination.dialed_at;
+    if (opened)
+        opened->fingerprint = fingerprint; /* first, so that of two at once one sees the other */
+    evict_outdated(process, pool_key_hash(key), fingerprint, dialed_at, opened);
+
+    struct cached_login cached = login_cache_find(process->shared, key);
+    if (dialed_at < cached.checked_at) {
+        if (opened && cached.fingerprint != fingerprint)
+            process_evict_backend(process, opened, clock_now_us());
+        return;
+    }
+    cached.checked_at = dialed_at;
+    cached.target = result->target;
+    cached.fingerprint = fingerprint;
+    store(process->shared, key, cached);
+}
+
 /* The server takes any such name as it is, so a new one is no reason to ask it. Else NULL. */
 static const char *plain_application_name(const struct atom *settings)
 {
@@ -92,18 +185,30 @@ static const char *plain_application_name(const struct atom *settings)
 }
 
 /*
+ * A role may lose the right to a setting and keep its fingerprint. Drivers send only settings that
+ * anybody may make, so their logins need no backend even while all are busy.
+ */
+static bool may_need_a_right(const struct atom *settings)
+{
+    static const char free_for_all[] =
+        "application_name\0\0client_encoding\0\0client_min_messages\0\0datestyle\0\0"
+        "extra_float_digits\0\0idle_in_transaction_session_timeout\0\0intervalstyle\0\0"
+        "lock_timeout\0\0search_path\0\0statement_timeout\0\0timezone\0";
+    struct span rest = atom_span(settings);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (!pairs_find(span_of(free_for_all, sizeof free_for_all), pair.name))
+            return true;
+    return false;
+}
+
+/*
  * What an acceptance is good for. It heads the value: were it in the key, each change would leave
  * dead entries behind, and the cache's pages would all come to be in use.
  */
 struct as_of {
-    uint64_t stamp, target, login_epoch;
+    uint64_t fingerprint;
+    int64_t accepted_at;
 };
-
-static struct as_of as_of_now(const struct shared *shared, const struct pool_key *name,
-                              uint64_t target)
-{
-    return (struct as_of){ login_cache_find(shared, name).stamp, target, shared->login_epoch };
-}
 
 static struct cache_key key_of_acceptance(const struct pool_key *name, const struct atom *settings)
 {
@@ -118,28 +223,32 @@ static struct cache_key key_of_acceptance(const struct pool_key *name, const str
     return key;
 }
 
-void login_cache_note_accepted(struct shared *shared, const struct pool_key *name, uint64_t target,
-                               const struct atom *settings, const struct atom *parameters)
+void login_cache_note_accepted(const struct process *process, const struct pool_key *name,
+                               uint64_t fingerprint, const struct atom *settings,
+                               const struct atom *parameters)
 {
     struct cache_key key = key_of_acceptance(name, settings);
-    struct as_of as_of = as_of_now(shared, name, target);
+    struct as_of as_of = { fingerprint, clock_now_us() };
     struct buffer value = { 0 };
     buffer_append(&value, &as_of, sizeof as_of);
     buffer_append_span(&value, atom_span(parameters));
     if (!value.failed)
-        cache_put(&shared->logins, &key, buffer_span(&value));
+        cache_put(&process->shared->logins, &key, buffer_span(&value));
     buffer_free(&value);
 }
 
-bool login_cache_find_accepted(const struct shared *shared, const struct pool_key *pool,
-                               uint64_t target, const struct atom *settings,
+bool login_cache_find_accepted(const struct process *process, const struct pool_key *pool,
+                               uint64_t fingerprint, const struct atom *settings,
                                struct atom **parameters)
 {
     struct cache_key key = key_of_acceptance(pool, settings);
-    struct as_of as_of = as_of_now(shared, pool, target);
     struct cache_entry entry;
-    if (!as_of.stamp || !cache_get(&shared->logins, &key, &entry) || entry.size < sizeof as_of ||
-        memcmp(entry.value, &as_of, sizeof as_of) != 0)
+    struct as_of as_of;
+    if (!cache_get(&process->shared->logins, &key, &entry) || entry.size < sizeof as_of)
+        return false;
+    memcpy(&as_of, entry.value, sizeof as_of);
+    if (as_of.fingerprint != fingerprint ||
+        (may_need_a_right(settings) && !login_cache_may_rely_on(process, as_of.accepted_at)))
         return false;
     struct buffer pairs = { 0 };
     buffer_append(&pairs, entry.value + sizeof as_of, entry.size - sizeof as_of);

@@ -10,6 +10,10 @@
 #define PERIOD_WHILE_FULL_US (20 * US_PER_MS)
 /* Other workers' backends come and go without a word. */
 #define PERIOD_WHILE_WARM_US US_PER_S
+/* Warming would take back the room that has just been made on a full server for somebody else. */
+#define NO_WARMING_WHILE_FULL_US (5 * US_PER_S)
+/* How long a slot that was freed for another worker's waiter is left to that worker. */
+#define COURTESY_US (100 * US_PER_MS)
 
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
@@ -104,33 +108,36 @@ static uint32_t warm_size(const struct pool *pool)
     return applies ? pool->settings.min_size : 0;
 }
 
-/* When a backend that stays idle is to be closed; 0 for never. */
+/* When a backend that stays idle is to be closed; INT64_MAX for never. */
 static int64_t expiry_of(const struct pool *pool, const struct backend *backend)
 {
     int64_t timeout = pool->settings.idle_backend_timeout;
-    return timeout ? backend->free_since + timeout : 0;
+    return MIN(timeout ? backend->free_since + timeout : INT64_MAX, pool_end_of_life(backend));
+}
+
+static void run_by_expiry(struct pool *pool, int64_t expiry)
+{
+    if (expiry != INT64_MAX)
+        run_by(pool, expiry);
 }
 
 void maintenance_note_idle(struct pool *pool, const struct backend *backend)
 {
-    int64_t expiry = expiry_of(pool, backend);
+    /* A child that has no client is woken by its host, so its loop is spared a timer at each wait.
+     */
     if (pool->owner.process->draining)
         maintenance_soon(pool);
-    else if (expiry)
-        run_by(pool, expiry);
+    else if (pool_is_shared(pool) || !pool->client_count)
+        run_by_expiry(pool, expiry_of(pool, backend));
 }
 
 int64_t maintenance_next_expiry(const struct pools *pools)
 {
-    int64_t next = 0;
-    for (const struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
-        backend_for_each (backend, &pool->owner) {
-            int64_t expiry = expiry_of(pool, backend);
-            if (expiry && (!next || expiry < next))
-                next = expiry;
-        }
-    }
-    return next;
+    int64_t next = INT64_MAX;
+    for (const struct pool *pool = pools->by_key; pool; pool = pool->hh.next)
+        backend_for_each (backend, &pool->owner)
+            next = MIN(next, expiry_of(pool, backend));
+    return next == INT64_MAX ? 0 : next;
 }
 
 static void close_if_due(struct pool *pool, struct backend *backend, int64_t now)
@@ -142,8 +149,10 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
     else if (pool->owner.process->draining && !pool->client_count)
         backend_close(backend, "its process is ending");
     else if (expiry > now)
-        run_by(pool, expiry);
-    else if (expiry && peers_totals(&pool->peers).open > warm_size(pool))
+        run_by_expiry(pool, expiry);
+    else if (pool_end_of_life(backend) <= now)
+        backend_close(backend, "it has been open for backend_life_time");
+    else if (peers_totals(&pool->peers).open > warm_size(pool))
         backend_close(backend, "it has idled for connection_life_time");
 }
 
@@ -183,18 +192,33 @@ static void open_backends(struct pool *pool, uint32_t count, uint32_t ceiling)
     pool->lacks_slot = count > 0;
 }
 
+/*
+ * A draining worker closes a TLS backend that another worker's older waiter needs, since it cannot
+ * send it. Were it then to take the slot itself, that waiter would never be served.
+ */
+static bool leaves_slot_to_peer(const struct pool *pool, const struct pool_totals *totals,
+                                int64_t now)
+{
+    const struct waiter *oldest = pool_next_waiter(pool, NULL);
+    return pool->owner.process->draining && oldest && now - totals->last_release < COURTESY_US &&
+           peers_find_neediest(&pool->peers, oldest->place.since);
+}
+
 static void grow_shared(struct pool *pool, int64_t now)
 {
     struct pool_totals totals = peers_totals(&pool->peers);
     uint32_t size = totals.open + totals.opening, warm = warm_size(pool);
-    if (size >= pool->settings.size || now < pool->backoff.until_us) {
+    int64_t full_at = pool->owner.process->shared->server_full_at;
+    if (size >= pool->settings.size || now < pool->backoff.until_us ||
+        leaves_slot_to_peer(pool, &totals, now)) {
         slot_claim_withdraw(&pool->claim);
         return;
     }
     uint32_t wanted = growth_decide(&pool->growth, &totals, now);
     if (wanted)
         open_backends(pool, wanted, pool->settings.size);
-    else if (size < warm && !totals.opening)
+    else if (size < warm && !totals.opening &&
+             (!full_at || now - full_at > NO_WARMING_WHILE_FULL_US))
         open_backends(pool, totals.open ? warm - size : 1, warm);
 }
 
@@ -258,6 +282,11 @@ void maintenance_run(struct pool *pool)
             close_if_due(pool, backend, now);
     if (!pool->queue.waiter_count)
         slot_claim_withdraw(&pool->claim);
+
+    struct dial_request login = pool_dial_request(pool);
+    int64_t next_check = standby_check_run(&pool->standby_check, &pool->owner, &login, now);
+    if (next_check)
+        run_by(pool, next_check);
 
     bool may_grow = !is_paused(pool) && route_primary(pool->route);
     if (may_grow && pool_is_shared(pool))

@@ -52,10 +52,22 @@ static void withdraw(struct backend *backend)
         shared_set(pool->owner.record->idle, (uint32_t)pool->queue.idle_count);
 }
 
+int64_t pool_end_of_life(const struct backend *backend)
+{
+    /* The cancel key is random: backends that were opened together are not replaced together. */
+    int64_t life_time = pool_of(backend)->settings.backend_life_time;
+    int64_t jitter = life_time / 10 / 256 * (int64_t)(backend->login.cancel_key % 256);
+    return life_time ? backend->record->connected_at + life_time - jitter : INT64_MAX;
+}
+
 const char *pool_reason_to_close(struct backend *backend)
 {
+    if (backend_fence(backend) >= FENCE_LEAVE)
+        return backend->fence_reason;
     if (backend->close_reason)
         return backend->close_reason;
+    if (backend->free_since >= pool_end_of_life(backend))
+        return "it has been open for backend_life_time";
     if (shared_get(backend->record->evicted_at))
         return "it was evicted";
     if (shared_get(backend->process->shared->paused))
@@ -105,6 +117,7 @@ static bool grant_idle(struct pool *pool, struct waiter *waiter)
 
 static void announce_waiters(struct pool *pool, size_t newcomers, int64_t now)
 {
+    shared_set(pool->owner.record->target, route_target(pool->route));
     publish_queue(pool, now);
     transfer_ask_for_idle(pool);
     maintenance_note_waiters(pool, newcomers, now);
@@ -190,13 +203,17 @@ void pool_release(struct backend *backend, int64_t now)
 
 /* Opening */
 
-struct credentials pool_credentials(const struct pool *pool)
+struct dial_request pool_dial_request(const struct pool *pool)
 {
-    const struct secret *stored =
-        passwd_find(pool->owner.process->config->passwords, pool->owner.key.user);
+    const struct pool_key *key = &pool->owner.key;
+    const struct secret *stored = passwd_find(pool->owner.process->config->passwords, key->user);
     if (!stored && pool->looked_up.text)
         stored = &pool->looked_up;
-    return (struct credentials){ .secret = stored, .password = pool->password };
+    return (struct dial_request){ .route = pool->route,
+                                  .user = key->user,
+                                  .database = key->database,
+                                  .credentials = { .secret = stored, .password = pool->password },
+                                  .inspects = !key->replication };
 }
 
 void pool_learn_credentials(struct pool *pool, const struct secret *looked_up, const char *password)
@@ -229,7 +246,7 @@ void pool_note_login(struct pool *pool)
 static void refuse_waiters(struct pool *pool, const struct dial_result *result)
 {
     bool others_serve = peers_totals(&pool->peers).open > 0;
-    bool may_pass = result->outcome == DIAL_UNAVAILABLE;
+    bool may_pass = result->outcome == DIAL_UNAVAILABLE && result->contact != DIAL_KNOWN_DOWN;
     list_for_each (link, &pool->queue.waiters) {
         struct waiter *waiter = container_of(link, struct waiter, place.link);
         if (waiter->fails_fast ? others_serve && may_pass : others_serve || may_pass)
@@ -267,6 +284,8 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
     struct pool *pool = container_of(owner, struct pool, owner);
     struct waiter *waiter = opened_for;
     login_cache_note_attempt(owner->process, &owner->key, result);
+    if (!waiter && backend)
+        login_cache_note_check(owner->process, &owner->key, result, backend->record);
     if (!waiter) {
         take_outcome(pool, backend, result);
         return;
@@ -282,15 +301,15 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, stru
 {
     static const char fields[] = "C53200\0Mout of memory";
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
-    struct dial_request request = { .node = route_primary(pool->route),
-                                    .user = pool->owner.key.user,
-                                    .database = pool->owner.key.database,
-                                    .parameters = parameters,
-                                    .credentials = pool_credentials(pool),
-                                    .only_asks = first && first->is_unproven };
-    assert(request.node);
+    struct dial_request request = pool_dial_request(pool);
+    request.parameters = parameters;
+    request.only_asks = first && first->is_unproven;
+    /* Replication has a limit of its own on the server, and a warm pool is not worth anybody's
+     * backend. */
+    if (first && !pool->owner.key.replication)
+        request.eviction = peers_totals(&pool->peers).open && !alone ? EVICT_UNNEEDED : EVICT_IDLE;
     struct backend *backend = slot >= 0 ? backend_new(&pool->owner, slot) : NULL;
-    if (!backend || !backend_open(backend, &request, route_target(pool->route), alone)) {
+    if (!backend || !backend_open(backend, &request, alone)) {
         on_opened(&pool->owner, NULL, alone,
                   &(struct dial_result){ .outcome = DIAL_UNAVAILABLE,
                                          .error = span_of(fields, sizeof fields) });
@@ -375,7 +394,7 @@ static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
         return NULL;
     struct backend_owner *owner = &pool->owner;
     *owner = (struct backend_owner){ .ops = &ops, .process = process, .key = *key };
-    pool->hash = hash_bytes(span_of(key, sizeof *key)) | 1;
+    pool->hash = pool_key_hash(key);
     owner->index =
         shared_claim_pool(process->shared, process->pid, pool->hash, key->user, key->database);
     if (owner->index >= 0)
@@ -421,6 +440,7 @@ void pool_free(struct pool *pool)
     assert(!pool->client_count && !pool->queue.waiter_count);
     backend_for_each (backend, &pool->owner)
         backend_free(backend);
+    standby_check_stop(&pool->standby_check);
     slot_claim_withdraw(&pool->claim);
     HASH_DEL(pool->pools->by_key, pool);
     shared_release_pool(process->shared, pool->owner.index);
@@ -447,13 +467,15 @@ void pool_leave(struct pool *pool, struct waiter *waiter)
     /* Between clients a child runs no loop, in which a login to the server could go on. */
     if (!pool_is_shared(pool) && pool->owner.record->opening)
         backend_free(container_of(pool->owner.backends.prev, struct backend, owner_link));
+    if (!pool_is_shared(pool))
+        standby_check_stop(&pool->standby_check);
     if (--pool->client_count == 0 && list_empty(&pool->owner.backends))
         maintenance_soon(pool);
 }
 
 void pools_init(struct pools *pools, struct process *process)
 {
-    *pools = (struct pools){ .process = process };
+    *pools = (struct pools){ .process = process, .node_epoch = process->shared->node_epoch };
     route_init(&pools->route, process);
     slot_queue_init(&pools->slots, process);
 }
@@ -474,6 +496,36 @@ void pools_reload(struct pools *pools)
         if (pool_is_shared(pool))
             slot_enforce_limits(&pool->claim, pool->settings.size);
     }
+}
+
+void pools_follow_nodes(struct pools *pools)
+{
+    uint32_t epoch = pools->process->shared->node_epoch;
+    if (pools->node_epoch == epoch)
+        return;
+    pools->node_epoch = epoch;
+    dial_review_all(pools->process);
+    for (struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
+        /* Whoever loses a backend here may be given another, so the walk begins again each time. */
+        for (bool has_cut = true; has_cut;) {
+            has_cut = false;
+            list_for_each (link, &pool->owner.backends)
+                if ((has_cut =
+                         backend_cut_if_fenced(container_of(link, struct backend, owner_link))))
+                    break;
+        }
+        backend_for_each (backend, &pool->owner)
+            if (backend->borrower_ops && backend->fence != FENCE_USABLE)
+                backend_check_rest_soon(backend);
+        backoff_reset(&pool->backoff);
+        maintenance_soon(pool);
+    }
+}
+
+void pool_note_write_refused(struct pool *pool)
+{
+    pool->standby_check.write_refused_at = clock_now_us();
+    maintenance_soon(pool);
 }
 
 void pools_catch_up(struct pools *pools)

@@ -10,6 +10,7 @@
 #include "backend/backend.h"
 #include "backend_pool/peers.h"
 #include "backend_pool/slots.h"
+#include "backend_pool/standby_check.h"
 #include "base/backoff.h"
 #include "cluster/route.h"
 
@@ -36,7 +37,8 @@ struct waiter {
 /* All the pools of a process. */
 struct pools {
     struct process *process;
-    struct route route; /* to the numbered nodes, which every pool takes */
+    struct route route;  /* to the numbered nodes, which every pool takes */
+    uint32_t node_epoch; /* as of which their backends have been judged */
     struct pool *by_key;
     struct slot_queue slots;
     struct channel *channels; /* see transfer.c */
@@ -72,6 +74,7 @@ struct pool {
     size_t newcomers; /* waiters who found the queue full, since the last maintenance */
     bool keeps_warm;  /* min_size applies: the server has not refused our login */
     bool lacks_slot;
+    struct standby_check standby_check;
 
     int64_t expecting_since; /* for transfer.c: a backend from another worker */
     UT_hash_handle hh;
@@ -95,6 +98,9 @@ void pools_destroy(struct pools *pools);
 
 /* The process has new settings. */
 void pools_reload(struct pools *pools);
+
+/* If the nodes have changed: cuts the backends that are fenced, and gets others for the waiters. */
+void pools_follow_nodes(struct pools *pools);
 
 /* Between clients nobody watches a child's backends: reads what has become of them. */
 void pools_catch_up(struct pools *pools);
@@ -155,15 +161,21 @@ struct backend *pool_newest_idle(const struct pool *pool);
 /* Why a backend must not be lent again; NULL if it may. */
 const char *pool_reason_to_close(struct backend *backend);
 
+/* When backend_life_time makes it due for replacement; INT64_MAX for never. */
+int64_t pool_end_of_life(const struct backend *backend);
+
+/* One of its backends, on a standby, has refused a write. */
+void pool_note_write_refused(struct pool *pool);
+
 /* Opens a backend for whoever waits. `slot` may be -1, which counts as a failed attempt. */
 void pool_open(struct pool *pool, int32_t slot);
+
+/* A login to the pool's server with its credentials. Valid until either changes. */
+struct dial_request pool_dial_request(const struct pool *pool);
 
 /* Keeps what a login has brought, to open backends with. Either may be NULL. */
 void pool_learn_credentials(struct pool *pool, const struct secret *looked_up,
                             const char *password);
-
-/* Valid until the pool or the configuration changes. */
-struct credentials pool_credentials(const struct pool *pool);
 
 /* A client has been let in. */
 void pool_note_login(struct pool *pool);

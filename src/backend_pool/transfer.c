@@ -105,14 +105,21 @@ static bool give(struct backend *backend, struct pool_record *peer)
     if (buffer_size(&backend->stream.out) || buffer_size(&backend->stream.in))
         return false;
     struct buffer encoded = { 0 };
-    bool can_travel = !backend->stream.tls || tunnel_wrap_backend(backend);
+    bool can_travel = shared_get(peer->target) == backend->login.target &&
+                      (!backend->stream.tls || tunnel_wrap_backend(backend));
     backend_encode(backend, &encoded);
     can_travel &= !encoded.failed && buffer_size(&encoded) <= IPC_MAX_BODY_SIZE;
-    bool gone = !can_travel || send_to(backend, peer, buffer_span(&encoded));
+    bool gone = can_travel && send_to(backend, peer, buffer_span(&encoded));
     buffer_free(&encoded);
-    if (!can_travel)
-        backend_close(backend, "another worker needs its slot, and it cannot be transferred");
-    return gone;
+
+    /* One that was opened for a waiter here serves it first, or each login would lead to the next.
+     */
+    bool is_awaited = !shared_get(backend->record->uses) && pool_of(backend)->queue.waiter_count &&
+                      stream_is_open(&backend->stream);
+    if (can_travel || is_awaited)
+        return gone;
+    backend_close(backend, "another worker needs its slot, and it cannot be transferred");
+    return true;
 }
 
 bool transfer_if_needed_elsewhere(struct backend *backend, int64_t now)

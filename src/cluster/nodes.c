@@ -9,15 +9,37 @@ bool nodes_are_watched(const struct settings *settings)
 }
 
 /* The low byte is left for a node's number, plus one. */
-static uint64_t address_hash(const struct node *node)
+uint64_t node_address(const struct node *node)
 {
     _Static_assert(MAX_NODES <= UINT8_MAX, "a number must fit");
     return hash_more((uint64_t)node->port, span_of_text(node->hostname)) & ~(uint64_t)UINT8_MAX;
 }
 
-void nodes_set_primary(struct shared *shared, const struct node *node)
+static uint64_t address_in(uint64_t primary)
 {
-    shared->primary = node ? address_hash(node) | (uint64_t)(node->id + 1) : 0;
+    return primary & ~(uint64_t)UINT8_MAX;
+}
+
+void nodes_set_primary(const struct process *monitor, const struct node *node)
+{
+    struct shared *shared = monitor->shared;
+    uint64_t old =
+        atomic_exchange(&shared->primary, node ? node_address(node) | (uint64_t)(node->id + 1) : 0);
+    if (address_in(old) == address_in(shared->primary))
+        return;
+    shared->primary_changed_at = clock_now_us();
+    nodes_announce_change(monitor);
+}
+
+void nodes_announce_change(const struct process *from)
+{
+    from->shared->node_epoch++;
+    process_ask_all_to_review(from);
+}
+
+uint64_t nodes_primary_address(const struct shared *shared)
+{
+    return address_in(shared->primary);
 }
 
 int nodes_primary_id(const struct shared *shared)
@@ -29,12 +51,12 @@ const struct node *nodes_primary(const struct shared *shared, const struct setti
 {
     if (settings->fixed_primary)
         return settings->fixed_primary;
-    uint64_t primary = shared->primary, address = primary & ~(uint64_t)UINT8_MAX;
+    uint64_t primary = shared->primary, address = address_in(primary);
     const struct node *numbered = settings_node(settings, (uint8_t)primary - 1);
-    if (numbered && address_hash(numbered) == address)
+    if (numbered && node_address(numbered) == address)
         return numbered;
     for (size_t i = 0; i < settings->node_count; i++)
-        if (address_hash(&settings->nodes[i]) == address)
+        if (node_address(&settings->nodes[i]) == address)
             return &settings->nodes[i];
     return numbered;
 }
@@ -49,6 +71,5 @@ void nodes_note_attempt(struct shared *shared, bool reached)
 
 void nodes_request_check(const struct process *from)
 {
-    mailbox_post(&from->mailbox, from->shared->monitor_mailbox,
-                 (struct ipc_message){ .kind = IPC_CHECK_NODES }, span_of(NULL, 0), -1);
+    process_tell_monitor(from, (struct ipc_message){ .kind = IPC_CHECK_NODES }, span_of(NULL, 0));
 }

@@ -14,8 +14,16 @@ bool nodes_are_watched(const struct settings *settings);
  * number the nodes otherwise. Its number serves only those to whom the address is unknown.
  * Only the monitor sets it.
  */
-void nodes_set_primary(struct shared *shared, const struct node *node);
+void nodes_set_primary(const struct process *monitor, const struct node *node);
 int nodes_primary_id(const struct shared *shared); /* as the monitor numbers it; or NO_NODE */
+
+uint64_t nodes_primary_address(const struct shared *shared);
+
+/* A hash of its host name and port. */
+uint64_t node_address(const struct node *node);
+
+/* Makes every process judge its open backends again: see fence.h. */
+void nodes_announce_change(const struct process *from);
 
 /* Where clients go under these settings; NULL while that is unknown. */
 const struct node *nodes_primary(const struct shared *shared, const struct settings *settings);

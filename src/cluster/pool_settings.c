@@ -1,5 +1,7 @@
 #include "cluster/pool_settings.h"
 
+#include "base/hash.h"
+
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -9,6 +11,11 @@ struct pool_key pool_key_of(const char *user, const char *database, bool replica
     name_copy(key.user, user);
     name_copy(key.database, database);
     return key;
+}
+
+uint64_t pool_key_hash(const struct pool_key *key)
+{
+    return hash_bytes(span_of(key, sizeof *key)) | 1;
 }
 
 static bool is_prewarmed(const struct settings *settings, const struct pool_key *key)
@@ -34,6 +41,7 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
                            : -1,
         .wait_timeout = settings->pool_wait_timeout,
         .idle_backend_timeout = settings->connection_life_time,
+        .backend_life_time = settings->backend_life_time,
         .idle_client_timeout = settings->client_idle_limit,
         .idle_transaction_timeout = settings->client_idle_in_transaction_limit,
         .max_prepared_statements = (size_t)settings->max_prepared_statements,

@@ -26,7 +26,7 @@ struct pool_settings {
     struct pool_policy policy;
     uint32_t size, min_size; /* in all workers together */
     int64_t max_waiting;     /* or -1, if nothing but max_client_conn limits the queue */
-    int64_t wait_timeout, idle_backend_timeout;
+    int64_t wait_timeout, idle_backend_timeout, backend_life_time;
     int64_t idle_client_timeout, idle_transaction_timeout;
     size_t max_prepared_statements;
     bool caches_backends, batch_reads;
@@ -34,5 +34,9 @@ struct pool_settings {
 };
 
 struct pool_key pool_key_of(const char *user, const char *database, bool replication);
+
+/* The same in every process, and never 0. */
+uint64_t pool_key_hash(const struct pool_key *key);
+
 struct pool_settings pool_settings_resolve(const struct settings *settings,
                                            const struct pool_key *key);

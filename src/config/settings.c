@@ -377,3 +377,14 @@ void settings_each(const struct settings *settings,
 {
     each_field(settings, show_field, &(struct showing){ visit, context });
 }
+
+bool settings_parse_number(const char *name, const char *text, int64_t *value)
+{
+    const struct setting *setting = &setting_table[setting_row(name)];
+    int small = 0;
+    bool is_allowed =
+        value_parse(setting, text, NULL, NULL, setting->type == TYPE_INT ? (void *)&small : value);
+    if (setting->type == TYPE_INT)
+        *value = small;
+    return is_allowed;
+}

@@ -19,6 +19,9 @@ bool settings_decode_passwords(struct settings *settings,
                                char *(*decode)(const char *name, const char *stored, void *context),
                                void *context);
 
+/* Reads `text` as a value of the time or integer setting `name`. False if it is not allowed. */
+bool settings_parse_number(const char *name, const char *text, int64_t *value);
+
 /* One setting as operators see it. Secrets are masked. Valid during the visit only. */
 struct setting_view {
     const char *name, *value, *default_value, *description;

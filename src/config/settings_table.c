@@ -275,7 +275,9 @@ const struct setting setting_table[] = {
     { GLOBAL(auth_database), IS_STRING, .default_value = "postgres",
       .description = "The database in which auth_query runs." },
     { GLOBAL(auth_cache_ttl), IS_TIME(US_PER_S), .default_value = "5s",
-      .description = "For how long a secret that was looked up is used." },
+      .description = "For how long a login that PostgreSQL has accepted vouches for new clients of that "
+                     "user and database; and for how long an answer of auth_query serves while the "
+                     "server cannot be asked. 0 asks for every client." },
 
     { .section = "TLS",
       NAMED("ssl", ssl_requested), IS_BOOL, .default_value = "off",

@@ -24,6 +24,18 @@ struct address address_from(const struct sockaddr *socket_address)
     return address;
 }
 
+struct address address_of_socket(int fd, bool of_peer)
+{
+    struct sockaddr_storage storage = { 0 };
+    struct sockaddr *name = (struct sockaddr *)&storage;
+    socklen_t size = sizeof storage;
+    if (of_peer)
+        getpeername(fd, name, &size);
+    else
+        getsockname(fd, name, &size);
+    return address_from(name);
+}
+
 bool address_is_local(const struct address *address)
 {
     if (address->any.sa_family == AF_INET)

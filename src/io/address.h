@@ -18,6 +18,9 @@ enum { ADDRESS_TEXT_SIZE = INET6_ADDRSTRLEN };
 /* An IPv4 address that is mapped into IPv6 becomes IPv4 again. */
 struct address address_from(const struct sockaddr *socket_address);
 
+/* Of this end of a socket, or of its peer. The family is AF_UNSPEC on failure. */
+struct address address_of_socket(int fd, bool of_peer);
+
 /* A Unix socket or a loopback address. */
 bool address_is_local(const struct address *address);
 

@@ -1,6 +1,7 @@
 #include "io/stream.h"
 
 #include "base/log.h"
+#include "io/keepalive.h"
 #include "io/transport.h"
 
 #include <assert.h>
@@ -193,7 +194,9 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct stream *stream = context;
-    if (stream->unwatched)
+    if (stream->peer_is_dead)
+        end_input(stream, strerror(ETIMEDOUT));
+    else if (stream->unwatched)
         end_input(stream, "out of memory, or of epoll watches");
     else
         stream_read(stream);
@@ -414,6 +417,24 @@ size_t stream_discard(struct stream *stream, struct span input)
 {
     (void)stream;
     return input.size;
+}
+
+void stream_check_peer(struct stream *stream)
+{
+    if (!stream_is_open(stream) || !keepalive_peer_is_dead(stream->fd))
+        return;
+    stream->peer_is_dead = stream->unheard = true;
+    shutdown(stream->fd, SHUT_RDWR);
+    event_active(stream->readable, EV_READ, 0);
+}
+
+void stream_abort(struct stream *stream)
+{
+    struct linger at_once = { .l_onoff = 1 };
+    if (stream_is_open(stream))
+        setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    stream->unheard = true;
+    stream_close(stream);
 }
 
 void stream_close(struct stream *stream)

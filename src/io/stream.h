@@ -56,6 +56,7 @@ struct stream {
     bool finishing : 1; /* shut down for writing once the output is gone */
     bool unheard : 1;   /* a write has failed, and no other is tried */
     bool unwatched : 1; /* the loop could not take `readable`, so the stream must end */
+    bool peer_is_dead : 1;
 };
 
 void stream_init(struct stream *stream, struct loop *loop, const struct stream_handler *handler);
@@ -124,6 +125,13 @@ bool stream_move(struct stream *to, struct stream *from);
 
 /* Gives up a plain socket without closing it. Kept input is dropped. */
 int stream_detach(struct stream *stream);
+
+/* Ends the stream, from the loop, if its peer's machine has gone: see keepalive.h. */
+void stream_check_peer(struct stream *stream);
+
+/* Closes with a reset, so that nothing unsent can reach the peer later. Harmless if it is closed.
+ */
+void stream_abort(struct stream *stream);
 
 /* Writes what the socket takes at once, and closes. Harmless on a closed stream. */
 void stream_close(struct stream *stream);

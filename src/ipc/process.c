@@ -1,5 +1,7 @@
 #include "ipc/process.h"
 
+#include "base/clock.h"
+
 #include <errno.h>
 #include <unistd.h>
 
@@ -9,6 +11,7 @@ bool process_init(struct process *process, const struct process_setup *setup, ip
     *process = (struct process){
         .role = setup->role, .host = setup->host, .shared = setup->shared, .pid = getpid()
     };
+    list_init(&process->dials);
     list_init(&process->tunnels);
     list_init(&process->lingerers);
     process_set_config(process, setup->config);
@@ -40,6 +43,16 @@ void process_set_config(struct process *process, struct config *config)
     config_unref(process->config);
     process->config = config;
     process->settings = config->settings;
+    process->configured_at = clock_now_us();
+}
+
+struct keepalive process_keepalive(const struct process *process)
+{
+    const struct settings *settings = process->settings;
+    return (struct keepalive){ (int)(settings->tcp_keepalives_idle / US_PER_S),
+                               (int)(settings->tcp_keepalives_interval / US_PER_S),
+                               settings->tcp_keepalives_count,
+                               (int)(settings->tcp_user_timeout / US_PER_MS) };
 }
 
 void process_hold(struct process *process)
@@ -62,7 +75,12 @@ bool process_send(const struct process *from, int32_t to, struct ipc_message mes
                         span_of(NULL, 0), fd);
 }
 
-static void wake(const struct process *from, int32_t to, struct ipc_message message)
+bool process_tell_monitor(const struct process *from, struct ipc_message message, struct span body)
+{
+    return mailbox_post(&from->mailbox, from->shared->monitor_mailbox, message, body, -1);
+}
+
+void process_wake(const struct process *from, int32_t to, struct ipc_message message)
 {
     pid_t pid = from->shared->processes.owners[to];
     if (!pid)
@@ -74,12 +92,12 @@ static void wake(const struct process *from, int32_t to, struct ipc_message mess
 void process_ask_all_to_review(const struct process *from)
 {
     for (int32_t i = 0, used = table_used(from->shared->processes); i < used; i++)
-        wake(from, i, (struct ipc_message){ .kind = IPC_REVIEW });
+        process_wake(from, i, (struct ipc_message){ .kind = IPC_REVIEW });
 }
 
 void process_evict_backend(const struct process *from, struct backend_record *backend, int64_t now)
 {
     backend->evicted_at = now;
-    wake(from, backend->process,
-         (struct ipc_message){ .kind = IPC_REVIEW_POOL, .index = backend->pool });
+    process_wake(from, backend->process,
+                 (struct ipc_message){ .kind = IPC_REVIEW_POOL, .index = backend->pool });
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "io/keepalive.h"
 #include "ipc/mailbox.h"
 #include "ipc/shared.h"
 
@@ -46,7 +47,10 @@ struct process {
     int32_t index;
     struct process_record *record;
     struct mailbox mailbox;
+    int64_t configured_at;
+    struct list dials;
     struct list tunnels, lingerers; /* sockets that belong to no client or backend of ours */
+    size_t tunnel_count;
     size_t holds;
     bool draining; /* no more clients will come */
     bool expiring; /* and each is to be closed as soon as it is between transactions */
@@ -66,6 +70,9 @@ bool process_init(struct process *process, const struct process_setup *setup, ip
 void process_destroy(struct process *process);
 void process_set_config(struct process *process, struct config *config);
 
+/* What the settings ask for every TCP connection, with clients and with servers. */
+struct keepalive process_keepalive(const struct process *process);
+
 /* While it is held, a draining process does not end and a child takes no other client. */
 void process_hold(struct process *process);
 void process_release(struct process *process);
@@ -78,7 +85,13 @@ static inline bool process_is_crowded(const struct process *process)
 /* To the process with the record `to`. False if it is gone, or its mailbox is full. */
 bool process_send(const struct process *from, int32_t to, struct ipc_message message, int fd);
 
-/* Sends IPC_REVIEW to every process, and wakes the children that sleep. */
+/* The same without a descriptor, and a child that sleeps is woken to read it. */
+void process_wake(const struct process *from, int32_t to, struct ipc_message message);
+
+/* False if there is no monitor at the moment, or its mailbox is full. */
+bool process_tell_monitor(const struct process *from, struct ipc_message message, struct span body);
+
+/* Wakes every process with IPC_REVIEW. */
 void process_ask_all_to_review(const struct process *from);
 
 /* Has a backend of any process closed as soon as it is free. */

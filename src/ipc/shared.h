@@ -25,6 +25,8 @@ enum {
     SHARED_POOLS = 1 << 16,
     POOL_EPOCHS = 1 << 12,
     RATE_LIMIT_TOKENS = 8,
+    SHARED_ADDRESSES = 4 * MAX_NODES,
+    SHARED_CLUSTERS = MAX_NODES,
 };
 
 /* For fields with one writer, where nothing depends on their order. */
@@ -93,11 +95,12 @@ enum backend_activity {
 struct backend_record {
     _Atomic uint32_t slot, activity;
     _Atomic uint64_t pool_hash;
+    _Atomic uint64_t fingerprint; /* of its login, once that is known: see login_cache.h */
     _Atomic int64_t since;
     _Atomic int32_t process, pool, client; /* indexes; no client is -1 */
     _Atomic int64_t evicted_at; /* when anyone asked that it be closed once it is free; or 0 */
     _Atomic uint64_t uses;
-    int64_t connected_at;
+    int64_t dialed_at, connected_at;
     int32_t server_pid, node;
     pid_t sender; /* while it is moving */
     bool tls;
@@ -124,6 +127,7 @@ struct pool_record {
     _Atomic uint32_t waiting, idle, open, opening;
     _Atomic int32_t incoming;
     _Atomic int64_t oldest_wait, last_release;
+    _Atomic uint64_t target; /* of its waiters: see route_target() */
     _Atomic uint32_t names_lastval;
     _Atomic uint32_t
         transfers; /* a child in session mode does not, and may be from before an upgrade */
@@ -137,6 +141,25 @@ struct node_record {
     _Atomic uint32_t status, role;
     _Atomic int64_t changed_at; /* on the wall clock */
     _Atomic int64_t replication_delay;
+};
+
+/* What has been found behind one host name and port. See cluster/nodes.h. */
+struct address_record {
+    _Atomic uint64_t hash;
+    _Atomic int64_t fenced_at; /* connections that were begun before then must not be used */
+    _Atomic bool is_silent;    /* the last probe went unanswered */
+    /* The last primary there, and when it was met; and whether a standby has been met since. */
+    _Atomic uint64_t instance, system_id;
+    _Atomic uint32_t timeline;
+    _Atomic int64_t primary_met_at;
+    _Atomic bool led_to_standby;
+    _Atomic int64_t checked_at; /* see backend_pool/standby_check.h */
+};
+
+/* The highest timeline on which a cluster's primary has been used. */
+struct cluster_record {
+    _Atomic uint64_t system_id;
+    _Atomic uint32_t timeline;
 };
 
 struct table_head {
@@ -157,12 +180,18 @@ struct shared {
     uint64_t hash_seed;
     int64_t started_at; /* on the wall clock */
 
-    _Atomic uint64_t primary;         /* see cluster/nodes.h; 0 while there is none */
-    _Atomic uint32_t paused;          /* no backend is lent or opened */
-    _Atomic uint32_t backend_epoch;   /* older backends are closed once they are free */
-    _Atomic uint32_t login_epoch;     /* what was learned about logins before is forgotten */
+    _Atomic uint64_t primary;       /* see cluster/nodes.h; 0 while there is none */
+    _Atomic uint32_t paused;        /* no backend is lent or opened */
+    _Atomic uint32_t backend_epoch; /* older backends are closed once they are free */
+    _Atomic uint32_t node_epoch;    /* rises whenever open backends must be judged again */
+    _Atomic int64_t primary_changed_at;
+    _Atomic int64_t
+        logins_changed_at;          /* what the server said of logins before then counts no more */
+    _Atomic int64_t server_full_at; /* when it last refused a login for want of room */
     _Atomic uint64_t monitor_mailbox; /* of the process that looks for the primary, or 0 */
     struct node_record nodes[MAX_NODES];
+    struct address_record addresses[SHARED_ADDRESSES];
+    struct cluster_record clusters[SHARED_CLUSTERS];
     /* On the wall clock: since when attempts to connect to the primary succeed, or fail; or 0. */
     _Atomic int64_t reached_since, missed_since;
 
@@ -177,11 +206,13 @@ struct shared {
     SHARED_TABLE(struct backend_record, SHARED_BACKENDS) backends;
     SHARED_TABLE(struct pool_record, SHARED_POOLS) pools;
     _Atomic uint32_t pool_epochs[POOL_EPOCHS];
+    _Atomic int64_t login_checks[POOL_EPOCHS];    /* see login_cache_claim_check() */
     _Atomic uint64_t cancel_keys[SHARED_CLIENTS]; /* beside the clients' records; 0 for none */
 
-    /* Apart, because anybody can fill the second by trying names. */
-    struct cache keys;   /* of stored secrets, and learned from clients */
-    struct cache logins; /* what the server demands and accepts, and what auth_query found */
+    /* Apart, because anybody can fill the last two by trying names. */
+    struct cache keys;    /* of stored secrets, and learned from clients */
+    struct cache logins;  /* what the server demands and accepts */
+    struct cache lookups; /* what auth_query has found */
     _Alignas(max_align_t) uint8_t log[LOG_SHARED_SIZE];
 };
 

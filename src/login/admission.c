@@ -1,12 +1,14 @@
 #include "login/admission.h"
 
 #include "backend_pool/login_cache.h"
-#include "login/auth.h"
-#include "login/auth_query.h"
 #include "login/prelogin_job.h"
+#include "login/server_method.h"
 #include "relay/cancel.h"
 #include "relay/replication.h"
 #include "relay/request.h"
+#include "session/sync_settings.h"
+
+#define RETRY_WHILE_FULL_US (100 * US_PER_MS)
 
 static const char console_parameters[] = "client_encoding\0UTF8\0"
                                          "DateStyle\0ISO, MDY\0"
@@ -45,15 +47,12 @@ static void write_greeting(struct client *client, struct atom *parameters, uint6
 static void settle_backend(struct client *client)
 {
     struct pool *pool = client->pool;
-    struct shared *shared = client->process->shared;
     struct backend *backend = client->backend;
     if (!pool->settings.policy.releases_after_transaction || client->session.pins) {
         lease_keep_after_login(client->lease);
         return;
     }
-    if (login_cache_find(shared, &pool->owner.key).method == SERVER_AUTH_UNKNOWN)
-        login_cache_note_method(shared, &pool->owner.key, backend->login.method);
-    login_cache_note_accepted(shared, &pool->owner.key, route_target(pool->route),
+    login_cache_note_accepted(client->process, &pool->owner.key, backend->record->fingerprint,
                               client->session.startup, backend->parameters);
     backend_release_soon(lease_end(client->lease));
 }
@@ -69,7 +68,7 @@ static void let_in(struct client *client, struct atom *parameters, const struct 
     write_greeting(client, parameters, cancel_key);
     if (client->process->settings->log_connections)
         log_arrival(client);
-    client->on_trust = !login_of(client)->proven;
+
     prelogin_job_note_success(client);
     login_free(client);
     client_set_state(client, state, NULL);
@@ -95,31 +94,115 @@ static void admit_to_console(struct client *client)
     atom_assign(&parameters, NULL);
 }
 
-/*
- * Without a backend, a pool's memory of trust may be of any age. Had the server begun to demand a
- * password since, our secret would answer it for a client that has proved nothing.
- */
-static bool is_still_trusted(struct pool *pool)
+/* Whether the server would still let this user in */
+
+static bool claim_check(struct client *client)
 {
-    if (login_cache_find(pool->owner.process->shared, &pool->owner.key).method != SERVER_AUTH_NONE)
-        return false;
-    struct credentials credentials = pool_credentials(pool);
-    return (!credentials.secret && !credentials.password) || peers_totals(&pool->peers).open > 0;
+    return login_cache_claim_check(client->process->shared, client->pool->hash,
+                                   &login_of(client)->check_claim);
 }
 
-static bool admit_from_cache(struct client *client)
+static void release_check(struct client *client)
+{
+    struct login *login = login_of(client);
+    if (login && login->check_claim)
+        login_cache_release_check(client->process->shared, client->pool->hash, &login->check_claim);
+}
+
+static bool is_current(const struct client *client, const struct cached_login *cached)
+{
+    return login_cache_is_current(client->process, cached, route_target(client->pool->route),
+                                  client->record->connected_at);
+}
+
+static bool needs_check(struct client *client, const struct cached_login *cached)
+{
+    if (login_of(client)->is_checked)
+        return false;
+    return !is_current(client, cached) ||
+           (login_cache_is_ageing(client->process, cached) && claim_check(client));
+}
+
+static bool is_vouched_for(struct client *client)
+{
+    struct cached_login cached =
+        login_cache_find(client->process->shared, &client->pool->owner.key);
+    return !needs_check(client, &cached);
+}
+
+static bool recall_check(struct client *client, int64_t since)
+{
+    (void)since;
+    if (!is_vouched_for(client))
+        return false;
+    release_check(client);
+    prelogin_job_end(client);
+    admission_begin(client);
+    return true;
+}
+
+/* The pool's own backends may be what fills the server, so this is a wait for one of them. */
+static bool may_wait_for_room(const struct client *client)
+{
+    int64_t timeout = client->pool->settings.wait_timeout;
+    return peers_totals(&client->pool->peers).open > 0 &&
+           (!timeout || clock_now_us() - client->record->connected_at < timeout);
+}
+
+static void on_checked(void *context, const struct dial_result *result)
+{
+    struct prelogin_job *job = context;
+    struct client *client = job->client;
+    job->dial = NULL;
+    prelogin_job_end(client);
+    login_cache_note_attempt(client->process, &client->pool->owner.key, result);
+    if (result->outcome == DIAL_READY)
+        login_cache_note_check(client->process, &client->pool->owner.key, result, NULL);
+    release_check(client);
+    if (result->outcome == DIAL_READY) {
+        login_of(client)->is_checked = true;
+        if (server_method_is_met(client, result->method))
+            admission_begin(client);
+    } else if (dial_found_server_full(result) && may_wait_for_room(client)) {
+        login_delay(client, RETRY_WHILE_FULL_US, admission_begin);
+    } else {
+        admission_fail(client, result);
+    }
+}
+
+static void ask_for_check(struct prelogin_job *job)
+{
+    struct dial_request request = pool_dial_request(job->client->pool);
+    request.only_asks = !login_of(job->client)->proven;
+    request.eviction = EVICT_OWN;
+    prelogin_job_dial(job, &request, on_checked);
+}
+
+static void check_with_server(struct client *client)
+{
+    static const struct prelogin_job_type type = { sizeof(struct prelogin_job), claim_check,
+                                                   recall_check, ask_for_check };
+    client_set_activity(client, CLIENT_LOGGING_IN, clock_now_us());
+    prelogin_job_begin(client, &type);
+}
+
+/* A client that will keep no backend needs none now, if the server has accepted its like. */
+static void admit_without_backend(struct client *client)
 {
     struct pool *pool = client->pool;
+    struct cached_login cached = login_cache_find(client->process->shared, &pool->owner.key);
     struct atom *parameters = NULL;
-    if (!pool->settings.policy.releases_after_transaction ||
-        login_of(client)->startup.has_switches ||
-        !(login_of(client)->proven || is_still_trusted(pool)) ||
-        !login_cache_find_accepted(client->process->shared, &pool->owner.key,
-                                   route_target(pool->route), client->session.startup, &parameters))
-        return false;
-    let_in(client, parameters, &relay_ops);
+    bool is_known = is_current(client, &cached);
+    /* In an empty pool, the backend that is opened for it is the check. */
+    if ((is_known || peers_totals(&pool->peers).open > 0) && needs_check(client, &cached))
+        check_with_server(client);
+    else if (!is_known ||
+             !login_cache_find_accepted(client->process, &pool->owner.key, cached.fingerprint,
+                                        client->session.startup, &parameters))
+        client_acquire(client);
+    else if (server_method_is_met(client, cached.method))
+        let_in(client, parameters, &relay_ops);
     atom_assign(&parameters, NULL);
-    return true;
 }
 
 /* Its startup packet goes to the server as it is. `instead_of` may be NULL. */
@@ -139,7 +222,7 @@ void admission_begin(struct client *client)
     }
     /* Only now, so that who cannot prove itself takes no room from those who can. */
     struct pool_key key = login_pool_key(client);
-    if (!login->is_in_pool && !client_join_pool(client, &key))
+    if (!login->is_in_pool && !(login_has_descriptor(client) && client_join_pool(client, &key)))
         return;
     login->is_in_pool = true;
     login->has_own_backend = false;
@@ -150,23 +233,37 @@ void admission_begin(struct client *client)
 
     if (!session_start(&client->session, buffer_span(&login->startup.settings)))
         client_fail(client, "53200", "out of memory");
-    else if (key.replication && !route_primary(client->pool->route))
-        login_delay(client, PRIMARY_POLL_US, admission_begin);
     else if (key.replication)
         open_own_backend(client, NULL);
-    else if (!admit_from_cache(client))
+    else if (client->pool->settings.policy.releases_after_transaction &&
+             !login->startup.has_switches)
+        admit_without_backend(client);
+    else
         client_acquire(client);
+}
+
+/* The backend may have the client's very settings already, from when its user had more rights. */
+static void try_settings(struct client *client, struct backend *backend)
+{
+    if (!login_cache_may_rely_on(client->process, backend->state.settings_checked_at)) {
+        sync_settings_distrust(backend);
+        backend->state.settings_checked_at = clock_now_us();
+    }
+    lease_begin(client, backend);
 }
 
 void admission_on_granted(struct waiter *waiter, struct backend *backend)
 {
     struct client *client = client_of_waiter(waiter);
     struct login *login = login_of(client);
-    if (!login->proven && backend->login.method > SERVER_AUTH_NONE) {
-        login_cache_note_method(client->process->shared, &backend->owner->key,
-                                backend->login.method);
+    enum server_auth method = backend->login.method;
+    bool is_own_login = backend->login.destination.dialed_at >= client->record->connected_at;
+    if (!is_own_login && !is_vouched_for(client)) {
         backend_release_soon(backend);
-        auth_meet_method(client, backend->login.method);
+        check_with_server(client);
+    } else if (!server_method_has_earned(client, method)) {
+        backend_release_soon(backend);
+        server_method_is_met(client, method);
     } else if (login->startup.replication) {
         replication_attach(client, backend);
         let_in(client, backend->parameters, &replication_ops);
@@ -178,7 +275,7 @@ void admission_on_granted(struct waiter *waiter, struct backend *backend)
     } else if (login->startup.has_switches) {
         open_own_backend(client, backend);
     } else {
-        lease_begin(client, backend);
+        try_settings(client, backend);
     }
 }
 
@@ -199,14 +296,13 @@ void admission_on_settings_synced(struct client *client, struct span error)
 void admission_fail(struct client *client, const struct dial_result *result)
 {
     struct login *login = login_of(client);
-    /* What the server says after a password is not for a client that has given none. */
-    if (!login->proven && result->method > SERVER_AUTH_NONE) {
-        auth_meet_method(client, result->method);
+    /* What the server says to one that it has let in is not for a client that has not earned that.
+     */
+    if ((result->accepted || server_auth_needs_password(result->method)) &&
+        !server_method_is_met(client, result->method))
         return;
-    }
     client->process->shared->login_failures++;
-    if (login->was_looked_up && result->outcome != DIAL_UNAVAILABLE)
-        auth_query_doubt(client->process->shared, login->startup.user);
+
     if (result->accepted)
         write_authentication(&client->stream.out, AUTH_OK, span_of(NULL, 0));
     if (strcmp(error_field(result->error, 'C'), "3D000") == 0 && !login->is_console &&
@@ -228,6 +324,7 @@ void admission_on_refused(struct waiter *waiter, struct span error,
 
 void admission_on_closing(struct client *client)
 {
+    release_check(client);
     login_free(client);
     if (client->lease)
         lease_abandon(client->lease);

@@ -1,7 +1,8 @@
 /*
- * admission.h - the end of a login. Only the server can say whether a user may use a database, and
- * whether startup settings are valid, so the client is given a backend for a moment, unless the
- * server has accepted just such a login before.
+ * admission.h - the end of a login. Only the server can say whether a user may log in to a
+ * database, so a real login is made unless a recent one answers for it (see login_cache.h): a new
+ * backend's, or else one over a short connection. And only the server can judge startup settings,
+ * so the client is given a backend for a moment, unless the same ones were accepted just before.
  */
 #pragma once
 

@@ -24,8 +24,7 @@ static void fail(struct client *client, const char *reason)
         struct pool_key name = login_pool_key(client);
         login_cache_note_failure(client->process->shared, &name);
     }
-    if (login->was_looked_up)
-        auth_query_doubt(client->process->shared, user);
+
     if (login->method == HBA_CERT || login->method == HBA_PEER)
         client_fail(client, "28000", "%s authentication failed for user \"%s\"",
                     login->method == HBA_CERT ? "certificate" : "Peer", user);
@@ -36,6 +35,7 @@ static void fail(struct client *client, const char *reason)
 static void succeed(struct client *client)
 {
     login_of(client)->proven = true;
+    client->entitlement = SERVER_AUTH_SCRAM;
     admission_begin(client);
 }
 
@@ -91,13 +91,12 @@ static const char *check_certificate(const struct login *login)
 
 static const char *check_peer(const struct client *client)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
+
     struct passwd account, *found = NULL;
     char storage[4096];
     if (client->record->address.any.sa_family != AF_UNIX ||
-        getsockopt(client->stream.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-        getpwuid_r(peer.uid, &account, storage, sizeof storage, &found) != 0 || !found)
+        getpwuid_r(login_system_user(client), &account, storage, sizeof storage, &found) != 0 ||
+        !found)
         return "the client's system user is unknown";
     return strcmp(found->pw_name, login_of(client)->startup.user) == 0
                ? NULL

@@ -1,6 +1,6 @@
 /*
- * auth_query.h - finds a user's secret with auth_query. The answer is kept for the whole daemon,
- * and is used until auth_cache_ttl has passed or a login has cast doubt on it.
+ * auth_query.h - gets a user's secret from the monitor, which runs auth_query afresh for each
+ * login. An earlier answer serves, within auth_cache_ttl, only while the server cannot be asked.
  */
 #pragma once
 
@@ -9,5 +9,5 @@
 /* Gives the login its secret or its failure, and calls `done`; or closes the client. */
 void auth_query_begin(struct client *client, login_step_fn *done);
 
-/* The password may have been changed since it was looked up: the next login asks again. */
-void auth_query_doubt(struct shared *shared, const char *user);
+/* Takes an IPC_LOOKED_UP message. */
+void auth_query_take_answer(struct logins *logins, const struct ipc_message *message);

@@ -1,5 +1,6 @@
 #include "login/clear_password.h"
 
+#include "backend_pool/login_cache.h"
 #include "login/login.h"
 #include "login/prelogin_job.h"
 
@@ -43,7 +44,7 @@ static bool is_known_to_be_right(const struct client *client)
     struct cache_key key = key_of_password(client);
     int64_t asked_at;
     return cache_get_value(&shared->logins, &key, &asked_at, sizeof asked_at) &&
-           login_may_rely_on(login, asked_at);
+           login_cache_may_rely_on(client->process, asked_at);
 }
 
 static bool recall(struct client *client, int64_t since)
@@ -61,7 +62,7 @@ static void on_dialed(void *context, const struct dial_result *result)
     struct client *client = job->client;
     struct login *login = login_of(client);
     job->dial = NULL;
-    if (result->accepted && result->method > SERVER_AUTH_NONE) {
+    if (result->accepted && server_auth_needs_password(result->method)) {
         struct cache_key key = key_of_password(client);
         cache_put(&client->process->shared->logins, &key,
                   span_of(&login->rate_token.taken_at, sizeof login->rate_token.taken_at));
@@ -112,7 +113,7 @@ static void ask(struct prelogin_job *job)
 
 void clear_password_check(struct client *client, const char *password)
 {
-    static const struct prelogin_job_type type = { sizeof(struct prelogin_job), recall, ask };
+    static const struct prelogin_job_type type = { sizeof(struct prelogin_job), NULL, recall, ask };
     struct login *login = login_of(client);
     login->step = LOGIN_PENDING;
     credentials_keep_password(&login->password, password);

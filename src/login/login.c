@@ -10,8 +10,40 @@
 void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby)
 {
     *logins = (struct logins){ .relay = relay, .lobby = *lobby };
+    list_init(&logins->all);
     list_init(&logins->jobs_of_known);
     list_init(&logins->jobs_of_strangers);
+}
+
+static void refuse_for_descriptors(struct client *client, int64_t limit)
+{
+    client->process->shared->refusals++;
+    client_fail(client, "53300",
+                "sorry, too many clients already: a process of droverd may have only %lld files "
+                "open (raise ulimit -n, or LimitNOFILE for systemd)",
+                (long long)limit);
+}
+
+bool login_has_descriptor(struct client *client)
+{
+    struct logins *logins = login_of(client)->logins;
+    struct descriptor_shares shares =
+        descriptor_budget_shares(&logins->descriptors, logins->relay->pools);
+    if ((int64_t)logins->relay->pooled_count < shares.clients)
+        return true;
+    refuse_for_descriptors(client, shares.limit);
+    return false;
+}
+
+/* The newcomer may be a cancel request or an administrator, so it is the oldest login that goes. */
+static void make_room_for_arrival(struct logins *logins)
+{
+    struct relay *relay = logins->relay;
+    struct descriptor_shares shares = descriptor_budget_shares(&logins->descriptors, relay->pools);
+    if ((int64_t)HASH_COUNT(relay->clients) >= shares.clients + shares.arrivals &&
+        !list_empty(&logins->all))
+        refuse_for_descriptors(container_of(logins->all.next, struct login, link)->client,
+                               shares.limit);
 }
 
 struct client *login_new(struct logins *logins, int fd, const struct sockaddr *address,
@@ -19,6 +51,8 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
 {
     struct process *process = logins->relay->process;
     struct address peer = address_from(address);
+    if (process->role != PROCESS_CHILD)
+        make_room_for_arrival(logins);
     struct client *client = client_new(logins->relay, fd, &peer, ops);
     struct login *login = client ? calloc(1, sizeof *login) : NULL;
     if (!login) {
@@ -28,7 +62,9 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
             client_close(client, "out of memory");
         return NULL;
     }
-    login->all = logins;
+    login->logins = logins;
+    login->client = client;
+    list_push_back(&logins->all, &login->link);
     login->config = config_ref(process->config);
     login->ticket = ticket;
     client->context = login;
@@ -40,7 +76,7 @@ void login_stay(struct client *client)
 {
     struct login *login = login_of(client);
     if (login->ticket)
-        login->all->lobby.keep_arrival(client->process->host.context, login->ticket);
+        login->logins->lobby.keep_arrival(client->process->host.context, login->ticket);
     login->ticket = NULL;
 }
 
@@ -50,6 +86,7 @@ void login_free(struct client *client)
     if (!login)
         return;
     login_stay(client);
+    list_remove(&login->link);
     offload_abandon(&login->host_lookup);
     prelogin_job_end(client);
     loop_drop_event(&login->delay);
@@ -68,6 +105,18 @@ struct pool_key login_pool_key(const struct client *client)
     const struct startup *startup = &login->startup;
     return pool_key_of(startup->user, login->is_console ? "postgres" : startup->database,
                        startup->replication);
+}
+
+uid_t login_system_user(const struct client *client)
+{
+    const struct address *address = &client->record->address;
+    const struct tls_facts *tls = &login_of(client)->tls;
+    if (address->any.sa_family == AF_UNIX)
+        return socket_owner_of_peer(client->stream.fd);
+    /* With TLS the socket may be in the lobby. */
+    struct address own =
+        tls->in_use ? tls->own_address : address_of_socket(client->stream.fd, false);
+    return socket_owner_of_connection(address, &own);
 }
 
 void login_conclude_challenge(struct client *client, bool is_right)

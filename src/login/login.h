@@ -7,7 +7,9 @@
 #include "backend/credentials.h"
 #include "config/hba.h"
 #include "config/tls_context.h"
+#include "io/socket_owner.h"
 #include "ipc/rate_limit.h"
+#include "login/descriptor_budget.h"
 #include "relay/client.h"
 #include "wire/startup.h"
 
@@ -23,11 +25,10 @@ struct lobby_host {
 struct logins {
     struct relay *relay;
     struct lobby_host lobby;
+    struct list all; /* the oldest first */
+    struct descriptor_budget descriptors;
     struct list jobs_of_known, jobs_of_strangers; /* see prelogin_job.h */
 };
-
-/* At the start, until the nodes have answered, a login looks this often for the primary. */
-#define PRIMARY_POLL_US (20 * US_PER_MS)
 
 enum login_step {
     LOGIN_STARTUP,
@@ -43,13 +44,16 @@ enum login_step {
 struct tls_facts {
     bool in_use, has_name;
     uint8_t binding_size, binding[SCRAM_MAX_BINDING_SIZE];
-    char name[TLS_NAME_SIZE]; /* of the client's verified certificate */
+    struct address own_address; /* to which the client has connected */
+    char name[TLS_NAME_SIZE];   /* of the client's verified certificate */
 };
 
 typedef void login_step_fn(struct client *client);
 
 struct login {
-    struct logins *all;
+    struct logins *logins;
+    struct client *client;
+    struct list link;
     struct config *config; /* a login ends under the rules that it began with */
     enum login_step step;
     login_step_fn *next;  /* where it goes on once a challenge or a lookup has ended */
@@ -72,6 +76,9 @@ struct login {
     struct scram_server scram;
     char mechanism[sizeof SCRAM_MECHANISM_PLUS + 1]; /* a longer one stays wrong when it is cut */
     bool is_in_pool, has_own_backend;
+    bool is_checked;      /* the server has accepted a login that was made for this one */
+    int64_t check_claim;  /* see login_cache_claim_check() */
+    int64_t lookup_since; /* or 0, unless it waits for auth_query */
     struct rate_token rate_token;
 
     /* What it may be waiting for. */
@@ -109,17 +116,17 @@ static inline bool login_asks_for_password(const struct login *login)
     return login->method == HBA_PASSWORD || login->method == HBA_MD5 || login->method == HBA_SCRAM;
 }
 
-/* Whether what the server said at that time still counts. */
-static inline bool login_may_rely_on(const struct login *login, int64_t asked_at)
-{
-    return clock_now_us() - asked_at < login->config->settings->auth_cache_ttl;
-}
+/* The system user of a client on this machine. */
+uid_t login_system_user(const struct client *client);
 
 /* The client has answered its challenge. A login that has a failure already keeps it. */
 void login_conclude_challenge(struct client *client, bool is_right);
 
 /* Goes on with `step` after that long. */
 void login_delay(struct client *client, int64_t delay, login_step_fn *step);
+
+/* False, and the client has been refused, if one more would take a descriptor that others need. */
+bool login_has_descriptor(struct client *client);
 
 /* In the lobby: the client is served here. Harmless elsewhere. */
 void login_stay(struct client *client);

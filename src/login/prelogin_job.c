@@ -10,11 +10,11 @@ enum { TURNS_PER_QUEUE = 2 };
 static struct cache_key key_of_known(const struct client *client)
 {
     char host[ADDRESS_TEXT_SIZE];
-    return CACHE_KEY(span_of_text("regular"), span_of_text(login_of(client)->startup.user),
+    return CACHE_KEY(span_of_text("known"), span_of_text(login_of(client)->startup.user),
                      span_of_text(address_host(&client->record->address, host)));
 }
 
-static bool is_known(const struct client *client)
+bool prelogin_job_knows(const struct client *client)
 {
     struct cache_key key = key_of_known(client);
     struct cache_entry entry;
@@ -23,16 +23,17 @@ static bool is_known(const struct client *client)
 
 void prelogin_job_note_success(struct client *client)
 {
-    if (!login_of(client)->rate_token.taken_at)
-        return;
-    struct cache_key key = key_of_known(client);
-    cache_put(&client->process->shared->logins, &key, span_of(NULL, 0));
-    rate_limit_refund(client->process->shared, &login_of(client)->rate_token);
+    struct login *login = login_of(client);
+    if ((login->rate_token.taken_at || login->was_looked_up) && !prelogin_job_knows(client)) {
+        struct cache_key key = key_of_known(client);
+        cache_put(&client->process->shared->logins, &key, span_of(NULL, 0));
+    }
+    rate_limit_refund(client->process->shared, &login->rate_token);
 }
 
 static struct list *queue_of(const struct prelogin_job *job)
 {
-    struct logins *logins = login_of(job->client)->all;
+    struct logins *logins = login_of(job->client)->logins;
     return job->is_known ? &logins->jobs_of_known : &logins->jobs_of_strangers;
 }
 
@@ -62,8 +63,9 @@ static void take_turn(struct prelogin_job *job)
     if (job->type->recall(client, job->since))
         return;
     bool paused = shared->paused && !login_of(client)->is_console;
-    job->was_asked = !paused && rate_limit_take(shared, &login_of(client)->rate_token,
-                                                job->is_known, clock_now_us());
+    job->was_asked =
+        !paused && (!job->type->may_ask || job->type->may_ask(client)) &&
+        rate_limit_take(shared, &login_of(client)->rate_token, job->is_known, clock_now_us());
     int64_t delay = paused ? PAUSE_POLL_US : TOKEN_POLL_US;
     if (!wake_in(job, job->was_asked ? RATE_LIMIT_RENEWAL_US : delay))
         client_fail(client, "53200", "out of memory");
@@ -96,29 +98,19 @@ void prelogin_job_begin(struct client *client, const struct prelogin_job_type *t
     }
     /* Whoever is to end a pause must not queue behind those who wait for its end. */
     bool urgent = login_of(client)->is_console && client->process->shared->paused;
-    *job = (struct prelogin_job){
-        .client = client, .type = type, .since = now, .is_known = urgent || is_known(client)
-    };
+    *job = (struct prelogin_job){ .client = client,
+                                  .type = type,
+                                  .since = now,
+                                  .is_known = urgent || prelogin_job_knows(client) };
     stream_init(&job->stream, &client->process->loop, NULL);
     (urgent ? list_push_front : list_push_back)(queue_of(job), &job->link);
     login_of(client)->job = job;
     give_turns(queue_of(job));
 }
 
-static void dial_again(struct client *client)
+void prelogin_job_dial(struct prelogin_job *job, const struct dial_request *request,
+                       dial_handler *done)
 {
-    struct prelogin_job *job = login_of(client)->job;
-    if (job)
-        job->type->ask(job);
-}
-
-void prelogin_job_dial(struct prelogin_job *job, struct dial_request *request, dial_handler *done)
-{
-    request->node = route_primary(&job->client->relay->pools->route);
-    if (!request->node) {
-        login_delay(job->client, PRIMARY_POLL_US, dial_again);
-        return;
-    }
     job->dial = dial_start(job->client->process, &job->stream, request, done, job);
     if (!job->dial)
         client_fail(job->client, "53200", "out of memory");
@@ -128,7 +120,9 @@ void prelogin_job_dial_as_client(struct prelogin_job *job, dial_handler *done)
 {
     const struct login *login = login_of(job->client);
     struct pool_key name = login_pool_key(job->client);
-    struct dial_request request = { .user = name.user,
+    struct dial_request request = { .route = &job->client->relay->pools->route,
+                                    .eviction = name.replication ? EVICT_NOTHING : EVICT_IDLE,
+                                    .user = name.user,
                                     .database = name.database,
                                     .credentials.password = login->password,
                                     .only_asks = !login->password };

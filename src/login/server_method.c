@@ -6,28 +6,51 @@
 #include "login/login.h"
 #include "login/prelogin_job.h"
 
+#include <unistd.h>
+
 /* How long a refusal under trust keeps new names from making room for themselves. */
 #define WARINESS_US (60 * US_PER_S)
 
-/* The server sees droverd's address, so its trust is only for those who could have that too. */
-static bool may_be_trusted(struct client *client)
+/*
+ * A login without a challenge was granted to droverd, and proves something only of a client that
+ * could have had it too: one at droverd's address and, where that may count, of its system user.
+ * Root can become any user.
+ */
+bool server_method_has_earned(struct client *client, enum server_auth method)
 {
-    if (address_is_local(&client->record->address))
+    if (method <= client->entitlement)
         return true;
+    if (server_auth_needs_password(method) || !address_is_local(&client->record->address))
+        return false;
+    uid_t user = method == SERVER_AUTH_IDENTITY ? login_system_user(client) : 0;
+    if (user != 0 && user != geteuid())
+        return false;
+    client->entitlement = method;
+    return true;
+}
+
+bool server_method_is_met(struct client *client, enum server_auth method)
+{
+    if (server_method_has_earned(client, method))
+        return true;
+    if (server_auth_needs_password(method)) {
+        auth_meet_method(client, method);
+        return false;
+    }
+    bool is_local = address_is_local(&client->record->address);
     client->process->shared->login_failures++;
     client_fail(client, "28000",
-                "PostgreSQL trusts droverd's address for user \"%s\", which proves nothing of a "
-                "remote client: set enable_pool_hba = on and write a rule for it, or make the "
-                "server demand a password",
-                login_of(client)->startup.user);
+                "PostgreSQL %s for user \"%s\", which proves nothing of a %s: set enable_pool_hba "
+                "= on and write a rule for it, or make the server demand a password",
+                is_local ? "asks droverd for no password" : "trusts droverd's address",
+                login_of(client)->startup.user,
+                is_local ? "client that is another system user" : "remote client");
     return false;
 }
 
 static void face(struct client *client, enum server_auth method)
 {
-    if (method > SERVER_AUTH_NONE)
-        auth_meet_method(client, method);
-    else if (may_be_trusted(client))
+    if (server_method_is_met(client, method))
         admission_begin(client);
 }
 
@@ -40,26 +63,30 @@ static bool is_wary_of_new_names(const struct process *process)
 }
 
 /*
- * An ordinary login learns of a new method from the backends that it leads to. The console opens
- * none; and a client that is going to be refused never gets far enough to see a change.
+ * A client that gets as far as admission learns of a new method there. The console does not; nor
+ * does a client that is going to be refused, or to be asked for a password that it may not have.
  */
-static bool needs_asking(const struct client *client, const struct cached_login *cached)
+static bool needs_asking(struct client *client, const struct cached_login *cached, int64_t since)
 {
-    bool remote = !address_is_local(&client->record->address);
     if (cached->method == SERVER_AUTH_UNKNOWN)
-        return remote || login_of(client)->is_console || is_wary_of_new_names(client->process);
-    if (cached->method > SERVER_AUTH_NONE ? cached->was_failed : remote)
-        return clock_now_us() - cached->confirmed_at > US_PER_S;
-    return cached->method == SERVER_AUTH_NONE && login_of(client)->is_console &&
-           !login_may_rely_on(login_of(client), cached->confirmed_at);
+        return !address_is_local(&client->record->address) || login_of(client)->is_console ||
+               is_wary_of_new_names(client->process);
+    if (cached->confirmed_at >= since)
+        return false;
+    bool needs_password = server_auth_needs_password(cached->method);
+    bool is_refused = !needs_password && !server_method_has_earned(client, cached->method);
+    if ((is_refused || (needs_password && cached->was_failed)) &&
+        since - cached->confirmed_at > US_PER_S)
+        return true;
+    return (is_refused || needs_password || login_of(client)->is_console) &&
+           !login_cache_may_rely_on(client->process, cached->confirmed_at);
 }
 
 static bool recall(struct client *client, int64_t since)
 {
-    (void)since;
     struct pool_key name = login_pool_key(client);
     struct cached_login cached = login_cache_find(client->process->shared, &name);
-    if (needs_asking(client, &cached))
+    if (needs_asking(client, &cached, since))
         return false;
     prelogin_job_end(client);
     face(client, cached.method);
@@ -84,7 +111,7 @@ static void on_dialed(void *context, const struct dial_result *result)
                     "PostgreSQL cannot be asked how user \"%s\" must log in; set enable_pool_hba = "
                     "on to reach the console while it is down",
                     name.user);
-    else if (!result->accepted || may_be_trusted(client))
+    else
         admission_fail(client, result);
 }
 
@@ -95,6 +122,6 @@ static void ask(struct prelogin_job *job)
 
 void server_method_find(struct client *client)
 {
-    static const struct prelogin_job_type type = { sizeof(struct prelogin_job), recall, ask };
+    static const struct prelogin_job_type type = { sizeof(struct prelogin_job), NULL, recall, ask };
     prelogin_job_begin(client, &type);
 }

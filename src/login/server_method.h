@@ -10,3 +10,9 @@
 #include "login/login.h"
 
 void server_method_find(struct client *client);
+
+/* The server has let droverd in by that method: whether the client has earned the same. */
+bool server_method_has_earned(struct client *client, enum server_auth method);
+
+/* The same; but if it has not, it is now being asked for a password, or has been refused. */
+bool server_method_is_met(struct client *client, enum server_auth method);

@@ -32,6 +32,7 @@ static void on_tls_established(struct stream *stream)
     }
     struct span binding = tls_own_binding(tls);
     facts->in_use = true;
+    facts->own_address = address_of_socket(stream->fd, false);
     facts->has_name = tls_peer_name(tls, facts->name);
     facts->binding_size = (uint8_t)binding.size;
     if (binding.size)
@@ -71,6 +72,29 @@ static void note_who_it_is(struct client *client)
     name_copy(client->record->application, application ? application : "");
 }
 
+static int startup_number(const struct login *login, const char *name, int64_t unit, int otherwise)
+{
+    const char *text = pairs_find(buffer_span(&login->startup.settings), name);
+    int64_t value;
+    return text && settings_parse_number(name, text, &value) && value ? (int)(value / unit)
+                                                                      : otherwise;
+}
+
+/* On a direct connection the server would set a client's own values on this socket. */
+static void set_keepalives(const struct client *client)
+{
+    const struct login *login = login_of(client);
+    struct keepalive usual = process_keepalive(client->process);
+    struct keepalive keepalive = {
+        startup_number(login, "tcp_keepalives_idle", US_PER_S, usual.idle_s),
+        startup_number(login, "tcp_keepalives_interval", US_PER_S, usual.interval_s),
+        startup_number(login, "tcp_keepalives_count", 1, usual.count),
+        startup_number(login, "tcp_user_timeout", US_PER_MS, usual.user_timeout_ms)
+    };
+    if (client->record->address.any.sa_family != AF_UNIX)
+        keepalive_apply(client->stream.fd, &keepalive);
+}
+
 static void take_startup(struct client *client, struct span packet, struct span input)
 {
     struct login *login = login_of(client);
@@ -84,8 +108,10 @@ static void take_startup(struct client *client, struct span packet, struct span 
                         !login->startup.replication &&
                         string_list_has(&login->config->settings->admin_users, login->startup.user);
     note_who_it_is(client);
+    set_keepalives(client);
     if (login->ticket && !login->is_console) {
-        waiting_room_enter(client, input);
+        if (login_has_descriptor(client))
+            waiting_room_enter(client, input);
         return;
     }
     login_stay(client);

@@ -96,7 +96,7 @@ static void *become_queued(struct client *client, int fd)
 
 void waiting_room_enter(struct client *client, struct span input)
 {
-    const struct lobby_host *lobby = &login_of(client)->all->lobby;
+    const struct lobby_host *lobby = &login_of(client)->logins->lobby;
     const struct process *process = client->process;
     struct note_head head = { .id = client->session.id,
                               .index = client->index,

@@ -11,7 +11,7 @@
 #define SEARCH_PERIOD US_PER_S
 /* The least time between two probes of a node that failing clients ask for. */
 #define REQUEST_PAUSE (200 * US_PER_MS)
-/* How long the first choice waits for slow nodes, once one has answered as a primary. */
+/* How long the first choice waits for a node that has no limit on its probes. */
 #define FIRST_CHOICE_WAIT US_PER_S
 
 /* What is known of a node. It outlives a reload that leaves the address alone. */
@@ -19,7 +19,9 @@ struct knowledge {
     enum node_status status;
     enum node_role role; /* a refused probe leaves it as it was */
     bool refused;
-    unsigned timeline;
+    bool is_starting;
+    bool is_deposed; /* a primary on a timeline that its cluster has left */
+    struct server_facts server;
     int64_t position;
 };
 
@@ -35,6 +37,7 @@ struct watched {
 struct primary_watch {
     struct process *process;
     struct event *choice_timer;
+    int64_t started_at;
     struct config *config;
     struct watched *nodes;
     size_t count;
@@ -52,7 +55,7 @@ static struct watched *find(const struct primary_watch *watch, int id)
 
 static bool is_primary(const struct watched *watched)
 {
-    return watched->known.role == NODE_ROLE_PRIMARY;
+    return watched->known.role == NODE_ROLE_PRIMARY && !watched->known.is_deposed;
 }
 
 /* Of several, the one that was promoted last, and then the first. */
@@ -61,7 +64,7 @@ static struct watched *best_other_primary(const struct primary_watch *watch)
     struct watched *best = NULL;
     for (struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++)
         if (is_primary(each) && each->node->id != watch->current &&
-            (!best || each->known.timeline > best->known.timeline))
+            (!best || each->known.server.timeline > best->known.server.timeline))
             best = each;
     return best;
 }
@@ -74,20 +77,43 @@ static struct watched *first_with(const struct primary_watch *watch, enum node_s
     return NULL;
 }
 
-static void move_to(struct primary_watch *watch, const struct node *node, const char *why)
+/* What was known of the other nodes may be from before a promotion. */
+static void judge_timelines(struct primary_watch *watch)
 {
-    if (node->id == watch->current)
+    for (struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++) {
+        const struct node *node = each->node;
+        uint32_t later = fence_later_timeline(watch->process->shared, node, &each->known.server);
+        if (later && !each->known.is_deposed)
+            log_message(LEVEL_ERROR, "node %d (%s:%d) is not used: " FENCE_OLD_PRIMARY_FORMAT,
+                        node->id, node->hostname, node->port, each->known.server.timeline, later,
+                        node->id);
+        each->known.is_deposed = later != 0;
+    }
+}
+
+/* The fence is up before anybody can learn of the move, from the log or otherwise. */
+static void move_to(struct primary_watch *watch, const struct watched *next, const char *why)
+{
+    const struct watched *old = find(watch, watch->current);
+    const struct node *node = next->node;
+    if (next == old)
         return;
+    watch->current = node->id;
+    fence_note_server(watch->process, node, &next->known.server);
+    nodes_set_primary(watch->process, node);
+    if (old)
+        fence_node(watch->process, old->node);
     log_message(LEVEL_LOG, "clients now go to node %d (%s:%d), %s", node->id, node->hostname,
                 node->port, why);
-    watch->current = node->id;
-    nodes_set_primary(watch->process->shared, node);
-    process_ask_all_to_review(watch->process);
+    judge_timelines(watch);
 }
 
 static void warn_of_rival(const struct primary_watch *watch)
 {
-    const struct watched *rival = best_other_primary(watch);
+    const struct watched *rival = NULL;
+    for (const struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++)
+        if (each->known.role == NODE_ROLE_PRIMARY && each->node->id != watch->current)
+            rival = each;
     if (rival)
         log_message(LEVEL_ERROR,
                     "two primaries at once (split brain): staying with node %d, but node %d "
@@ -105,28 +131,47 @@ static void search(struct primary_watch *watch)
             probe_schedule(watch->nodes[i].probe, SEARCH_PERIOD);
     if (watch->current == NO_NODE) {
         const struct watched *up = first_with(watch, NODE_STATUS_UP);
-        move_to(watch, (up ? up : watch->nodes)->node, "for want of a primary");
+        move_to(watch, up ? up : watch->nodes, "for want of a primary");
     }
 }
 
-/* Safe to call after any change. `may_wait`: the first choice may still wait for slow nodes. */
+/*
+ * The first choice cannot be taken back once clients have written, and a slow node may be the one
+ * that was promoted last. So it waits as long as a probe may, also for a node that is starting.
+ */
+static int64_t first_choice_wait(const struct primary_watch *watch)
+{
+    int64_t longest = 0;
+    for (const struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++) {
+        const struct node *node = each->node;
+        int64_t limit = node->connect_timeout ? node->connect_timeout : node->health_check_timeout;
+        if (each->known.is_starting)
+            probe_schedule(each->probe, REQUEST_PAUSE);
+        if (each->known.status == NODE_STATUS_UNKNOWN || each->known.is_starting)
+            longest = MAX(longest, limit ? limit : FIRST_CHOICE_WAIT);
+    }
+    return longest;
+}
+
+/* Safe to call after any change. */
 static void choose(struct primary_watch *watch, bool may_wait)
 {
     if (watch->config->settings->fixed_primary)
         return;
     const struct watched *current = find(watch, watch->current), *next = best_other_primary(watch);
-    bool all_answered = !first_with(watch, NODE_STATUS_UNKNOWN);
+    int64_t wait = next && !current && may_wait ? first_choice_wait(watch) : 0;
     if (current && is_primary(current)) {
         watch->lacks_primary = false;
-    } else if (next && !current && !all_answered && may_wait) {
-        struct timeval wait = timeval_from_us(FIRST_CHOICE_WAIT);
-        if (!evtimer_pending(watch->choice_timer, NULL))
-            evtimer_add(watch->choice_timer, &wait);
+    } else if (wait) {
+        struct timeval delay = timeval_from_us(watch->started_at + wait > clock_now_us()
+                                                   ? watch->started_at + wait - clock_now_us()
+                                                   : 0);
+        evtimer_add(watch->choice_timer, &delay);
     } else if (next) {
         watch->lacks_primary = false;
-        move_to(watch, next->node, "the primary");
+        move_to(watch, next, "the primary");
         warn_of_rival(watch);
-    } else if (all_answered) {
+    } else if (!first_with(watch, NODE_STATUS_UNKNOWN)) {
         search(watch);
     }
 }
@@ -142,7 +187,9 @@ static void learn(struct watched *watched, const struct probe_result *result)
     const struct node *node = watched->node;
     struct knowledge was = watched->known, *now = &watched->known;
     *now = (struct knowledge){ .status = NODE_STATUS_UP,
-                               .timeline = result->found.timeline,
+                               .is_starting = result->is_starting,
+                               .is_deposed = was.is_deposed,
+                               .server = result->found.server,
                                .position = result->found.position };
     if (result->outcome == PROBE_FAILED) {
         now->status = NODE_STATUS_DOWN;
@@ -152,6 +199,7 @@ static void learn(struct watched *watched, const struct probe_result *result)
     } else if (result->outcome == PROBE_REFUSED) {
         now->refused = true;
         now->role = was.role;
+        now->server = was.server;
         if (!was.refused)
             log_message(LEVEL_ERROR,
                         "cannot ask node %d for its role; check sr_check_user, sr_check_password "
@@ -161,7 +209,7 @@ static void learn(struct watched *watched, const struct probe_result *result)
         now->role = result->outcome == PROBE_PRIMARY ? NODE_ROLE_PRIMARY : NODE_ROLE_STANDBY;
         if (was.status != NODE_STATUS_UP || was.role != now->role || was.refused)
             log_message(LEVEL_LOG, "node %d (%s:%d) is up, as a %s", node->id, node->hostname,
-                        node->port, is_primary(watched) ? "primary" : "standby");
+                        node->port, now->role == NODE_ROLE_PRIMARY ? "primary" : "standby");
     }
 }
 
@@ -192,6 +240,19 @@ static int64_t period_of(const struct watched *watched)
     return health > 0 && role > 0 ? MIN(health, role) : MAX(health, role);
 }
 
+/* Clients of a node that is down would wait on it for ever, unless it has said goodbye itself. */
+static void tell_fence(const struct watched *watched, const struct probe_result *result)
+{
+    struct process *process = watched->watch->process;
+    fence_note_silence(process->shared, watched->node, result->contact == DIAL_UNANSWERED);
+    if (watched->node->id != watched->watch->current)
+        return;
+    if (result->contact != DIAL_CONTACTED)
+        fence_node(process, watched->node);
+    else if (!watched->known.is_deposed)
+        fence_note_server(process, watched->node, &result->found.server);
+}
+
 static void on_result(const struct probe_result *result, void *context)
 {
     struct watched *watched = context;
@@ -207,12 +268,15 @@ static void on_result(const struct probe_result *result, void *context)
     if (period_of(watched) > 0)
         probe_schedule(watched->probe, period_of(watched));
     learn(watched, result);
+    judge_timelines(watch);
+    tell_fence(watched, result);
 
     struct watched *current = find(watch, watch->current);
     if (current == watched && is_primary(watched) && !watch->config->settings->fixed_primary)
         warn_of_rival(watch);
     /* A promotion, or a split brain? Only a fresh answer from the current primary can tell. */
-    else if (current && current != watched && is_primary(watched) && current->failures == 0)
+    else if (current && current != watched && watched->known.role == NODE_ROLE_PRIMARY &&
+             current->failures == 0)
         probe_schedule(current->probe, 0);
     choose(watch, true);
     report(watched);
@@ -244,7 +308,9 @@ bool primary_watch_configure(struct primary_watch *watch)
     const struct node *primary = nodes_primary(watch->process->shared, settings);
     int current = primary ? primary->id : NO_NODE;
     size_t count = nodes_are_watched(settings) ? settings->node_count : 0;
-    nodes_set_primary(watch->process->shared, primary);
+    nodes_set_primary(watch->process, primary);
+    if (!count)
+        fence_note_silence(watch->process->shared, primary, false);
     struct watched *nodes = calloc(count + 1, sizeof *nodes);
     if (!nodes)
         return false;
@@ -268,6 +334,7 @@ bool primary_watch_configure(struct primary_watch *watch)
     watch->nodes = nodes;
     watch->count = count;
     watch->current = current;
+    judge_timelines(watch);
     primary_watch_check_now(watch);
     return true;
 }
@@ -278,6 +345,7 @@ struct primary_watch *primary_watch_new(struct process *process)
     if (!watch)
         return NULL;
     watch->process = process;
+    watch->started_at = clock_now_us();
     watch->choice_timer = evtimer_new(process->loop.base, on_choice_timer, watch);
     if (watch->choice_timer && primary_watch_configure(watch))
         return watch;

@@ -1,6 +1,7 @@
 /*
  * primary.h - finds out which node is the primary, by probing each, and tells the whole daemon.
- * It promotes nothing, and never moves away from a primary that still answers as one.
+ * It promotes nothing, and never moves away from a primary that still answers as one. It fences
+ * the node that it leaves, and one that is down: see cluster/fence.h.
  * It runs in the monitor, which starts only once an upgrade has succeeded.
  */
 #pragma once

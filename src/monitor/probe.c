@@ -1,6 +1,5 @@
 #include "monitor/probe.h"
 
-#include "backend/dial.h"
 #include "base/clock.h"
 #include "config/passwd.h"
 
@@ -26,31 +25,32 @@ static void hang_up(struct probe *probe)
     dial_hang_up(&probe->stream);
 }
 
-static void finish(struct probe *probe, enum probe_outcome outcome, const struct inspection *found,
-                   const char *reason)
+static void finish(struct probe *probe, struct probe_result result, const char *reason)
 {
-    struct probe_result result = { .outcome = outcome, .found.position = -1 };
-    if (found)
-        result.found = *found;
+    if (result.outcome == PROBE_FAILED || result.outcome == PROBE_REFUSED)
+        result.found = (struct inspection){ .position = -1 };
     (void)snprintf(result.reason, sizeof result.reason, "%s", reason);
     hang_up(probe);
     probe->done(&result, probe->context);
 }
 
-static void on_dialed(void *context, const struct dial_result *result)
+static void on_dialed(void *context, const struct dial_result *dialed)
 {
     struct probe *probe = context;
-    const struct inspection *found = result->inspection;
+    struct probe_result result = { .outcome = PROBE_REFUSED, .contact = dialed->contact };
     probe->dial = NULL;
-    if (result->outcome != DIAL_READY) {
-        bool is_down = result->outcome == DIAL_UNAVAILABLE && !dial_found_server_full(result);
-        finish(probe, is_down ? PROBE_FAILED : PROBE_REFUSED, NULL,
-               error_field(result->error, 'M'));
-    } else if (found->role == NODE_ROLE_UNKNOWN) {
-        finish(probe, PROBE_REFUSED, NULL, found->error);
-    } else {
-        finish(probe, found->role == NODE_ROLE_PRIMARY ? PROBE_PRIMARY : PROBE_STANDBY, found, "");
+    if (dialed->outcome == DIAL_READY) {
+        result.found = *dialed->inspection;
+        if (result.found.server.role != NODE_ROLE_UNKNOWN)
+            result.outcome =
+                result.found.server.role == NODE_ROLE_PRIMARY ? PROBE_PRIMARY : PROBE_STANDBY;
+        finish(probe, result, dialed->inspection->error);
+        return;
     }
+    if (dialed->outcome == DIAL_UNAVAILABLE && !dial_found_server_full(dialed))
+        result.outcome = PROBE_FAILED;
+    result.is_starting = strcmp(error_field(dialed->error, 'C'), "57P03") == 0;
+    finish(probe, result, error_field(dialed->error, 'M'));
 }
 
 /* As pgpool-II has two sets of settings for this, either will do. */
@@ -79,19 +79,21 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct probe *probe = context;
     if (probe->dial) {
-        finish(probe, PROBE_FAILED, NULL, "no answer within health_check_timeout");
+        finish(probe, (struct probe_result){ .outcome = PROBE_FAILED, .contact = DIAL_UNANSWERED },
+               "no answer within health_check_timeout");
         return;
     }
     struct secret plain = { .kind = SECRET_PLAIN };
     struct dial_request request = { .node = probe->node,
                                     .parameters = span_of(parameters, sizeof parameters),
+                                    .eviction = EVICT_UNNEEDED,
                                     .inspects = true,
                                     .is_quiet = true };
     choose_login(probe, &request, &plain);
     probe->due_at = 0;
     probe->dial = dial_start(probe->process, &probe->stream, &request, on_dialed, probe);
     if (!probe->dial)
-        finish(probe, PROBE_REFUSED, NULL, "out of memory");
+        finish(probe, (struct probe_result){ .outcome = PROBE_REFUSED }, "out of memory");
     else if (probe->node->health_check_timeout)
         loop_set_timer(&probe->process->loop, &probe->timer, probe->node->health_check_timeout,
                        on_timer, probe);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "backend/inspection.h"
+#include "backend/dial.h"
 
 struct probe;
 
@@ -17,6 +17,8 @@ enum probe_outcome {
 
 struct probe_result {
     enum probe_outcome outcome;
+    enum dial_contact contact;
+    bool is_starting; /* the server says that it does not take connections yet, or any more */
     struct inspection found; /* of a primary or a standby */
     char reason[400];        /* of a refusal or failure */
 };

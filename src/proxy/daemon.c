@@ -30,7 +30,9 @@ static void raise_descriptor_limit(const struct settings *settings)
     rlim_t clients = has_workers ? (rlim_t)settings->max_client_conn : 0;
     rlim_t needed = clients / (rlim_t)settings->num_workers + SPARE_DESCRIPTORS;
     /* Only root may raise the hard limit. */
-    struct rlimit higher = { clients + SPARE_DESCRIPTORS, clients + SPARE_DESCRIPTORS };
+    rlim_t ample =
+        (clients + SPARE_DESCRIPTORS) * 4 / 3; /* backends may be given up to a quarter */
+    struct rlimit higher = { ample, ample };
     if (limit.rlim_max < needed && setrlimit(RLIMIT_NOFILE, &higher) == 0)
         return;
     limit.rlim_cur = limit.rlim_max;
@@ -45,7 +47,7 @@ static void raise_descriptor_limit(const struct settings *settings)
 
 static void post_settings(struct daemon *daemon)
 {
-    daemon->shared->login_epoch++;
+    daemon->shared->logins_changed_at = clock_now_us();
     shared_settings_post(daemon->shared_settings, daemon->config->settings);
 }
 

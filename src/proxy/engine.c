@@ -4,7 +4,9 @@
 #include "backend/tunnel.h"
 #include "backend_pool/maintenance.h"
 #include "backend_pool/transfer.h"
+#include "backend_pool/vacate.h"
 #include "io/ring.h"
+#include "login/auth_query.h"
 #include "login/waiting_room.h"
 #include "relay/cancel.h"
 
@@ -26,6 +28,8 @@ static void on_message(void *context, const struct ipc_message *message, struct 
 {
     struct engine *engine = context;
     struct pool *pool;
+    /* For any message, since a mailbox that is full of others has lost the one that says so. */
+    pools_follow_nodes(&engine->pools);
     switch (message->kind) {
     case IPC_CANCEL:
         cancel_receive(&engine->relay, message, fd);
@@ -35,6 +39,13 @@ static void on_message(void *context, const struct ipc_message *message, struct 
         break;
     case IPC_KILL:
         kill_client(engine, message);
+        break;
+    case IPC_LOOKED_UP:
+        auth_query_take_answer(&engine->logins, message);
+        break;
+    case IPC_VACATE:
+        if ((pool = pool_at(&engine->pools, message->index)))
+            vacate_pool(pool);
         break;
     case IPC_OFFER:
         if ((pool = pool_at(&engine->pools, message->index)))
@@ -63,9 +74,26 @@ static void choose_way_of_writing(struct process *process)
     }
 }
 
+/* Keepalives find a dead peer only while nothing is under way: see io/keepalive.h. */
+static void check_peers(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct engine *engine = context;
+    for (struct client *client = engine->relay.clients; client; client = client->hh.next) {
+        if (!client->backend)
+            continue;
+        stream_check_peer(&client->stream);
+        stream_check_peer(&client->backend->stream);
+    }
+    tunnel_check_peers(&engine->process);
+    int64_t period = engine->process.settings->tcp_keepalives_interval;
+    loop_set_timer(&engine->process.loop, &engine->peer_check, period ? period : 60 * US_PER_S,
+                   check_peers, engine);
+}
+
 struct engine *engine_new(const struct engine_setup *setup)
 {
-    struct engine *engine = malloc(sizeof *engine);
+    struct engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
         log_message(LEVEL_ERROR, "could not start to serve: out of memory");
         return NULL;
@@ -84,6 +112,7 @@ struct engine *engine_new(const struct engine_setup *setup)
                                     .statements.process = process };
     logins_init(&engine->logins, &engine->relay, &setup->lobby);
     choose_way_of_writing(process);
+    check_peers(-1, 0, engine);
     maintenance_prewarm(&engine->pools);
     return engine;
 }
@@ -105,6 +134,7 @@ void engine_free(struct engine *engine)
     pools_destroy(&engine->pools);
     tunnel_close_all(&engine->process);
     linger_close_all(&engine->process);
+    loop_drop_event(&engine->peer_check);
     lease_free_spares(relay);
     fingerprints_free(&relay->fingerprints);
     process_destroy(&engine->process);
@@ -113,6 +143,7 @@ void engine_free(struct engine *engine)
 
 void engine_review(struct engine *engine)
 {
+    pools_follow_nodes(&engine->pools);
     maintenance_run_all(&engine->pools);
 }
 
@@ -126,6 +157,8 @@ void engine_reload(struct engine *engine, struct config *config)
 {
     process_set_config(&engine->process, config);
     pools_reload(&engine->pools);
+    dial_review_all(&engine->process);
+    check_peers(-1, 0, engine);
     choose_way_of_writing(&engine->process);
     maintenance_prewarm(&engine->pools);
     check_timeouts(engine);

@@ -14,6 +14,7 @@ struct engine {
     struct relay relay;
     struct logins logins;
     struct local_commands commands;
+    struct event *peer_check;
 };
 
 struct engine_setup {

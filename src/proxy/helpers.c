@@ -2,7 +2,9 @@
 
 #include "admin/http.h"
 #include "admin/status_socket.h"
+#include "backend/dial.h"
 #include "monitor/primary.h"
+#include "monitor/user_lookup.h"
 #include "proxy/daemon_state.h"
 
 #define MONITOR_NAME "monitor"
@@ -12,6 +14,7 @@
 static struct {
     struct process process;
     struct primary_watch *watch;
+    struct user_lookup *lookup;
     struct status_server *status;
     struct event *tick;
     struct http *http;
@@ -19,9 +22,14 @@ static struct {
 
 static void on_message(void *context, const struct ipc_message *message, struct span body, int fd)
 {
-    (void)context, (void)body, (void)fd;
-    if (message->kind == IPC_CHECK_NODES && helper.watch)
+    (void)context, (void)fd;
+    if (helper.http)
+        return;
+    if (message->kind == IPC_CHECK_NODES)
         primary_watch_check_now(helper.watch);
+    if (message->kind == IPC_REVIEW)
+        dial_review_all(&helper.process);
+    user_lookup_take_message(helper.lookup, message, body);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -36,8 +44,10 @@ static bool start_monitor(const struct admin *admin)
     helper.tick = event_new(helper.process.loop.base, -1, EV_PERSIST, on_tick, NULL);
     helper.status = status_server_new(admin);
     helper.watch = primary_watch_new(&helper.process);
+    helper.lookup = user_lookup_new(&helper.process);
     helper.process.shared->monitor_mailbox = helper.process.mailbox.name;
-    return helper.status && helper.watch && helper.tick && event_add(helper.tick, &second) == 0;
+    return helper.status && helper.lookup && helper.watch && helper.tick &&
+           event_add(helper.tick, &second) == 0;
 }
 
 static void on_exit_hook(drover_server *server)
@@ -45,6 +55,7 @@ static void on_exit_hook(drover_server *server)
     (void)server;
     http_free(helper.http);
     primary_watch_free(helper.watch);
+    user_lookup_free(helper.lookup);
     status_server_free(helper.status);
     loop_drop_event(&helper.tick);
     process_destroy(&helper.process);
@@ -74,9 +85,12 @@ static void on_reload(drover_server *server, const void *payload, size_t size)
     if (!daemon_take_reload(daemon_of(server), payload, size))
         return;
     process_set_config(&helper.process, daemon_of(server)->config);
-    if (helper.http)
+    if (helper.http) {
         http_note_reload(helper.http);
-    else if (!primary_watch_configure(helper.watch))
+        return;
+    }
+    user_lookup_reload(helper.lookup);
+    if (!primary_watch_configure(helper.watch))
         log_message(LEVEL_ERROR, "out of memory: the nodes are checked as before the reload");
 }
 

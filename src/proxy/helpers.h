@@ -1,6 +1,6 @@
 /*
- * helpers.h - the daemon's helper processes. The monitor follows the primary, tends the log and
- * answers `droverd status`. The other serves HTTP, if http_port is set.
+ * helpers.h - the daemon's helper processes. The monitor follows the primary, runs auth_query,
+ * tends the log and answers `droverd status`. The other serves HTTP, if http_port is set.
  */
 #pragma once
 

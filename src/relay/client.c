@@ -113,6 +113,7 @@ static bool count_against_limit(struct client *client)
 void client_enter_pool(struct client *client, struct pool *pool)
 {
     pool_join(pool);
+    client->relay->pooled_count++;
     client->pool = pool;
     client->database = pool->owner.key.database;
     client->record->pool = pool->owner.index;
@@ -197,8 +198,10 @@ void client_close(struct client *client, const char *reason)
     if (ops->closing)
         ops->closing(client);
     assert(!client->backend && !client->lease);
-    if (client->pool)
+    if (client->pool) {
+        client->relay->pooled_count--;
         pool_leave(client->pool, &client->waiter);
+    }
     session_clear(&client->session);
     loop_drop_event(&client->timer);
     HASH_DEL(client->relay->clients, client);

@@ -64,6 +64,7 @@ struct relay {
     struct pools *pools;
     struct interceptor *interceptor;
     struct client *clients; /* by the index of their record */
+    size_t pooled_count;    /* of those, how many are in a pool */
     struct statement_table statements;
     struct fingerprints fingerprints;
     struct lease *spare_leases; /* so that a transaction costs no allocation */
@@ -88,8 +89,8 @@ struct client {
     struct lease *lease;
 
     uint8_t skip;
+    uint8_t entitlement;    /* enum server_auth: the most demanding login that it has earned */
     bool counted : 1;       /* against max_client_conn */
-    bool on_trust : 1;      /* let in because the server asked for no password */
     bool reply_is_cut : 1;  /* it has been sent only a part of a message */
     bool cancel_is_due : 1; /* once its statement is the one that its backend is running */
 
@@ -146,10 +147,10 @@ bool client_acquire(struct client *client);
 /* It was granted a backend in vain, and has its old place in the queue again. */
 void client_requeue(struct client *client);
 
-/* The server may have begun to demand a password since it trusted this client. */
+/* The server may have begun to demand more of a login than when it let this client in. */
 static inline bool client_may_use(const struct client *client, const struct backend *backend)
 {
-    return !client->on_trust || backend->login.method <= SERVER_AUTH_NONE;
+    return backend->login.method <= client->entitlement;
 }
 
 /* Records that it is on a backend, or has left it. */

@@ -156,8 +156,14 @@ static void release_if_done(struct lease *lease)
     client_note_rest(client, is_idle ? CLIENT_IDLE : CLIENT_IDLE_IN_TRANSACTION, now);
     /* On its next lease it would wait for the same internal queries again, and so for ever. */
     bool is_awaited = lease->state == LEASE_FIRST_REQUEST && buffer_size(&client->stream.in);
-    if (is_idle && !is_awaited && !client->session.pins && !client->backend->cancel &&
-        policy_of(lease)->releases_after_transaction)
+    bool keeps = client->session.pins || !policy_of(lease)->releases_after_transaction;
+    if (!is_idle || is_awaited)
+        return;
+    /* A client that cannot move to the new server must not go on with the old one. */
+    if (client->backend->fence != FENCE_USABLE && (keeps || client->process->draining))
+        client_fail(client, "57P01", "terminating connection because %s",
+                    client->backend->fence_reason);
+    else if (!keeps && !client->backend->cancel)
         pool_release(lease_end(lease), now);
 }
 
@@ -202,6 +208,15 @@ static bool take_unasked_error(struct lease *lease, const struct message *reply)
     return true;
 }
 
+static void note_error(struct lease *lease, struct span fields)
+{
+    struct client *client = lease->client;
+    fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run, RUN_FAILED);
+    if (client->backend->login.destination.server.role == NODE_ROLE_STANDBY &&
+        strcmp(error_field(fields, 'C'), "25006") == 0)
+        pool_note_write_refused(client->pool);
+}
+
 static bool on_reply(struct backend *backend, const struct pending_reply *head,
                      const struct message *reply)
 {
@@ -230,7 +245,7 @@ static bool on_reply(struct backend *backend, const struct pending_reply *head,
     else if (event == REPLY_COPY_IN)
         lease_step(lease, LEASE_HOLD_REQUESTS);
     else if (event == REPLY_ERROR)
-        fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run, RUN_FAILED);
+        note_error(lease, reply->body);
     return event != REPLY_UNEXPECTED;
 }
 

@@ -27,6 +27,8 @@ static struct client *client_on(struct stream *stream)
 
 static size_t on_backend_input(struct stream *stream, struct span input)
 {
+    if (backend_cut_if_fenced(backend_of(stream)))
+        return input.size;
     return pass(stream, &client_on(stream)->stream, input);
 }
 

@@ -204,19 +204,22 @@ static enum step send_to_backend(struct client *client, const struct message *re
     }
 }
 
-static bool has_had_its_turn(const struct client *client)
+/* A client that pipelines without a pause is brought to rest, so that its lease can end. */
+static bool must_come_to_rest(const struct client *client)
 {
     const struct backend *backend = client->backend;
-    return client->pool->queue.waiter_count && pending_count(&backend->pending) &&
-           client->lease->state == LEASE_RELAYING &&
-           pending_is_between_transactions(&backend->pending) && !client->session.pins &&
-           clock_now_us() - shared_get(backend->record->since) > PIPELINE_TURN_US;
+    if (!pending_count(&backend->pending) || client->lease->state != LEASE_RELAYING ||
+        !pending_is_between_transactions(&backend->pending))
+        return false;
+    return backend->fence != FENCE_USABLE ||
+           (client->pool->queue.waiter_count && !client->session.pins &&
+            clock_now_us() - shared_get(backend->record->since) > PIPELINE_TURN_US);
 }
 
 static bool must_wait(struct client *client)
 {
     struct lease *lease = client->lease;
-    if (has_had_its_turn(client))
+    if (must_come_to_rest(client))
         lease_step(lease, LEASE_HOLD_REQUESTS);
     if (lease_state_holds_requests(lease->state)) {
         backend_await(client->backend);
@@ -455,18 +458,20 @@ static void on_granted(struct waiter *waiter, struct backend *backend)
     struct client *client = client_of_waiter(waiter);
     if (!client_may_use(client, backend)) {
         backend_release_soon(backend);
-        client_fail(client, "28000",
-                    "PostgreSQL now demands a password of this user: log in again");
+        client_fail(client, "28000", "PostgreSQL now demands %s: log in again",
+                    server_auth_needs_password(backend->login.method)
+                        ? "a password of this user"
+                        : "more of this user than an address");
     } else if (!batch_start(client, backend)) {
         lease_begin(client, backend);
     }
 }
 
-/* A wait that was in vain fails only the statement. A login that the server refuses always will. */
+/* What may pass fails only the statement. A login that the server refuses ends the client. */
 static void on_refused(struct waiter *waiter, struct span error, const struct dial_result *attempt)
 {
     struct client *client = client_of_waiter(waiter);
-    if (attempt) {
+    if (attempt && attempt->outcome != DIAL_UNAVAILABLE) {
         client_fail_with(client, error);
         return;
     }

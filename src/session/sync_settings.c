@@ -150,7 +150,7 @@ static struct span take_back(struct tracker *tracker, const struct atom *target,
     for (struct pair pair; pairs_next(&rest, &pair);)
         if (!has_pair(wanted, pair))
             add_setting(backend, pair.name, NULL, false);
-    return drops_role ? span_of(NULL, 0) : now;
+    return drops_role || is_dirty ? span_of(NULL, 0) : now;
 }
 
 /* From here on they count as the backend's, although the server has yet to answer. */

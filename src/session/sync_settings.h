@@ -16,6 +16,13 @@ static inline bool sync_settings_is_dirty(const struct backend *backend,
     return backend->state.dirtied_by && (!session || session->id != backend->state.dirtied_by);
 }
 
+/* Makes the next sync set everything again, so that the server judges the right to each setting. */
+static inline void sync_settings_distrust(struct backend *backend)
+{
+    if (backend->state.settings)
+        backend->state.dirtied_by = UINT64_MAX;
+}
+
 static inline bool sync_settings_is_due(const struct tracker *tracker)
 {
     return tracker->backend->state.settings != tracker->session->settings ||

@@ -1,6 +1,7 @@
 #include "session/tracker.h"
 
 #include "backend/internal_query.h"
+#include "backend_pool/vacate.h"
 #include "session/bind_message.h"
 #include "session/prepared.h"
 #include "session/sync_settings.h"
@@ -30,8 +31,17 @@ void session_note_arrival(struct session *session, struct backend *backend)
     state->last_lease = ++session->lease_count;
 }
 
+/* It comes before the client hears of the commit, so its very next login is put to the server. */
+static void note_commit(struct tracker *tracker)
+{
+    if (tracker->changes.affects_logins)
+        tracker->backend->process->shared->logins_changed_at = clock_now_us();
+}
+
 void tracker_clear(struct tracker *tracker)
 {
+    note_commit(tracker);
+    vacating_end(&tracker->vacating);
     struct buffer *buffers[] = { &tracker->changes.candidates,  &tracker->changes.procedures,
                                  &tracker->changes.resets,      &tracker->names.borrowed,
                                  &tracker->names.deallocations, &tracker->names.bound_deallocations,
@@ -173,6 +183,9 @@ static uint32_t note_fact(struct tracker *tracker, const struct sql_fact *fact,
         note_reset_all(tracker, fact->kind == SQL_FACT_DISCARD_ALL);
     else if (fact->kind == SQL_FACT_MAY_SET)
         add_candidate(tracker, fact->name);
+    else if (fact->kind == SQL_FACT_DATABASE)
+        vacating_add(&tracker->vacating, tracker->backend->process,
+                     tracker->backend->record->client, fact->name);
     else if (fact->kind == SQL_FACT_CALL)
         add_name(tracker, &tracker->changes.procedures, fact->name);
     return fact->kind == SQL_FACT_SET_CONFIG ? note_set_config(tracker, fact, bind) : 0;
@@ -181,6 +194,7 @@ static uint32_t note_fact(struct tracker *tracker, const struct sql_fact *fact,
 static void note_flags(struct tracker *tracker, uint32_t flags)
 {
     tracker->changes.flags |= flags;
+    tracker->changes.affects_logins |= (flags & SQL_LOGINS) != 0;
     tracker->changes.affects_parsing |= (flags & (SQL_RESETS | SQL_OPAQUE | SQL_DOUBT)) != 0;
     tracker->changes.affects_lexing |= (flags & SQL_RESETS) != 0;
     tracker->backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
@@ -307,6 +321,10 @@ void tracker_note_report(struct tracker *tracker)
 void tracker_note_ready(struct tracker *tracker, bool is_last)
 {
     uint8_t status = tracker->backend->pending.status;
+    note_commit(tracker);
+    tracker->changes.affects_logins &= !is_last || status != 'I';
+    if (is_last)
+        vacating_end(&tracker->vacating);
     buffer_free(&tracker->names.first_error);
     /* Whatever a failed transaction has reset will be rolled back. */
     if (is_last && status == 'E')

@@ -25,6 +25,7 @@ struct tracker {
         /* standard_conforming_strings or client_encoding may have, and is not yet reported. */
         bool affects_lexing;
         bool startup_was_reset;
+        bool affects_logins;
         bool resets_have_run; /* an Execute in the open group has run a RESET */
     } changes;
 
@@ -44,8 +45,9 @@ struct tracker {
         struct buffer first_error; /* of ours, which the client's next would only be a result of */
     } names;
 
-    uint8_t retries;    /* of the internal query that is under way */
-    bool lifts_timeout; /* read_state.c: statement_timeout has struck the last try */
+    struct vacating *vacating; /* until the statements that need it have ended */
+    uint8_t retries;           /* of the internal query that is under way */
+    bool lifts_timeout;        /* read_state.c: statement_timeout has struck the last try */
 };
 
 static inline bool tracker_tracks_state(const struct tracker *tracker)

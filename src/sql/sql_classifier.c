@@ -19,7 +19,8 @@ struct sql_term {
 void sql_flag(struct sql_classifier *classifier, uint32_t flags)
 {
     /* A DO is opaque, so all else that it does is found by asking the server. */
-    static const uint32_t invisible = SQL_RESETS | SQL_LOAD | SQL_SEED | SQL_LASTVAL | SQL_DOUBT;
+    static const uint32_t invisible =
+        SQL_RESETS | SQL_LOAD | SQL_SEED | SQL_LASTVAL | SQL_DOUBT | SQL_LOGINS;
     struct sql_findings *findings = classifier->findings;
     if (classifier->level == 0)
         findings->result.flags |= flags;
@@ -546,6 +547,8 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
     struct sql_findings *findings = classifier->findings;
     classifier->statement.started = true;
     classifier->statement.verb = verb->keyword;
+    classifier->statement.awaits_object =
+        verb->keyword == KW_CREATE || verb->keyword == KW_ALTER_OR_DROP;
     sql_flag(classifier, verb->verb_flags | (verb->traits & TRAIT_QUIET_VERB ? 0 : SQL_WRITES));
     command_begin(classifier, verb->keyword);
     if (classifier->level == 0) {
@@ -656,6 +659,8 @@ static void see_name(struct sql_classifier *classifier, const struct sql_term *t
         sql_flag(classifier, SQL_TEMP);
     if ((meaning->traits & TRAIT_PG_SETTINGS) && classifier->statement.in_update_target)
         sql_flag(classifier, SQL_SETTINGS);
+    if ((meaning->traits & TRAIT_LOGIN_OBJECT) && classifier->statement.in_update_target)
+        sql_flag(classifier, SQL_LOGINS);
     classifier->statement.before_temp = before_temp && (meaning->traits & TRAIT_BEFORE_TEMP);
     if (meaning->keyword != KW_NONE)
         see_keyword(classifier, meaning->keyword, before_temp);
@@ -676,6 +681,38 @@ static void see_symbol(struct sql_classifier *classifier, char symbol)
         if (previous->traits & (TRAIT_SET_CONFIG | TRAIT_CURRVAL))
             call_begin(classifier, previous->traits & TRAIT_CURRVAL);
     }
+}
+
+static void note_database(struct sql_classifier *classifier, const struct sql_token *token)
+{
+    struct sql_name name = { 0 };
+    name_append(&name, token, classifier->findings->encoding);
+    name.inexact = false; /* a wrong name only closes some idle backends */
+
+    note_fact(classifier, &(struct sql_fact){ .kind = SQL_FACT_DATABASE }, &name);
+}
+
+/* The words after CREATE, ALTER or DROP. It errs toward naming a database too many. */
+static void see_definition(struct sql_classifier *classifier, const struct sql_term *term)
+{
+    static const struct sql_token template = { .type = SQL_TOKEN_WORD,
+                                               .text = "template1",
+                                               .length = 9 };
+    struct sql_statement *statement = &classifier->statement;
+    enum sql_keyword keyword = term->meaning.keyword;
+    if (statement->awaits_object) {
+        sql_flag(classifier, term->meaning.traits & TRAIT_LOGIN_OBJECT ? SQL_LOGINS : 0);
+        statement->is_about_database = keyword == KW_DATABASE;
+        statement->awaits_database = keyword == KW_DATABASE && statement->verb != KW_CREATE;
+        if (keyword == KW_DATABASE && statement->verb == KW_CREATE)
+            note_database(classifier, &template);
+    } else if (statement->awaits_database && !term->symbol && keyword != KW_EXISTS) {
+        note_database(classifier, term->token);
+        statement->awaits_database = false;
+    } else if (keyword == KW_TEMPLATE || keyword == KW_EXISTS) {
+        statement->awaits_database = true;
+    }
+    statement->awaits_object = false;
 }
 
 static bool value_starts_after(const struct sql_previous *previous)
@@ -724,6 +761,8 @@ void sql_classify(struct sql_classifier *classifier, const struct sql_token *tok
         call_feed(classifier, &term);
     if (classifier->command.verb != KW_NONE)
         command_feed(classifier, &term);
+    if (statement->awaits_object || statement->is_about_database)
+        see_definition(classifier, &term);
     if (!statement->started && term.symbol != '(')
         start_statement(classifier, &term.meaning);
 

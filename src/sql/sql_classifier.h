@@ -58,6 +58,8 @@ struct sql_call {
 struct sql_statement {
     bool started, has_query, before_temp, in_update_target;
     enum sql_keyword verb;
+    bool awaits_object; /* after CREATE, ALTER or DROP */
+    bool awaits_database, is_about_database;
     uint64_t selects; /* bit n: a SELECT is open at depth n */
 };
 

@@ -25,6 +25,8 @@ enum sql_flag {
     SQL_POOL_COMMAND = 1 << 18, /* one statement, SHOW POOL_x or PGPOOL ...; never with others */
     SQL_BATCHABLE = 1 << 19,    /* one harmless SELECT; never with others */
     SQL_FETCH = 1 << 20,
+    SQL_LOGINS = 1 << 21, /* may change who can log in, or what a new session starts with */
+
 };
 
 enum sql_fact_kind {
@@ -38,8 +40,10 @@ enum sql_fact_kind {
     SQL_FACT_EXECUTE,
     SQL_FACT_DEALLOCATE,
     SQL_FACT_DEALLOCATE_ALL,
-    SQL_FACT_CALL,    /* the procedure, with its schema if that is given */
-    SQL_FACT_CURRVAL, /* a sequence, or a table that owns it; or no name, if that is computed */
+    SQL_FACT_CALL,     /* the procedure, with its schema if that is given */
+    SQL_FACT_CURRVAL,  /* a sequence, or a table that owns it; or no name, if that is computed */
+    SQL_FACT_DATABASE, /* one that is dropped, altered or copied, for which it may have to be unused
+                        */
 };
 
 enum { SQL_MAX_FACTS = 256 };

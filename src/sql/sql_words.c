@@ -30,7 +30,8 @@ static const struct group {
     KEYWORD("share", SHARE), KEYWORD("show", SHOW), KEYWORD("time", TIME), KEYWORD("to", TO),
     KEYWORD("transaction", TRANSACTION), KEYWORD("true", TRUE), KEYWORD("uescape", UESCAPE),
     KEYWORD("update", UPDATE), KEYWORD("varying", VARYING), KEYWORD("with", WITH),
-    KEYWORD("xml", XML), KEYWORD("zone", ZONE),
+    KEYWORD("xml", XML), KEYWORD("zone", ZONE), KEYWORD("database", DATABASE),
+    KEYWORD("exists", EXISTS), KEYWORD("template", TEMPLATE), KEYWORD("alter drop", ALTER_OR_DROP),
     KEYWORD("only write", ACCESS_MODE), KEYWORD("then else loop", BRANCH),
     KEYWORD("insert delete merge", MODIFY), KEYWORD("temp temporary", TEMP),
     // clang-format on
@@ -41,6 +42,10 @@ static const struct group {
     { "do call", { .verb_flags = SQL_OPAQUE } },
     { "copy", { .verb_flags = SQL_COPY } },
     { "fetch", { .verb_flags = SQL_FETCH } },
+    { "grant revoke reassign", { .verb_flags = SQL_LOGINS } },
+    { "pg_reload_conf pg_promote", { .name_flags = SQL_LOGINS } },
+    { "role user group database system owned event pg_authid pg_database pg_db_role_setting",
+      { .traits = TRAIT_LOGIN_OBJECT } },
 
     { "pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared",
       { .name_flags = SQL_ADVISORY } },

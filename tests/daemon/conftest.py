@@ -76,6 +76,14 @@ def own_postgres():
 
 
 @pytest.fixture
+def pair(own_postgres):
+    """A primary and its streaming standby."""
+    primary = own_postgres()
+    with primary.standby() as standby:
+        yield primary, standby
+
+
+@pytest.fixture
 def tap(postgres):
     with Tap(postgres) as tap:
         yield tap

@@ -1,43 +1,79 @@
-"""A relay between droverd and PostgreSQL that records what droverd sends."""
+"""A relay between droverd and PostgreSQL: it records, changes servers, or loses its packets."""
 
 import contextlib
+import ctypes
+import fcntl
 import socket
+import struct
+import termios
 import threading
+
+from harness import wait_for
+
+_SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
+_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+
+
+def go_deaf(connection):
+    """The kernel drops all that arrives for this socket, as if its host had died."""
+    # It would go on repeating what it has sent, and so show that it lives.
+    with contextlib.suppress(OSError, ValueError):
+        wait_for(lambda: not any(fcntl.ioctl(connection, termios.TIOCOUTQ, b"0000")), "an ACK")
+    program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
+    connection.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
 
 
 class Tap:
-    """Give it to droverd as its backend. `writes` holds what each read from droverd brought."""
+    """Give it to droverd as its backend. `writes` holds what each read from droverd brought.
+
+    New connections go to `target`, as they do through a name or a virtual address that moves.
+    """
 
     host = "127.0.0.1"
 
     def __init__(self, postgres):
         self.writes = []
-        self._target = (postgres.host, postgres.port)
+        self.target = postgres
         self._listener = socket.create_server((self.host, 0))
+        self._connections = []
+        self._lost = set()
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextlib.contextmanager
+    def vanished(self):
+        """No packet is answered. The connections of that time never recover."""
+        go_deaf(self._listener)
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                go_deaf(connection)
+                self._lost.add(connection)
+        yield
+        self._listener.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
+                self._connections.append(near)
                 threading.Thread(target=self._relay, args=[near], daemon=True).start()
 
     def _relay(self, near):
-        with near, socket.create_connection(self._target) as far:
+        target = (self.target.host, self.target.port)
+        with near, contextlib.suppress(OSError), socket.create_connection(target) as far:
             replies = threading.Thread(target=self._pump, args=[far, near, None], daemon=True)
             replies.start()
             self._pump(near, far, self.writes)
             replies.join()
 
-    @staticmethod
-    def _pump(source, sink, record):
+    def _pump(self, source, sink, record):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 if record is not None:
                     record.append(data)
-                sink.sendall(data)
+                if sink not in self._lost:
+                    sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
@@ -45,5 +81,7 @@ class Tap:
         return self
 
     def __exit__(self, *_):
-        self._listener.shutdown(socket.SHUT_RDWR)
+        for each in (self._listener, *self._connections):
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
         self._listener.close()

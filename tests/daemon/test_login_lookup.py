@@ -8,7 +8,8 @@ import socket
 
 import pytest
 import wire
-from logins import PASSWORD, SCRAM, Guarded, by, is_admitted, refusal, verifier, visit
+from logins import PASSWORD, SCRAM, Guarded, by, refusal, verifier, visit
+from observe import wait_until_read
 
 from harness import ROOT, wait_for
 
@@ -95,12 +96,11 @@ def test_a_cached_secret_expires_on_time(looking_up, guarded):
 
 
 @pytest.mark.parametrize("method", ["off", "password", SCRAM])
-def test_a_new_password_works_by_the_second_attempt(looking_up, guarded, user, method):
+def test_a_new_password_works_at_once(looking_up, guarded, user, method):
     server = looking_up(method, auth_cache_ttl="1h")
     for client in [server.connect(user, "app", PASSWORD) for _ in range(4)]:
         client.terminate()
     guarded.ask(f"alter role {user} password 'new'")
-    is_admitted(server, user, "new")
     for client in [server.connect(user, "app", "new") for _ in range(4)]:
         assert client.value("select 1") == "1"
         client.terminate()
@@ -109,38 +109,62 @@ def test_a_new_password_works_by_the_second_attempt(looking_up, guarded, user, m
     refusal(server, user)
 
 
-def test_the_old_password_stops_within_the_ttl(looking_up, guarded, user):
-    server = looking_up(auth_cache_ttl="300ms")
+def test_the_old_password_stops_at_once(looking_up, guarded, user):
+    server = looking_up(auth_cache_ttl="1h")
     visit(server, user)
     guarded.ask(f"alter role {user} password 'new'")
-    guarded.ask("select pg_sleep(0.35)")
     refusal(server, user)
 
 
-def test_a_new_role_works_by_the_second_attempt(looking_up, guarded):
+def test_a_new_role_works_at_once(looking_up, guarded):
     server = looking_up(auth_cache_ttl="1h")
     user = f"user{next(_numbers)}"
     refusal(server, user)
     guarded.add_role(user)
-    is_admitted(server, user)
     visit(server, user)
 
 
-def test_a_query_of_ones_own_runs_once_for_many_logins(looking_up, guarded, user):
+def test_logins_that_arrive_together_share_a_query_on_a_kept_connection(looking_up, guarded, user):
     guarded.ask(
-        f"create table {user}_lookups (n int); grant insert on {user}_lookups to finder; "
+        f"create table {user}_lookups (pid int); grant insert on {user}_lookups to finder; "
         f"create table {user}_secrets as select '{user}' as name, '{verifier()}' as secret; "
         f"grant select on {user}_secrets to finder"
     )
     query = (
-        f"with noted as (insert into {user}_lookups values (1)) "
+        f"with noted as (insert into {user}_lookups values (pg_backend_pid())) "
         f"select name, secret from {user}_secrets where name = $1"
     )
-    server = looking_up(auth_query=query, auth_database="app", auth_cache_ttl="1h")
+    server = looking_up(auth_query=query, auth_database="app", num_init_children=8)
     visit(server, user)
-    with concurrent.futures.ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda _: visit(server, user), range(20)))
-    assert guarded.ask(f"select count(*) from {user}_lookups") == [("1",)]
+    with guarded.admin() as admin:
+        admin.rows(f"begin; lock {user}_lookups")
+        logins = [server.begin_login(user) for _ in range(8)]
+        for login in logins:
+            wait_until_read(login)
+        wait_for(lambda: guarded.backends("wait_event = 'relation'"), "the query to wait")
+        admin.rows("commit")
+    for login in logins:
+        login.finish_login(user, PASSWORD)
+    ((queries, connections),) = guarded.ask(
+        f"select count(*), count(distinct pid) from {user}_lookups"
+    )
+    assert 2 <= int(queries) < 1 + len(logins)
+    assert connections == "1"
+
+
+def test_the_cache_serves_while_the_server_cannot_be_asked(looking_up, guarded, user):
+    asker = guarded.add_role(f"user{next(_numbers)}", "trust")
+    guarded.ask(f"grant select on pg_authid to {asker}", "postgres")
+    server = looking_up(auth_user=asker, auth_cache_ttl="1h")
+    visit(server, user)
+    guarded.end_backends(guarded.backends(f"usename = '{asker}'"))
+    visit(server, user)
+    guarded.ask(f"alter role {asker} nologin")
+    guarded.end_backends(guarded.backends(f"usename = '{asker}'"))
+    visit(server, user)
+    refusal(server, user, "wrong")
+    server.reload(auth_cache_ttl="1ms")
+    assert refusal(server, user).sqlstate == "08006"
 
 
 def test_many_first_logins_at_once(looking_up, guarded):

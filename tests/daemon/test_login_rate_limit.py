@@ -39,11 +39,12 @@ def test_failing_logins_open_connections_at_a_bounded_rate(drover, mode, guarded
     with concurrent.futures.ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda n: refusal(server, name.format(n), "wrong"), range(32)))
     periods = (time.monotonic() - start) // PERIOD + 1
-    assert 0 < connections(guarded) - before <= SLOTS * periods
+    opened = connections(guarded) - before
+    # auth_query has the one connection that it keeps.
+    assert opened == 0 if settings is LOOKING_UP else 0 < opened <= SLOTS * periods
 
 
-@pytest.mark.parametrize(("mode", "at_once"), [("session", SLOTS), ("transaction", 2)])
-def test_many_unknown_clients_do_not_lock_a_known_one_out(drover, mode, at_once, guarded):
+def test_many_unknown_clients_do_not_lock_a_known_one_out(drover, mode, guarded):
     query = (
         "select rolname, rolpassword from pg_authid where rolname = $1::text union all "
         "select null, pg_sleep(60)::text where $1::text like $$slow%$$"
@@ -54,9 +55,9 @@ def test_many_unknown_clients_do_not_lock_a_known_one_out(drover, mode, at_once,
     try:
         for number in range(6):
             server.begin_login(f"slow{number}")
-        guarded.wait_for_sleepers(at_once)
+        guarded.wait_for_sleepers(1)
         visit(server, "ann")
-        assert len(guarded.backends("wait_event = 'PgSleep'")) == at_once
+        assert len(guarded.backends("wait_event = 'PgSleep'")) == 1
     finally:
         server.close_clients()
         server.stop()

@@ -29,7 +29,7 @@ def test_the_packages_hold_a_daemon_that_serves_pgbench(build_tree, drover, own_
     assert any(path.endswith("/libdrover-pq.so.0") for path in held["libdrover0"])
 
     root = tmp_path / "droverd"
-    assert "libpq5" in run(["dpkg-deb", "--field", packages["droverd"], "Depends"])
+    assert "libssl3" in run(["dpkg-deb", "--field", packages["droverd"], "Depends"])
     settings = {f"/{path}" for path in held["droverd"] if path.startswith("etc/")}
     assert set((root / "DEBIAN/conffiles").read_text().split()) == settings
     unit = root / "usr/lib/systemd/system/droverd.service"

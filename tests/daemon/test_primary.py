@@ -3,36 +3,13 @@
 import signal
 import socket
 
-import client
 import pytest
-import wire
+from cluster import nodes, reached
 from operator_tools import console, document, with_http
 
 from harness import droverd_binary, wait_for
 
 SCRAM = ["hostssl all all 127.0.0.1/32 scram-sha-256"]
-
-
-@pytest.fixture
-def pair(own_postgres):
-    primary = own_postgres()
-    with primary.standby() as standby:
-        yield primary, standby
-
-
-def nodes(*servers, period="200ms"):
-    settings = {"sr_check_period": period}
-    for number, server in enumerate(servers):
-        settings |= {f"backend_hostname{number}": server.host, f"backend_port{number}": server.port}
-    return settings
-
-
-def reached(server, **login):
-    """The port of the backend that a new client gets, or None."""
-    try:
-        return int(server.value("select inet_server_port()", **login))
-    except (wire.ServerError, client.Closed):
-        return None
 
 
 def test_the_first_client_finds_a_primary_that_is_not_node_0(drover, mode, pair):

@@ -13,7 +13,8 @@ static void describe_fact(const struct sql_fact *fact, struct buffer *out)
 {
     static const char *const kinds[] = { "set",        "reset",          "reset_all", "discard_all",
                                          "set_config", "may_set",        "prepare",   "execute",
-                                         "deallocate", "deallocate_all", "call",      "currval" };
+                                         "deallocate", "deallocate_all", "call",      "currval",
+                                         "database" };
     buffer_printf(out, " %s%s(%s", fact->is_local ? "local_" : "", kinds[fact->kind], fact->name);
     if (fact->kind == SQL_FACT_SET_CONFIG)
         buffer_printf(out, ",%d,%d,%d%s", fact->name_parameter, fact->value_parameter,
@@ -24,9 +25,10 @@ static void describe_fact(const struct sql_fact *fact, struct buffer *out)
 static void assert_result(const char *sql, struct sql_result result, const char *expected)
 {
     static const char *const flags[] = {
-        "SETTINGS", "RESETS",  "PREPARE", "DEALLOCATE", "EXECUTE",      "LISTEN",    "ADVISORY",
-        "TEMP",     "CREATES", "HOLD",    "RELEASES",   "OPAQUE",       "LOAD",      "SEED",
-        "LASTVAL",  "WRITES",  "COPY",    "DOUBT",      "POOL_COMMAND", "BATCHABLE", "FETCH",
+        "SETTINGS",     "RESETS",    "PREPARE", "DEALLOCATE", "EXECUTE",  "LISTEN",
+        "ADVISORY",     "TEMP",      "CREATES", "HOLD",       "RELEASES", "OPAQUE",
+        "LOAD",         "SEED",      "LASTVAL", "WRITES",     "COPY",     "DOUBT",
+        "POOL_COMMAND", "BATCHABLE", "FETCH",   "LOGINS",
     };
     struct buffer text = { 0 };
     for (size_t i = 0; i < ARRAY_LENGTH(flags); i++)
@@ -92,6 +94,33 @@ static struct sql_result scan_repeated(const char *head, const char *middle, siz
 #define HIDDEN "BATCHABLE"
 #define SEEN "LISTEN WRITES"
 #define A31 "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"
+
+static void changes_to_logins_are_noticed(void **state)
+{
+    (void)state;
+    check("alter role a nologin", "RELEASES WRITES LOGINS");
+    check("DROP /* the */ USER a", "RELEASES WRITES LOGINS");
+    check("create group a", "CREATES WRITES LOGINS");
+    check("revoke connect on database d from a", "WRITES LOGINS");
+    check("update pg_catalog.pg_database set datallowconn = false", "WRITES LOGINS");
+    check("select pg_reload_conf()", "LOGINS");
+    check("do $$ begin execute format('alter role %I nologin', 'a'); end $$",
+          "OPAQUE WRITES LOGINS");
+    check("alter table role add system int", "RELEASES WRITES");
+    check("select role from pg_database", "BATCHABLE");
+}
+
+static void databases_that_must_be_unused_are_named(void **state)
+{
+    (void)state;
+    check("drop database \"A b\" with (force)", "RELEASES WRITES LOGINS database(A b)");
+    check("DROP DATABASE IF EXISTS Shop", "RELEASES WRITES LOGINS database(if) database(shop)");
+    check("alter database shop rename to store", "RELEASES WRITES LOGINS database(shop)");
+    check("create database a", "CREATES WRITES LOGINS database(template1)");
+    check("create database a owner b template = 'Shop'",
+          "CREATES WRITES LOGINS database(template1) database(Shop)");
+    check("drop table database", "RELEASES WRITES");
+}
 
 static void strings_and_comments_hide_statements(void **state)
 {
@@ -193,7 +222,7 @@ static void set_and_reset(void **state)
     check("set seed = 0.5", "SETTINGS SEED set(seed)");
     check("set local seed = 0.5", "SEED");
     check("update t set a = 1", "WRITES");
-    check("alter role x set a = 1", "RELEASES WRITES");
+    check("alter role x set a = 1", "RELEASES WRITES LOGINS");
     check("update only pg_catalog.pg_settings set setting = 1", "SETTINGS WRITES");
     check("with x as (select 1) update \"pg_settings\" set setting = 1", "SETTINGS WRITES");
     check("update t set a = (select 1 from pg_settings)", "WRITES");
@@ -265,7 +294,7 @@ static void prepared_statements(void **state)
     check("explain (analyze, costs off) execute a", "EXECUTE WRITES execute(a)");
     check("create table t as execute a (1)", "EXECUTE CREATES WRITES execute(a)");
     check("explain select execute from t", "WRITES");
-    check("grant execute on function f to x", "WRITES");
+    check("grant execute on function f to x", "WRITES LOGINS");
     check("create trigger t after insert on t execute function f()", "CREATES WRITES");
     check("deallocate prepare a", "DEALLOCATE RELEASES WRITES deallocate(a)");
     check("deallocate prepare", "DEALLOCATE RELEASES WRITES deallocate(prepare)");
@@ -434,6 +463,8 @@ static void overflow_is_doubt(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(changes_to_logins_are_noticed),
+        cmocka_unit_test(databases_that_must_be_unused_are_named),
         cmocka_unit_test(strings_and_comments_hide_statements),
         cmocka_unit_test(backslashes_escape_when_strings_are_not_standard),
         cmocka_unit_test(trailing_bytes_are_not_ascii),

@@ -4,6 +4,7 @@
 #include "admin/command.h"
 #include "base/clock.h"
 #include "login/startup_packet.h"
+#include "monitor/user_lookup.h"
 #include "proxy/engine.h"
 
 #include <sys/mman.h>
@@ -46,6 +47,8 @@ static const struct setup *running;
 static struct event_base *base;
 static struct shared *shared;
 static struct engine *engines[MAX_ENGINES];
+static struct process monitor;
+static struct user_lookup *lookup;
 
 /* In place of the C library's, for libevent too. The wall clock is left to libFuzzer. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, struct timespec *tp)
@@ -134,6 +137,13 @@ static void abandon(void *context, struct client *client, const struct local_com
     (void)context, (void)client, (void)command, (void)answer;
 }
 
+static void on_monitors_message(void *context, const struct ipc_message *message, struct span body,
+                                int fd)
+{
+    (void)context, (void)fd;
+    user_lookup_take_message(lookup, message, body);
+}
+
 void engines_start(uint8_t setup)
 {
     static const struct responder responder = { .recognize = recognize,
@@ -145,7 +155,11 @@ void engines_start(uint8_t setup)
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     REQUIRE(base && shared != MAP_FAILED && shared_init(shared));
-    shared->primary = 0;
+    REQUIRE(process_init(
+        &monitor, &(struct process_setup){ base, PROCESS_HELPER, running->config, shared, { 0 } },
+        on_monitors_message, NULL));
+    REQUIRE((lookup = user_lookup_new(&monitor)));
+    shared->monitor_mailbox = monitor.mailbox.name;
     for (unsigned i = 0; i < running->engine_count; i++) {
         struct process_setup process = {
             .base = base, .role = running->role, .config = running->config, .shared = shared
@@ -158,7 +172,7 @@ void engines_start(uint8_t setup)
 
 void engines_reload(uint8_t setup)
 {
-    shared->login_epoch++;
+    shared->logins_changed_at = clock_now_us();
     for (unsigned i = 0; i < running->engine_count; i++)
         if (running->role == PROCESS_WORKER || !engines[i]->process.holds)
             engine_reload(engines[i], setup_for(setup)->config);
@@ -218,6 +232,8 @@ void engines_stop(void)
     bool at_rest = engines_is_at_rest();
     for (unsigned i = 0; i < running->engine_count; i++)
         engine_free(engines[i]);
+    user_lookup_free(lookup);
+    process_destroy(&monitor);
     REQUIRE(IS_EMPTY(shared->clients) && IS_EMPTY(shared->pools) && IS_EMPTY(shared->processes));
     REQUIRE(IS_EMPTY(shared->backends) || !at_rest);
     munmap(shared, sizeof *shared);
