@@ -1,16 +1,17 @@
 """A throwaway PostgreSQL on loopback. $DROVER_PG_BINDIR chooses the installation."""
 
+import contextlib
 import functools
 import os
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .certificates import Identity
 from .lifetime import HarnessError, TempDir, wait_for
 from .ports import free_port
-from .process import Process, hand_over, run
+from .process import Process, family, hand_over, run, send_signal
 from .settings import Settings, format_settings
 
 TRUST_ALL = ("host all all 127.0.0.1/32 trust", "host all all ::1/128 trust")
@@ -70,10 +71,11 @@ class Postgres(TempDir):
         hba: Sequence[str] = TRUST_ALL,
         tls: Identity | None = None,
         primary: "Postgres | None" = None,
+        port: int | None = None,
     ) -> None:
         self._process: Process | None = None
         super().__init__("pg")
-        self.port = free_port()
+        self.port = port or free_port()
         self.data = self.path / "data"
         self.log_file = self.path / "postgres.log"
         self.hba = list(hba)
@@ -154,13 +156,28 @@ class Postgres(TempDir):
         options = ["-XAtq", "-v", "ON_ERROR_STOP=1", "-d", database]
         return run([pg_program("psql"), *self._own_login(), *options, *commands]).rstrip("\n")
 
-    def standby(self) -> "Postgres":
+    def standby(self, port: int | None = None) -> "Postgres":
         """A new streaming standby of this server, with the same settings and hba lines."""
-        return Postgres(self.settings, hba=self.hba, primary=self)
+        return Postgres(self.settings, hba=self.hba, primary=self, port=port)
 
     def promote(self) -> None:
         if self.sql("SELECT pg_promote()") != "t":
             raise HarnessError(f"the standby was not promoted\n{self.log()[-4000:]}")
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Every process is stopped during the block, so connections stay open and get no answer."""
+        stopped: set[int] = set()
+        try:
+            # Until no new process shows, since the postmaster may fork before it is stopped.
+            while running := set(family(self.pid)) - stopped:
+                stopped |= running
+                for pid in sorted(running, key=lambda pid: pid != self.pid):
+                    send_signal(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in stopped:
+                send_signal(pid, signal.SIGCONT)
 
     def environment(self) -> dict[str, str]:
         """The variables that lead libpq here."""

@@ -10,6 +10,7 @@ from typing import Any
 from harness import ROOT
 
 from ..runner import assignment, install_packages, positive, progress
+from .failover import failover
 from .run import MODES, soak
 
 
@@ -17,7 +18,10 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("bench/soak", description=__doc__)
     add = parser.add_argument
     add("--mode", choices=list(MODES), help="default: each in turn")
-    add("--seconds", type=positive, default=30, metavar="N", help="for each mode; default: 30")
+    add("--seconds", type=positive, default=30, metavar="N", help="of faults; default: 30")
+    add("--only", choices=("faults", "failover"), help="default: both parts")
+    rounds_help = "of the failover scenarios; default: 1"
+    add("--rounds", type=positive, default=1, metavar="N", help=rounds_help)
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     add("--set", type=assignment, action="append", default=[], metavar="NAME=VALUE")
     logs_help = "where a failed run's logs go; default: build/soak"
@@ -26,19 +30,42 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _describe(result: dict[str, Any]) -> list[str]:
+def _describe_faults(result: dict[str, Any]) -> list[str]:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
-    lines = [
+    return [
         f"{result['acknowledged_rows']:,} rows acknowledged, {result['rows_in_doubt']:,} in doubt",
         *(f"{count:,} {name}" for name, count in result["counts"].items()),
         f"faults: {listed(result['faults'])}",
         *(f"at rest, {name}: {listed(held)}" for name, held in result["footprints"].items()),
+    ]
+
+
+def _describe_promotion(promotion: dict[str, Any]) -> str:
+    ms = promotion["served_after_ms"]
+    served = "no new client was served" if ms is None else f"served again after {ms:,} ms"
+    return f"{promotion['name']}: {served}, {promotion['commits_after_the_move']:,} commits"
+
+
+def _describe(result: dict[str, Any]) -> list[str]:
+    lines = [
+        *(_describe_faults(result) if "faults" in result else []),
+        *map(_describe_promotion, result.get("promotions", [])),
         *(f"VIOLATION {violation}" for violation in result["violations"]),
         f"The logs are in {result['logs']}" if result["violations"] else "Everything held.",
     ]
     return [f"  {line}" for line in lines]
+
+
+def _run_mode(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    extra, logs = dict(options.set), options.logs / f"{name}-{options.seed}"
+    result: dict[str, Any] = {"violations": []}
+    if options.only != "failover":
+        result |= soak(MODES[name], options.seconds, options.seed, extra, logs)
+    if options.only != "faults" and not result["violations"]:
+        result |= failover({"pool_mode": name, **extra}, options.rounds, logs)
+    return result
 
 
 def main() -> int:
@@ -47,8 +74,7 @@ def main() -> int:
     results = {}
     for name in [options.mode] if options.mode else MODES:
         progress(f"bench/soak --mode {name} --seconds {options.seconds} --seed {options.seed}")
-        logs = options.logs / f"{name}-{options.seed}"
-        results[name] = soak(MODES[name], options.seconds, options.seed, dict(options.set), logs)
+        results[name] = _run_mode(name, options)
         report = sys.stderr if options.json else sys.stdout
         print(f"{name} mode", *_describe(results[name]), sep="\n", file=report, flush=True)
     if options.json:

@@ -2,15 +2,18 @@
 
 import contextlib
 import math
+import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 HANG_SECONDS = 30
 # For this long after a rough fault, back-off and dead cached backends may still fail a client.
 _RECOVERY_SECONDS = 3
-_MOST_VIOLATIONS = 20
+_MOST_VIOLATIONS = 40
+_CRASH = re.compile(r".*(Sanitizer|runtime error:|Assertion|by signal (?!9\b)).*")
 
 
 class Violation(Exception):
@@ -44,6 +47,15 @@ class Report:
         with self._lock:
             if len(self.violations) < _MOST_VIOLATIONS:
                 self.violations.append(f"{self._now()} {text} (last faults: {recent or 'none'})")
+
+    def find_crashes(self, droverd_log: Path) -> None:
+        with droverd_log.open(errors="replace") as log:
+            for crash in filter(_CRASH.match, log):
+                self.violation(f"droverd logged: {crash.strip()}")
+
+    def save_faults(self, directory: Path) -> None:
+        lines = (f"{when} {name}\n" for when, name in self.faults)
+        (directory / "faults.log").write_text("".join(lines))
 
     @contextlib.contextmanager
     def fault(self, name: str, rough: bool) -> Iterator[None]:

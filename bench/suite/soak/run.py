@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import re
 import shutil
 import signal
 import threading
@@ -28,7 +27,6 @@ from .writer import ReadBurst, Writer
 
 _WRITERS = 12
 _CYCLE_SECONDS = 20
-_CRASH = re.compile(r".*(Sanitizer|runtime error:|Assertion|by signal (?!9\b)).*")
 # Columns of SHOW STATS that tell whether the run reached what it was meant to reach.
 _STATS_COLUMNS = {
     "backends moved": 8,
@@ -224,9 +222,7 @@ class SoakRun:
             self._audit_rows()
         except (HarnessError, ProcessLookupError) as error:
             self.report.violation(str(error))
-        with self.droverd.log_file.open(errors="replace") as log:
-            for crash in filter(_CRASH.match, log):
-                self.report.violation(f"droverd logged: {crash.strip()}")
+        self.report.find_crashes(self.droverd.log_file)
         written = [writer.rows for writer in self.writers]
         return {
             "acknowledged_rows": sum(len(rows.acknowledged) for rows in written),
@@ -254,7 +250,6 @@ def soak(mode: Mode, seconds: float, seed: int, extra: Settings, logs: Path) -> 
                 logs.mkdir(parents=True, exist_ok=True)
                 shutil.copy(droverd.log_file, logs)
                 shutil.copy(postgres.log_file, logs)
-                faults = "".join(f"{when} {name}\n" for when, name in run.report.faults)
-                (logs / "faults.log").write_text(faults)
+                run.report.save_faults(logs)
                 result["logs"] = str(logs)
     return result

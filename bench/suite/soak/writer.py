@@ -16,7 +16,7 @@ _BURST_SIZE, _BURST_ROUNDS = 15, 20
 _FAULT_CLASSES = ("08", "53", "57", "58")
 
 
-def _is_of_a_fault(error: ServerError | OSError) -> bool:
+def is_of_a_fault(error: ServerError | OSError) -> bool:
     if isinstance(error, OSError):
         return True
     # A cancel that this statement's client did not ask for was somebody else's.
@@ -65,7 +65,7 @@ class Writer:
         except (Violation, ProtocolError, ConnectionRefusedError) as error:
             self.report.violation(f"{who}: {error}")
         except (ServerError, OSError) as error:
-            if _is_of_a_fault(error) and self.report.rough_since(began):
+            if is_of_a_fault(error) and self.report.rough_since(began):
                 self.report.count("ending: cut off by a fault")
             else:
                 self.report.violation(f"{who} failed, and no fault explains it: {error}")
