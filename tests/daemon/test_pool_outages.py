@@ -190,10 +190,10 @@ def test_a_backend_in_steady_use_is_replaced_between_uses(drover, mode):
     seen = set()
 
     def use():
-        with server.connect() as visitor:
-            seen.add(visitor.value("begin; select pg_backend_pid()"))
-            assert visitor.value("select pg_backend_pid(); commit") in seen
-            visitor.terminate()
+        with server.connect() as connection:
+            seen.add(connection.value("begin; select pg_backend_pid()"))
+            assert connection.value("select pg_backend_pid(); commit") in seen
+            connection.terminate()
         return len(seen) > 2
 
     wait_for(use, "two replacements")

@@ -111,16 +111,21 @@ def test_silence_is_a_hang(monkeypatch):
         assert "hung" in violations_of("alice", silent.getsockname()[1])[0]
 
 
-@pytest.mark.parametrize(("per_user", "in_all", "passed"), [(2, 3, 0), (1, 3, 1), (2, 2, 1)])
-def test_the_backend_limits(postgres, per_user, in_all, passed):
+@pytest.mark.parametrize(
+    ("per_user", "in_all", "login_checks", "passed"),
+    [(2, 3, 0, 0), (1, 3, 0, 1), (2, 2, 0, 1), (2, 3, 8, 0), (2, 3, 9, 1), (2, 20, 9, 1)],
+)
+def test_the_backend_limits(postgres, per_user, in_all, login_checks, passed):
     watch = LimitWatch(postgres.port, per_user, in_all, Report())
     with ExitStack() as stack:
-        *_, observer = (
+        observer, *clients = (
             stack.enter_context(
                 Client(postgres.port, user, DATABASE, timeout=30, password=PASSWORDS["carol"])
             )
-            for user in ("alice", "alice", "carol", "postgres")
+            for user in ("postgres", "alice", "alice", "carol", *["alice"] * login_checks)
         )
+        for client in clients[:3]:
+            client.query("SELECT 1")
         watch.look(observer)
     assert len(watch.report.violations) == passed
 

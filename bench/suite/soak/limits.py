@@ -3,14 +3,25 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from ..client import Client, ServerError
 from .faults import BACKENDS
 from .report import HANG_SECONDS, Report
 
 _ESTABLISHED = "01"
+# droverd checks logins over short connections, which its limits do not count. The server cannot
+# tell them from a pool's new backends: both have run nothing, or only droverd's own first query.
+_MOST_LOGIN_CHECKS = 8
+_IS_UNUSED = "query = '' OR query LIKE '%pg_db_role_setting%'"
+
+
+class _Backend(NamedTuple):
+    port: int
+    user: str
+    is_unused: bool
 
 
 class LimitWatch:
@@ -20,9 +31,14 @@ class LimitWatch:
         self.in_all = in_all
         self.report = report
 
-    def _exceeded(self, users: Mapping[int, str]) -> bool:
-        counts = Counter(users.values())
-        return len(users) > self.in_all or any(n > self.per_user for n in counts.values())
+    def _surplus(self, backends: Collection[_Backend]) -> int:
+        counts = Counter(backend.user for backend in backends)
+        over_per_user = sum(max(0, count - self.per_user) for count in counts.values())
+        return max(over_per_user, len(backends) - self.in_all)
+
+    def _exceeded(self, backends: Collection[_Backend]) -> bool:
+        used = [backend for backend in backends if not backend.is_unused]
+        return self._surplus(used) > 0 or self._surplus(backends) > _MOST_LOGIN_CHECKS
 
     def _open_ports(self) -> set[int]:
         sockets = (line.split()[1:4] for line in Path("/proc/net/tcp").read_text().splitlines())
@@ -33,18 +49,19 @@ class LimitWatch:
         }
 
     def look(self, observer: Client) -> None:
-        rows = observer.query(f"SELECT client_port, usename {BACKENDS}")
-        users = {int(port or 0): user or "" for port, user in rows}
+        rows = observer.query(f"SELECT client_port, usename, {_IS_UNUSED} {BACKENDS}")
+        backends = [_Backend(int(port or 0), user or "", new != "f") for port, user, new in rows]
         self.report.count("looks at the backend limits")
-        if not self._exceeded(users):
+        if not self._exceeded(backends):
             return
         # A backend lingers for a moment after droverd has closed it. Those that are still open
         # now were all open at once, when PostgreSQL listed them.
         still_open = self._open_ports()
-        users = {port: user for port, user in users.items() if port in still_open}
-        if self._exceeded(users):
+        backends = [backend for backend in backends if backend.port in still_open]
+        if self._exceeded(backends):
             self.report.violation(
-                f"droverd held the backends {dict(Counter(users.values()))}, past its limits of"
+                f"droverd held the backends {dict(Counter(each.user for each in backends))},"
+                f" {sum(each.is_unused for each in backends)} of them unused, past its limits of"
                 f" {self.per_user} for a user and {self.in_all} in all"
             )
 
