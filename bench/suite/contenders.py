@@ -37,9 +37,10 @@ class Endpoint:
     port: int
     tls: bool
     servers: list[Process]
+    database: str = field(default=DATABASE, kw_only=True)
 
     def environment(self) -> dict[str, str]:
-        return client_environment(self.port, self.tls)
+        return client_environment(self.port, self.tls, self.database)
 
     def pids(self) -> list[int]:
         return [pid for server in self.servers for pid in server.pids()]
@@ -109,7 +110,7 @@ class Direct(Contender):
         return "needs a backend for each client" if setup.clients > MOST_UNPOOLED_CLIENTS else None
 
     def start(self, testbed: Testbed, setup: Setup, cleanup: ExitStack) -> Endpoint:
-        return Endpoint(testbed.port, setup.backend_tls, [])
+        return Endpoint(testbed.backend_port, setup.backend_tls, [])
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Drover(Contender):
             settings["num_workers"] = setup.workers
             if setup.clients > 9000:
                 settings["max_client_conn"] = setup.clients + 100
+        settings["backend_port0"] = testbed.backend_port
         if setup.backend_tls:
             settings["backend_sslmode"] = "require"
         droverd = Droverd(
@@ -165,7 +167,7 @@ class Pgpool(Contender):
             "port": port,
             "backend_clustering_mode": "raw",
             "backend_hostname0": testbed.host,
-            "backend_port0": testbed.port,
+            "backend_port0": testbed.backend_port,
             "backend_weight0": 1,
             "serialize_accept": self.serialize,
             "child_life_time": 0,
@@ -202,6 +204,8 @@ class PgBouncer(Contender):
         return tuple(map(int, re.findall(r"\d+", self.version())[:2])) >= (1, 21)
 
     def cannot(self, setup: Setup) -> str | None:
+        if setup.session_locks:
+            return "leaves locks on the backends, until every client waits for one"
         if setup.prepared and not self._has_prepared_statements():
             return "has no prepared statements in transaction mode before 1.21"
         return None
@@ -236,7 +240,7 @@ class PgBouncer(Contender):
 
     def start(self, testbed: Testbed, setup: Setup, cleanup: ExitStack) -> Endpoint:
         home, port = _peer_home(cleanup), free_port()
-        lines = ["[databases]", f"{DATABASE} = host={testbed.host} port={testbed.port}"]
+        lines = ["[databases]", f"{DATABASE} = host={testbed.host} port={testbed.backend_port}"]
         lines += ["[pgbouncer]", *(f"{k} = {v}" for k, v in self._settings(setup, port).items())]
         (home / "pgbouncer.ini").write_text("\n".join([*lines, ""]))
         # Given a plain password instead of the verifier, it would run PBKDF2 at every login.
@@ -262,7 +266,9 @@ class External(Contender):
 
     def start(self, testbed: Testbed, setup: Setup, cleanup: ExitStack) -> Endpoint:
         home, port = cleanup.enter_context(TempDir("peer")).path, free_port()
-        line = self.command.format(port=port, backend_port=testbed.port, backends=setup.backends)
+        line = self.command.format(
+            port=port, backend_port=testbed.backend_port, backends=setup.backends
+        )
         program, *arguments = shlex.split(line)
         server = Process([_find(program), *arguments], home / "log", stop_signal=signal.SIGTERM)
         return Endpoint(port, False, [_settle(cleanup.enter_context(server), port)])

@@ -109,6 +109,7 @@ def _latencies(logs: Sequence[Path]) -> Sample:
     if not first:
         raise HarnessError("pgbench logged no transaction")
     sample = {"p50_ms": _percentile(every, 0.5), "p99_ms": _percentile(every, 0.99)}
+    sample["max_ms"] = every[-1]
     sample["p99_over_mean"] = sample["p99_ms"] / statistics.fmean(every)
     if len(first) < len(every):
         sample["quick_p99_ms"] = _percentile(first, 0.99)

@@ -10,6 +10,7 @@ from .loads import Copy, Load, ManyClients, Pgbench
 from .results import Target
 from .runner import Benchmark, Row
 from .testbed import Setup
+from .workloads import JOB_LOCK, TENANT_SET, WORKLOADS, Workload
 
 _FIFTY = Setup("transaction", clients=50, backends=8)
 _BULK = replace(_FIFTY, clients=4, bulk=True)
@@ -44,6 +45,23 @@ def _slow_row(name: str, title: str, quick: str) -> Row:
     load = Pgbench("", {quick: 99, _SLOW_RANGE: 1}, logged_share=1)
     metrics = ("tps", "p50_ms", "p99_ms", "quick_p99_ms", "cpu_us")
     return Row(name, title, _FIFTY, load, [_BATCH, _DROVERD, _PGBOUNCER, _DIRECT], metrics)
+
+
+def _workload_row(workload: Workload, protocol: str, delay_ms: float = 0) -> Row:
+    name, title = workload.name, workload.title
+    prepared = protocol == "prepared"
+    if prepared:
+        name, title = f"{name}-prepared", f"{title}, prepared"
+    if delay_ms:
+        name, title = f"{name}-delayed", f"{title}, {delay_ms:g} ms away"
+    setup = replace(
+        _FIFTY, prepared=prepared, session_locks=workload is JOB_LOCK, delay_ms=delay_ms
+    )
+    # pgbench blocks its thread while it prepares. If that thread's other clients held every
+    # backend meanwhile, none of them could go on.
+    jobs = setup.clients if prepared and workload.holds_backend else 1
+    load = Pgbench(f"-M {protocol}", {workload.script(protocol): 1}, logged_share=0.1, jobs=jobs)
+    return _row(name, title, setup, load, [_DROVERD, _PGBOUNCER, _DIRECT])
 
 
 _ROWS = [
@@ -88,6 +106,8 @@ _ROWS = [
     _row("copy-in", "COPY FROM of 10 MB, 4 clients", _BULK, Copy(inward=True)),
     _slow_row("slow", "50 clients, 1% slow statements", _LOOKUP),
     _slow_row("slow-alike", "50 clients, 1% slow, all of one shape", _QUICK_RANGE),
+    *(_workload_row(each, protocol) for each in WORKLOADS for protocol in ("simple", "prepared")),
+    _workload_row(TENANT_SET, "simple", delay_ms=1),
 ]
 
 _AHEAD = [
@@ -99,11 +119,25 @@ _AHEAD = [
     Target("simple", "tps", "droverd-batch", "pgbouncer", at_least=1.7),
     Target("simple", "tps", "droverd-batch", "direct", at_least=1.4),
 ]
+_SHARE_OF_DIRECT = {
+    "tenant-set": 0.85,
+    "search-path": 0.85,
+    "call": 0.85,
+    "pool-reset": 0.85,
+    "job-lock": 0.65,
+}
+_NEAR_DIRECT = [
+    Target(name + suffix, "tps", "droverd", "direct", at_least=share)
+    for name, share in _SHARE_OF_DIRECT.items()
+    for suffix in ("", "-prepared")
+]
 _NOT_BEHIND = [
     Target(row.name, "tps", "droverd", peer.name, at_least=1, within_spread=True)
     for row in _ROWS
     for peer in (_PGBOUNCER, _MULTI)
     if not any((target.row, target.versus) == (row.name, peer.name) for target in _AHEAD)
+    # PgBouncer does less on these rows: it does not keep a client's state.
+    and not any(target.row == row.name for target in _NEAR_DIRECT)
 ]
 
 
@@ -113,4 +147,4 @@ def _draw(cells: chart.Panels, caption: str) -> str:
     return chart.bars("Transactions per second, with a pool of 8", caption, panels)
 
 
-PEERS = Benchmark("peers", __doc__, _ROWS, _AHEAD + _NOT_BEHIND, _draw)
+PEERS = Benchmark("peers", __doc__, _ROWS, _AHEAD + _NEAR_DIRECT + _NOT_BEHIND, _draw)

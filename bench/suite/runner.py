@@ -131,6 +131,8 @@ def _chosen_rows(benchmark: Benchmark, options: argparse.Namespace) -> list[Row]
 def _try_once(testbed: Testbed, row: Row, contender: Contender, seconds: int, jobs: int) -> Sample:
     testbed.prepare(row.setup)
     with ExitStack() as cleanup:
+        if row.setup.delay_ms:
+            cleanup.enter_context(testbed.delayed(row.setup.delay_ms))
         endpoint = contender.start(testbed, row.setup, cleanup)
         setup = row.setup
         if row.direct_clients and not endpoint.servers:
