@@ -112,7 +112,7 @@ static void release_check(struct client *client)
 static bool is_current(const struct client *client, const struct cached_login *cached)
 {
     return login_cache_is_current(client->process, cached, route_target(client->pool->route),
-                                  client->record->connected_at);
+                                  login_of(client)->asked_at);
 }
 
 static bool needs_check(struct client *client, const struct cached_login *cached)
@@ -257,7 +257,7 @@ void admission_on_granted(struct waiter *waiter, struct backend *backend)
     struct client *client = client_of_waiter(waiter);
     struct login *login = login_of(client);
     enum server_auth method = backend->login.method;
-    bool is_own_login = backend->login.destination.dialed_at >= client->record->connected_at;
+    bool is_own_login = backend->login.destination.dialed_at >= login->asked_at;
     if (!is_own_login && !is_vouched_for(client)) {
         backend_release_soon(backend);
         check_with_server(client);

@@ -35,6 +35,7 @@ static void fail(struct client *client, const char *reason)
 static void succeed(struct client *client)
 {
     login_of(client)->proven = true;
+    login_of(client)->asked_at = clock_now_us();
     client->entitlement = SERVER_AUTH_SCRAM;
     admission_begin(client);
 }
@@ -171,6 +172,7 @@ static void follow_rules(struct client *client, const char *host_name)
 
 void auth_begin(struct client *client)
 {
+    login_of(client)->asked_at = clock_now_us();
     if (login_of(client)->config->hba)
         follow_rules(client, NULL);
     else

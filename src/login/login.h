@@ -76,6 +76,7 @@ struct login {
     struct scram_server scram;
     char mechanism[sizeof SCRAM_MECHANISM_PLUS + 1]; /* a longer one stays wrong when it is cut */
     bool is_in_pool, has_own_backend;
+    int64_t asked_at;     /* when the client had sent the last thing that it needed to */
     bool is_checked;      /* the server has accepted a login that was made for this one */
     int64_t check_claim;  /* see login_cache_claim_check() */
     int64_t lookup_since; /* or 0, unless it waits for auth_query */

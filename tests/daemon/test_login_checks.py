@@ -105,6 +105,16 @@ def test_a_client_that_is_connected_stays_as_it_would_on_the_server(tenant):
     assert client.value("select 1") == "1"
 
 
+def test_a_connection_that_was_opened_early_earns_nothing(drover, mode, guarded):
+    user = guarded.add_role(f"tenant{next(_numbers)}", "trust")
+    server = drover(guarded, num_init_children=3, **by("trust", boss=PASSWORD))
+    early = server.dial()
+    visit(server, user)
+    server.value(f"alter role {user} nologin; select 1", "boss")
+    with pytest.raises(wire.ServerError, match="not permitted to log in"):
+        early.send(wire.startup({"user": user, "database": "app"})).finish_login()
+
+
 def test_new_defaults_reach_the_next_login(tenant):
     for change, name, value in [
         ("alter role NAME set lock_timeout = '7s'", "lock_timeout", "7s"),
