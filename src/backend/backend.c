@@ -49,7 +49,8 @@ static _Atomic uint32_t *count_for(const struct backend *backend, enum backend_a
 {
     if (activity == BACKEND_OPENING)
         return &backend->owner->record->opening;
-    return activity < BACKEND_MOVING ? &backend->owner->record->open : NULL;
+    bool serves = activity < BACKEND_MOVING && backend->fence < FENCE_LEAVE;
+    return serves ? &backend->owner->record->open : NULL;
 }
 
 static void recount(struct backend *backend, enum backend_activity activity)
@@ -279,8 +280,14 @@ void backend_judge_fence(struct backend *backend)
         fence_judge(backend->process->shared, &backend->login.destination, &reason);
     if (verdict <= backend->fence)
         return;
+    /* Its transaction may never end, so it gives up its place in the pool now. */
+    enum backend_activity activity = backend->activity;
+    recount(backend, BACKEND_MOVING);
     backend->fence = verdict;
     backend->fence_reason = reason;
+    recount(backend, activity);
+    if (verdict >= FENCE_LEAVE)
+        backend->record->slot = SLOT_EXEMPT;
 }
 
 /* Nothing waits on a server that may be dead: no cancel, no orderly close, no slot. */
@@ -288,7 +295,8 @@ void backend_cut(struct backend *backend)
 {
     log_backend(backend, backend->borrower_ops ? LEVEL_WARNING : LEVEL_DEBUG, "cutting",
                 backend->fence_reason);
-    stream_abort(&backend->stream);
+    if (backend->fence == FENCE_CUT)
+        stream_abort(&backend->stream);
     if (backend->borrower_ops)
         backend->borrower_ops->lost(backend, backend->fence_reason, span_of(NULL, 0));
     backend_free(backend);

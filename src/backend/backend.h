@@ -163,10 +163,10 @@ static inline enum fence_verdict backend_fence(struct backend *backend)
     return backend->fence;
 }
 
-/* Fails it if its server has been fenced, and says so. */
+/* Fails it if its server has been fenced, or has been left and nobody needs it; and says so. */
 static inline bool backend_cut_if_fenced(struct backend *backend)
 {
-    if (backend_fence(backend) != FENCE_CUT)
+    if (backend_fence(backend) < (backend->borrower_ops ? FENCE_CUT : FENCE_LEAVE))
         return false;
     backend_cut(backend);
     return true;

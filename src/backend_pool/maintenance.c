@@ -76,6 +76,21 @@ static void turn_away_newcomers(struct pool *pool)
     pool->newcomers = 0;
 }
 
+/* The old daemon of an upgrade gets no more settings, so its clients must log in to the new one. */
+static void dismiss_stranded_waiters(struct pool *pool)
+{
+    static const char fields[] =
+        "C57P01\0Mterminating connection because the settings name another server now";
+    const struct dial_result result = { .outcome = DIAL_REFUSED,
+                                        .error = span_of(fields, sizeof fields) };
+    if (!pool->owner.process->draining || !route_is_outdated(pool->route))
+        return;
+    for (struct waiter *waiter; (waiter = pool_next_waiter(pool, NULL));) {
+        pool_give_up(pool, waiter);
+        waiter->ops->refused(waiter, result.error, &result);
+    }
+}
+
 /* A pause is the operator's wish, and does not count. */
 static int64_t deadline_of(const struct pool *pool, const struct waiter *waiter)
 {
@@ -274,6 +289,7 @@ static void plan_next_run(struct pool *pool, int64_t now)
 void maintenance_run(struct pool *pool)
 {
     int64_t now = clock_now_us();
+    dismiss_stranded_waiters(pool);
     time_out_waiters(pool, now);
     turn_away_newcomers(pool);
     transfer_catch_up(pool);

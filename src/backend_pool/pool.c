@@ -4,6 +4,7 @@
 #include "backend_pool/maintenance.h"
 #include "backend_pool/transfer.h"
 #include "config/passwd.h"
+#include "wire/pairs.h"
 
 enum { IDLE_TO_CONSIDER = 8 };
 
@@ -62,7 +63,7 @@ int64_t pool_end_of_life(const struct backend *backend)
 
 const char *pool_reason_to_close(struct backend *backend)
 {
-    if (backend_fence(backend) >= FENCE_LEAVE)
+    if (backend_fence(backend) >= (backend->process->draining ? FENCE_OUTDATED : FENCE_LEAVE))
         return backend->fence_reason;
     if (backend->close_reason)
         return backend->close_reason;
@@ -303,6 +304,9 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, stru
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
     struct dial_request request = pool_dial_request(pool);
     request.parameters = parameters;
+    /* Logical replication takes SQL, so it can write to an old primary, and can find that out. */
+    const char *replication = pairs_find(parameters, "replication");
+    request.inspects |= replication && strcmp(replication, "database") == 0;
     request.only_asks = first && first->is_unproven;
     /* Replication has a limit of its own on the server, and a warm pool is not worth anybody's
      * backend. */

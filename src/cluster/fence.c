@@ -137,6 +137,8 @@ void fence_note_server(const struct process *process, const struct node *node,
     record->system_id = server->system_id;
     record->timeline = server->timeline;
     record->primary_met_at = clock_now_us();
-    if (is_news && !is_first)
-        nodes_announce_change(process);
+    if (!is_news || is_first)
+        return;
+    process->shared->logins_changed_at = clock_now_us();
+    nodes_announce_change(process);
 }

@@ -15,3 +15,14 @@ uint64_t route_target(struct route *route)
     }
     return route->target + shared_get(process->shared->backend_epoch);
 }
+
+bool route_is_outdated(const struct route *route)
+{
+    const struct shared *shared = route->process->shared;
+    uint64_t address = nodes_primary_address(shared);
+    const struct node *node = route_primary(route);
+    /* The monitor may move on between those two looks. */
+    return address && (!node || node_address(node) != address) &&
+           address == nodes_primary_address(shared) &&
+           shared->primary_changed_at > route->process->configured_at;
+}

@@ -24,3 +24,6 @@ static inline const struct node *route_primary(const struct route *route)
 /* Changes with the node, with backend_sslmode and at RECONNECT: older backends are then replaced.
  */
 uint64_t route_target(struct route *route);
+
+/* Whether clients go to a server now that only later settings than this process's name. */
+bool route_is_outdated(const struct route *route);

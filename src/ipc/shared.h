@@ -79,7 +79,7 @@ enum slot_state {
     SLOT_NONE,
     SLOT_RESERVED, /* first in line for a place under max_backend_connections */
     SLOT_HELD,
-    SLOT_EXEMPT, /* no limit applies: session mode and replication */
+    SLOT_EXEMPT, /* no limit applies: session mode, replication, a server that was left */
 };
 
 enum backend_activity {

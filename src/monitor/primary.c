@@ -1,6 +1,7 @@
 #include "monitor/primary.h"
 
 #include "base/clock.h"
+#include "monitor/former_node.h"
 #include "monitor/probe.h"
 
 #include <event2/event.h>
@@ -42,6 +43,7 @@ struct primary_watch {
     struct watched *nodes;
     size_t count;
     int current;
+    struct former_node former;
     bool lacks_primary; /* and that has been logged */
 };
 
@@ -308,7 +310,11 @@ bool primary_watch_configure(struct primary_watch *watch)
     const struct node *primary = nodes_primary(watch->process->shared, settings);
     int current = primary ? primary->id : NO_NODE;
     size_t count = nodes_are_watched(settings) ? settings->node_count : 0;
+    const struct node *old =
+        watch->config ? settings_node(watch->config->settings, watch->current) : NULL;
     nodes_set_primary(watch->process, primary);
+    if (old && node_address(old) != nodes_primary_address(watch->process->shared))
+        former_node_watch(&watch->former, watch->process, watch->config, old);
     if (!count)
         fence_note_silence(watch->process->shared, primary, false);
     struct watched *nodes = calloc(count + 1, sizeof *nodes);
@@ -367,6 +373,7 @@ void primary_watch_free(struct primary_watch *watch)
 {
     if (!watch)
         return;
+    former_node_forget(&watch->former);
     free_nodes(watch->nodes, watch->count);
     config_unref(watch->config);
     if (watch->choice_timer)

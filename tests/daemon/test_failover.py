@@ -113,6 +113,48 @@ def test_a_reload_to_another_server_ends_kept_backends_between_transactions(drov
         assert free.value("select inet_server_port()") == str(standby.port)
 
 
+@pytest.mark.parametrize("state", ["idle", "pinned", "gone", "running"])
+def test_nothing_waits_on_a_frozen_server_that_a_reload_has_left(
+    drover, mode, postgres, own_postgres, state
+):
+    old = own_postgres()
+    # Only a probe can free a child whose client is in a transaction.
+    needs_probe = (mode, state) == ("session", "running")
+    two = {"pool_size": 2, "num_init_children": 2, "max_pool": 1}
+    server = drover(old, connect_timeout="1s" if needs_probe else 0, pool_wait_timeout="8s", **two)
+    holders = [hold(server) for _ in "ab"]
+    for holder in holders if state in ("idle", "pinned") else ():
+        holder.rows("commit" if state == "idle" else "listen news; commit")
+    with frozen(old):
+        for holder in holders if state in ("gone", "running") else ():
+            holder.send(wire.query("select 1"))
+            if state == "gone":
+                holder.close()
+        server.reload(backend_port0=postgres.port)
+        newcomers = [hold(server) for _ in "ab"]
+        assert {newcomer.backend for newcomer in newcomers} <= postgres.backends()
+        if needs_probe:
+            assert holders[0].read_to_end().sqlstates == ["08006"]
+
+
+@pytest.mark.parametrize("by", ["the upgrade", "a later reload"])
+def test_the_clients_of_an_old_daemon_leave_the_old_server_too(drover, mode, pair, by):
+    old, new = pair
+    with_table(old, new)
+    server = drover(old)
+    lasting = server.connect()
+    assert writes(lasting)
+    if by == "the upgrade":
+        server.configure({"backend_port0": new.port})
+    assert server.control("upgrade").returncode == 0
+    if by == "a later reload":
+        server.reload(backend_port0=new.port)
+    eventually(lambda: old.backends("usename = 'app'"), set())
+    assert lasting.send(wire.query("insert into t values (2)")).read_to_end().sqlstates == ["57P01"]
+    assert old.sql("select array_agg(n) from t", database="app") == "{1}"
+    assert reached(server) == new.port
+
+
 def test_an_old_timeline_is_used_only_when_the_operator_says_so(drover, mode, pair):
     old, new = pair
     server = drover(None, **nodes(old, new))
@@ -130,6 +172,8 @@ def test_an_old_timeline_is_used_only_when_the_operator_says_so(drover, mode, pa
     server.reload(**only_old)
     with pytest.raises(wire.ServerError, match="timeline 2"):
         server.connect()
+    with pytest.raises(wire.ServerError, match="timeline 2"):
+        server.connect("postgres", startup={"replication": "database"})
     assert server.control("upgrade").returncode == 0
     assert reached(server) is None
     server.reload(**nodes(old, new))
@@ -226,6 +270,21 @@ def test_a_smart_shutdown_of_the_server_cuts_nobody(drover, mode, own_postgres):
     send_signal(postgres.pid, signal.SIGTERM)
     server.wait_for_log("is down")
     assert holder.query("commit").tags == ["COMMIT"]
+
+
+def test_the_greeting_follows_a_promotion_as_soon_as_a_probe_finds_it(drover, mode, pair):
+    primary, standby = pair
+    primary.stop()
+    server = drover(None, auth_cache_ttl="1h", num_init_children=1, **nodes(primary, standby))
+
+    def greeting():
+        with server.connect() as visitor:
+            visitor.terminate()
+        return visitor.parameters["in_hot_standby"]
+
+    assert greeting() == "on"
+    standby.promote()
+    eventually(greeting, "off")
 
 
 def test_the_role_is_enough_to_follow_a_promotion(drover, pair):
