@@ -2,6 +2,7 @@
 
 #include "config/settings_table.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/un.h>
@@ -99,6 +100,42 @@ static void check_prewarm(const struct checker *checker)
     }
 }
 
+/* NULL if a function may have that name. A schema is ignored, so only what follows it counts. */
+static const char *flaw_in_function_name(const char *entry)
+{
+    const char *dot = strrchr(entry, '.'), *name = dot ? dot + 1 : entry;
+    if (strpbrk(entry, "()"))
+        return "write the name alone, without parentheses or arguments";
+    if (!name[0])
+        return "there is no name after the dot";
+    if (strpbrk(name, "\"'`"))
+        return "write the name without quotes; letter case is ignored";
+    if (strpbrk(name, "*%?[]^|\\"))
+        return "wildcards and patterns are not understood, so list each name";
+    if (strpbrk(name, " \t\r\n;"))
+        return "separate names with commas, and put no space within one";
+    if (isdigit((unsigned char)name[0]) || name[0] == '$')
+        return "a name starts with a letter or an underscore";
+    for (const unsigned char *at = (const unsigned char *)name; *at; at++)
+        if (*at < 0x80 && !isalnum(*at) && *at != '_' && *at != '$')
+            return "a name has only letters, digits, underscores and dollar signs";
+    return NULL;
+}
+
+/* Only a warning, since a name that was created in quotes can hold anything. */
+static void check_suspect_functions(const struct checker *checker)
+{
+    const struct string_list *entries = &checker->settings->suspect_functions;
+    struct origin origin = origin_of(checker, "suspect_functions");
+    for (size_t i = 0; i < entries->count; i++) {
+        const char *flaw = flaw_in_function_name(entries->items[i]);
+        if (flaw)
+            problems_warning(checker->problems, origin.file, origin.line,
+                             "the entry '%s' of suspect_functions matches no ordinary name: %s",
+                             entries->items[i], flaw);
+    }
+}
+
 /* Settings that load, but no longer do what they did under pgpool-II. */
 static void check_changed_meanings(const struct checker *checker)
 {
@@ -127,4 +164,5 @@ void settings_check(const struct settings *settings, const struct origin *origin
     check_sizes(&checker);
     check_changed_meanings(&checker);
     check_prewarm(&checker);
+    check_suspect_functions(&checker);
 }

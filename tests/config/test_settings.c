@@ -5,6 +5,7 @@
 #include "config/settings.h"
 #include "config/settings_table.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -263,6 +264,36 @@ static void a_reload_keeps_what_needs_a_restart(void **state)
     assert_int_equal(loaded->pool_size, 20);
 }
 
+static void a_suspect_function_that_cannot_match_is_warned_of(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "set_tenant(text)", "without parentheses" },
+        { "f(public.kind)", "without parentheses" },
+        { "app.*", "wildcards" },
+        { "set_%", "wildcards" },
+        { "one two", "with commas" },
+        { "one;two", "with commas" },
+        { "app. f", "no space" },
+        { "\"SetTenant\"", "without quotes" },
+        { "app.", "no name after the dot" },
+        { "1234", "starts with a letter" },
+        { "set-tenant", "only letters" },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        char text[128];
+        (void)snprintf(text, sizeof text, "suspect_functions = 'fine, %s'", cases[i][0]);
+        load(text);
+        assert_int_equal(problems.errors, 0);
+        assert_int_equal(problems.warnings, 1);
+        (void)snprintf(text, sizeof text, ":1: the entry '%s' of suspect_functions", cases[i][0]);
+        assert_holds(buffer_text(&said), text);
+        assert_holds(buffer_text(&said), cases[i][1]);
+    }
+    load_cleanly(
+        "suspect_functions = ' f , App.Set_2$, \"My App\".g, db.app.h, gr\xc3\xb6\xc3\x9f'");
+}
+
 static void problems_past_the_limit_are_counted(void **state)
 {
     (void)state;
@@ -289,6 +320,7 @@ int main(void)
         cmocka_unit_test(nodes_may_have_gaps_and_fall_back_on_plain_names),
         cmocka_unit_test(a_logical_publisher_is_always_the_primary),
         cmocka_unit_test(a_reload_keeps_what_needs_a_restart),
+        cmocka_unit_test(a_suspect_function_that_cannot_match_is_warned_of),
         cmocka_unit_test_teardown(problems_past_the_limit_are_counted, forget),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);

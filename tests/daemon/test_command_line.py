@@ -248,3 +248,13 @@ def test_a_failed_start_is_explained_although_the_log_goes_to_syslog(drover):
     done = droverd("-f", server.config_file, "-c", "log_destination=syslog")
     assert done.returncode == 1
     assert "already running" in done.stderr
+
+
+def test_a_suspect_function_that_cannot_match_is_warned_of(drover):
+    server = drover(suspect_functions="fine, set_tenant(text)")
+    server.wait_for_log("the entry 'set_tenant(text)' of suspect_functions")
+    server.reload(suspect_functions="app.*")
+    server.wait_for_log("the entry 'app.*' of suspect_functions")
+    checked = server.control("--check")
+    assert checked.returncode == 0
+    assert "'app.*' of suspect_functions matches no ordinary name: wildcards" in checked.stderr
