@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import signal
 from collections.abc import Iterator, Sequence
@@ -41,18 +42,29 @@ def _bindir() -> Path:
     raise HarnessError("found no PostgreSQL server: install one, or set DROVER_PG_BINDIR")
 
 
+def bindir_of_at_least(version: int) -> Path:
+    """The chosen installation if it is that new; else one that is, for Postgres(bindir=...)."""
+    roots = (Path("/"), Path("/opt/drover-test-postgresql"))
+    others = (path for root in roots for path in root.glob("usr/lib/postgresql/*/bin/postgres"))
+    for server in (pg_program("postgres"), *others):
+        found = re.search(r" (\d+)", run([server, "--version"]))
+        if found and int(found[1]) >= version:
+            return server.parent
+    raise HarnessError(f"found no PostgreSQL {version} or later: run scripts/install-new-postgres")
+
+
 def pg_program(name: str) -> Path:
     """The path of psql, pgbench, pg_dump and so on, from the chosen installation."""
     return _bindir() / name
 
 
 @functools.cache
-def _template() -> Path:
+def _template(bindir: Path) -> Path:
     """initdb runs once in a process; each cluster is a copy."""
     home = TempDir("initdb").path
     hand_over(home)
     options = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C"]
-    run([pg_program("initdb"), *options, home / "data"], unprivileged=True)
+    run([bindir / "initdb", *options, home / "data"], unprivileged=True)
     return home / "data"
 
 
@@ -60,6 +72,7 @@ class Postgres(TempDir):
     """A running cluster whose superuser is `postgres`. Its Unix socket is in `path`.
 
     `hba` holds the pg_hba.conf lines for TCP clients. `tls` turns TLS on, with that identity.
+    `bindir` has the initdb and postgres of another installation than the chosen one.
     """
 
     host = "127.0.0.1"
@@ -72,7 +85,9 @@ class Postgres(TempDir):
         tls: Identity | None = None,
         primary: "Postgres | None" = None,
         port: int | None = None,
+        bindir: Path | None = None,
     ) -> None:
+        self._bindir = bindir or _bindir()
         self._process: Process | None = None
         super().__init__("pg")
         self.port = port or free_port()
@@ -82,7 +97,7 @@ class Postgres(TempDir):
         self.settings = {**_DEFAULTS, **(self._install(tls) if tls else {}), **(settings or {})}
         hand_over(self.path)
         if primary is None:
-            run(["cp", "-a", _template(), self.data])
+            run(["cp", "-a", _template(self._bindir), self.data])
         else:
             options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-D", self.data]
             run([pg_program("pg_basebackup"), *primary._own_login(), *options], unprivileged=True)
@@ -121,7 +136,7 @@ class Postgres(TempDir):
         """Start with the present `settings` and `hba`, and wait until clients are accepted."""
         self._write_files()
         self._process = Process(
-            [pg_program("postgres"), "-D", self.data],
+            [self._bindir / "postgres", "-D", self.data],
             self.log_file,
             unprivileged=True,
             stop_signal=signal.SIGQUIT,
