@@ -89,6 +89,15 @@ void backend_set_parameters(struct backend *backend, struct atom *parameters)
     backend->scan_options.backslash_escapes = standard && strcmp(standard, "off") == 0;
 }
 
+int64_t idle_session_timeout_of(const struct atom *settings, int64_t default_timeout)
+{
+    const char *text = pairs_find(atom_span(settings), "idle_session_timeout");
+    int64_t timeout;
+    /* That setting of ours has the same unit and range. */
+    return text && settings_parse_number("tcp_user_timeout", text, &timeout) ? timeout
+                                                                             : default_timeout;
+}
+
 bool backend_await(struct backend *backend)
 {
     if (pending_count(&backend->pending) == 0)
@@ -134,11 +143,16 @@ void backend_start(struct backend *backend)
 
 static void take_login(struct backend *backend, const struct dial_result *result)
 {
-    backend->login = (struct backend_login){ .destination = result->destination,
-                                             .endpoint = *result->endpoint,
-                                             .cancel_key = result->cancel_key,
-                                             .target = result->target,
-                                             .method = result->method };
+    backend->login =
+        (struct backend_login){ .destination = result->destination,
+                                .endpoint = *result->endpoint,
+                                .cancel_key = result->cancel_key,
+                                .target = result->target,
+                                .method = result->method,
+                                .has_login_trigger = result->has_login_trigger,
+                                .idle_session_timeout = result->inspection->idle_session_timeout };
+    if (backend->opened_for)
+        buffer_append_span(&backend->login_notices, result->notices);
     backend->record->node = result->node;
     backend->record->dialed_at = result->destination.dialed_at;
     backend->free_since = backend->record->connected_at = clock_now_us();
@@ -372,6 +386,7 @@ void backend_free(struct backend *backend)
     atom_assign(&backend->state.settings, NULL);
     atom_assign(&backend->state.settings_before, NULL);
     atom_assign(&backend->parameters, NULL);
+    buffer_free(&backend->login_notices);
     buffer_free(&backend->internal_rows);
     buffer_free(&backend->internal_error);
     loop_drop_event(&backend->timer);

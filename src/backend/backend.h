@@ -65,6 +65,8 @@ struct backend_login {
     uint64_t cancel_key;
     uint64_t target; /* see route_target() */
     enum server_auth method;
+    bool has_login_trigger;
+    int64_t idle_session_timeout; /* its default; or 0 */
 };
 
 /* What clients have left on it. The session layer keeps this up to date. */
@@ -107,7 +109,8 @@ struct backend {
     bool held;       /* it keeps the process from ending, or from taking its next client */
     uint8_t cancels_sent;
     struct dial *dial;
-    void *opened_for;
+    void *opened_for;             /* the one waiter that may have it; or NULL */
+    struct buffer login_notices;  /* for that waiter */
     struct server_cancel *cancel; /* on its way to the server */
     struct event *timer;
     struct fair_resource idle_link;
@@ -197,6 +200,9 @@ void backend_cancel(struct backend *backend, int ack);
 void backend_set_activity(struct backend *backend, enum backend_activity activity, int64_t now);
 void backend_set_held(struct backend *backend, bool held);
 void backend_set_parameters(struct backend *backend, struct atom *parameters);
+
+/* The idle_session_timeout of a session that has these settings (pairs) and that default; or 0. */
+int64_t idle_session_timeout_of(const struct atom *settings, int64_t default_timeout);
 
 static inline struct buffer *backend_output(struct backend *backend)
 {

@@ -23,7 +23,8 @@ enum dial_step {
     DIAL_CONNECTING,
     DIAL_ASKING_TLS,
     DIAL_LOGGING_IN,
-    DIAL_INSPECTING
+    DIAL_INSPECTING,
+    DIAL_DISCARDING
 };
 
 struct dial {
@@ -53,9 +54,9 @@ struct dial {
     bool may_switch; /* to the other of TLS and plain, at this address */
 
     struct pool_key key;
-    bool inspects, only_asks, is_quiet;
+    bool inspects, is_for_sharing, only_asks, is_quiet;
     bool is_bare, bare_with_tls; /* for a cancel request, which has no login */
-    struct buffer packet, parameters;
+    struct buffer packet, parameters, notices;
     struct secret secret;
     char *password;
     uint8_t binding[EVP_MAX_MD_SIZE];
@@ -75,6 +76,7 @@ static void release(struct dial *dial)
     server_login_free(&dial->login);
     buffer_free(&dial->packet);
     buffer_free(&dial->parameters);
+    buffer_free(&dial->notices);
     secret_free(&dial->secret);
     credentials_keep_password(&dial->password, NULL);
     config_unref(dial->config);
@@ -162,6 +164,8 @@ static void drop_connection(struct dial *dial)
     offload_abandon(&dial->offload);
     server_login_free(&dial->login);
     buffer_free(&dial->parameters);
+    buffer_free(&dial->notices);
+    dial->cancel_key = 0;
     dial->contact = DIAL_CONTACTED;
 }
 
@@ -270,7 +274,10 @@ static void take_error(struct dial *dial, struct span error)
     (void)snprintf(text, sizeof text, "PostgreSQL refused a login: %s", error_field(error, 'M'));
     log_failure(dial, text);
     bool may_pass = strncmp(sqlstate, "53", 2) == 0 || strncmp(sqlstate, "57P0", 4) == 0;
+    /* Between BackendKeyData and ReadyForQuery the server runs nothing but login triggers. */
+    bool is_from_trigger = !may_pass && dial->step == DIAL_LOGGING_IN && dial->cancel_key;
     finish(dial, &(struct dial_result){ .outcome = may_pass ? DIAL_UNAVAILABLE : DIAL_REFUSED,
+                                        .has_login_trigger = is_from_trigger,
                                         .error = error });
 }
 
@@ -331,6 +338,7 @@ static void succeed(struct dial *dial)
     if (dial->route && !accept_server(dial))
         return;
     struct dial_result result = { .outcome = DIAL_READY,
+                                  .has_login_trigger = dial->inspection.has_login_trigger,
                                   .node = dial->node->id,
                                   .endpoint = endpoint_of(dial),
                                   .cancel_key = dial->cancel_key,
@@ -339,7 +347,12 @@ static void succeed(struct dial *dial)
         fail_to_connect(dial, "out of memory");
         return;
     }
+    struct buffer notices = dial->notices;
+    dial->notices = (struct buffer){ 0 };
+    if (!notices.failed)
+        result.notices = buffer_span(&notices);
     finish(dial, &result);
+    buffer_free(&notices);
     atom_assign(&result.parameters, NULL);
 }
 
@@ -353,13 +366,32 @@ static void take_greeting_end(struct dial *dial)
     inspection_begin(&dial->inspection, stream_output(dial->stream));
 }
 
+static void take_last_answer(struct dial *dial)
+{
+    struct inspection *inspection = &dial->inspection;
+    if (dial->step == DIAL_DISCARDING && inspection->error[0]) {
+        fail(dial, DIAL_UNAVAILABLE, "could not discard what a login trigger has set up: %s",
+             inspection->error);
+    } else if (dial->step == DIAL_INSPECTING && dial->is_for_sharing &&
+               inspection->has_login_trigger) {
+        dial->step = DIAL_DISCARDING;
+        inspection_discard_state(inspection, stream_output(dial->stream));
+    } else {
+        succeed(dial);
+    }
+}
+
 static void take_message(struct dial *dial, const struct message *message)
 {
     struct reader reader = reader_over(message->body);
     struct pair pair;
-    if (dial->step == DIAL_INSPECTING && message->type != 'S' && !message_is_fatal(message)) {
+    if (message->type == 'A' || (message->type == 'N' && dial->step == DIAL_LOGGING_IN)) {
+        if (buffer_size(&dial->notices) < MAX_GREETING_BYTES)
+            buffer_append_span(&dial->notices, message_bytes(message));
+    } else if (dial->step >= DIAL_INSPECTING && message->type != 'S' &&
+               !message_is_fatal(message)) {
         if (inspection_take_reply(&dial->inspection, message))
-            succeed(dial);
+            take_last_answer(dial);
     } else if (message->type == 'E') {
         take_error(dial, message->body);
     } else if (message->type == 'R') {
@@ -371,7 +403,7 @@ static void take_message(struct dial *dial, const struct message *message)
         dial->cancel_key = read_u64(&reader);
     } else if (message->type == 'Z' && dial->login.accepted) {
         take_greeting_end(dial);
-    } else if (message->type != 'N') {
+    } else {
         fail_to_connect(dial, "it does not speak PostgreSQL's protocol");
     }
 }
@@ -509,6 +541,7 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     dial->eviction = request->eviction;
     dial->only_asks = request->only_asks;
     dial->inspects = request->inspects;
+    dial->is_for_sharing = request->is_for_sharing;
     dial->is_quiet = request->is_quiet;
 
     dial->is_bare = request->endpoint != NULL;

@@ -25,6 +25,7 @@ struct dial_request {
     struct credentials credentials;
     enum eviction eviction; /* should the server be full */
     bool inspects;          /* after the login, the server is asked what it is */
+    bool is_for_sharing;    /* and what a login trigger has set up is then discarded */
     bool only_asks; /* to learn the server's method: a lacking secret is not worth a log line */
     bool is_quiet;  /* the caller logs any failure */
     /* For a cancel request: only connect, to this address and with or without TLS. */
@@ -51,8 +52,9 @@ struct dial_result {
     enum dial_outcome outcome;
     enum dial_contact contact;
     enum server_auth method;
-    bool accepted;     /* the server took the password, whatever came after */
-    struct span error; /* its fields, fit for a client */
+    bool accepted;          /* the server took the password, whatever came after */
+    bool has_login_trigger; /* the inspection has found one, or one has refused the login */
+    struct span error;      /* its fields, fit for a client */
     struct destination destination;
     uint64_t target; /* of the route */
     /* If it is ready: */
@@ -60,6 +62,7 @@ struct dial_result {
     const struct endpoint *endpoint;
     uint64_t cancel_key;
     struct atom *parameters;
+    struct span notices; /* whole messages: the notices and notifications of the login */
     const struct inspection *inspection;
 };
 

@@ -21,6 +21,8 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_u64(out, login->cancel_key);
     write_u64(out, login->target);
     write_u16(out, login->method);
+    buffer_append_byte(out, login->has_login_trigger);
+    write_u64(out, (uint64_t)login->idle_session_timeout);
     write_u64(out, (uint64_t)backend->free_since);
     write_u64(out, state->last_client);
     write_u64(out, state->last_lease);
@@ -54,6 +56,8 @@ static bool decode_login(struct backend_login *login, struct reader *in)
     login->cancel_key = read_u64(in);
     login->target = read_u64(in);
     login->method = read_u16(in);
+    login->has_login_trigger = read_u8(in);
+    login->idle_session_timeout = (int64_t)read_u64(in);
     return true;
 }
 

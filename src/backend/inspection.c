@@ -18,6 +18,8 @@
 static const char *const queries[] = {
     PREAMBLE
     "SELECT 'r', pg_is_in_recovery(); "
+    "SELECT 'o', extract(epoch FROM current_setting('idle_session_timeout', true)::interval) * "
+    "1e6; "
     "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
     "SELECT 'l', r.oid, r.rolsuper, d.oid,"
     " (SELECT sum(hashtextextended(concat(setrole, setdatabase, entry,"
@@ -26,7 +28,14 @@ static const char *const queries[] = {
     " WHERE setrole IN (0, r.oid) AND setdatabase IN (0, d.oid)),"
     " (SELECT sum(hashtextextended(concat(name, reset_val), 0)) FROM pg_settings"
     " WHERE context IN ('user', 'superuser', 'backend', 'superuser-backend'))"
-    " FROM pg_roles r, pg_database d WHERE rolname = session_user AND datname = current_database()",
+    " FROM pg_roles r, pg_database d WHERE rolname = session_user AND datname = "
+    "current_database(); "
+    /* The column came with PostgreSQL 17. It stays set for the first login after a DROP. */
+    "SELECT 't' FROM pg_database d WHERE datname = current_database()"
+    " AND to_jsonb(d) ->> 'dathasloginevt' = 'true'",
+    /* For a role that may not read all of the above. */
+    PREAMBLE
+    "SELECT 't' FROM pg_event_trigger WHERE evtevent = 'login' AND evtenabled <> 'D' LIMIT 1",
     PREAMBLE "SELECT 'w', pg_wal_lsn_diff(CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE "
              "pg_current_wal_lsn() END, '0/0'),"
              " CASE WHEN NOT standby THEN pg_walfile_name(pg_current_wal_lsn()) END FROM "
@@ -59,6 +68,12 @@ static void take_row(struct inspection *inspection, struct reader row)
     case 'l':
         inspection->login_hash = hash_bytes(row.rest) | 1;
         break;
+    case 'o':
+        inspection->idle_session_timeout = strtoll(read_column(&row, text), NULL, 10);
+        break;
+    case 't':
+        inspection->has_login_trigger = true;
+        break;
     case 'w':
         if (*read_column(&row, text))
             inspection->position = strtoll(text, NULL, 10);
@@ -79,6 +94,14 @@ void inspection_begin(struct inspection *inspection, struct buffer *out)
     *inspection = (struct inspection){ .position = -1, .queries_left = ARRAY_LENGTH(queries) };
     for (size_t i = 0; i < ARRAY_LENGTH(queries); i++)
         write_query(out, queries[i]);
+}
+
+void inspection_discard_state(struct inspection *inspection, struct buffer *out)
+{
+    inspection->error[0] = '\0';
+    inspection->queries_left = 2;
+    write_query(out, "SET statement_timeout = 0");
+    write_query(out, "DISCARD ALL");
 }
 
 bool inspection_take_reply(struct inspection *inspection, const struct message *reply)

@@ -13,11 +13,16 @@ struct inspection {
     int64_t position; /* in the WAL: written by a primary, replayed by a standby; or -1 */
     /* Of the role's and the database's identity and default settings; or 0. */
     uint64_t login_hash;
-    char error[256]; /* why the role is unknown */
+    bool has_login_trigger;
+    int64_t idle_session_timeout; /* as the session began with it; or 0 */
+    char error[256];              /* why the role is unknown */
     unsigned queries_left;
 };
 
 void inspection_begin(struct inspection *inspection, struct buffer *out);
+
+/* Once all answers are in: undoes what a login trigger has set up. A failure is put in `error`. */
+void inspection_discard_state(struct inspection *inspection, struct buffer *out);
 
 /* Takes any reply. True once the last answer is in. */
 bool inspection_take_reply(struct inspection *inspection, const struct message *reply);

@@ -112,12 +112,24 @@ void login_cache_learn_method(struct shared *shared, const struct pool_key *key,
         shared->server_refused_at = clock_now_us();
 }
 
+static void note_login_trigger(struct shared *shared, const struct pool_key *key, bool has_one)
+{
+    struct cached_login cached = login_cache_find(shared, key);
+    if (cached.has_login_trigger == has_one)
+        return;
+    cached.has_login_trigger = has_one;
+    cached.checked_at = 0;
+    store(shared, key, cached);
+}
+
 void login_cache_note_attempt(const struct process *process, const struct pool_key *key,
                               const struct dial_result *result)
 {
     /* A server that is merely full still takes the logins that it took before. */
     bool is_full = dial_found_server_full(result);
     login_cache_learn_method(process->shared, key, result);
+    if (result->outcome == DIAL_READY || result->has_login_trigger)
+        note_login_trigger(process->shared, key, result->has_login_trigger);
     nodes_note_attempt(process->shared, result->outcome != DIAL_UNAVAILABLE || is_full);
     if (result->outcome != DIAL_READY && !is_full)
         login_cache_doubt(process, key);
@@ -131,7 +143,8 @@ static uint64_t fingerprint_of(const struct process *process, const struct dial_
         hash = (uint64_t)(result->destination.dialed_at /
                           MAX(process->settings->auth_cache_ttl, US_PER_S)) ^
                (uint64_t)process->shared->logins_changed_at;
-    const uint32_t facts[] = { result->destination.server.role, result->method };
+    const uint32_t facts[] = { result->destination.server.role, result->method,
+                               result->has_login_trigger };
     return hash_more(hash_more(hash, span_of(facts, sizeof facts)), atom_span(result->parameters)) |
            1;
 }
@@ -171,6 +184,8 @@ void login_cache_note_check(const struct process *process, const struct pool_key
     cached.checked_at = dialed_at;
     cached.target = result->target;
     cached.fingerprint = fingerprint;
+    cached.has_login_trigger = result->has_login_trigger;
+    cached.idle_session_timeout = result->inspection->idle_session_timeout;
     store(process->shared, key, cached);
 }
 

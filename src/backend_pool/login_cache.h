@@ -18,13 +18,15 @@ struct cached_login {
     /* Of the last login that succeeded. Times are those at which a login began. */
     int64_t checked_at;
     uint64_t target, fingerprint;
-    int64_t doubted_at; /* a login has failed, or a backend was lost */
+    int64_t idle_session_timeout;
+    bool has_login_trigger; /* as the last login has shown, with or without startup options */
+    int64_t doubted_at;     /* a login has failed, or a backend was lost */
 };
 
 /* Whether what the server said at that time still counts. */
 bool login_cache_may_rely_on(const struct process *process, int64_t asked_at);
 
-struct cached_login login_cache_find(const struct shared *shared, const struct pool_key *key);
+struct cached_login login_cache_find(const struct shared *shared, const struct pool_key *name);
 
 /* Whether it answers for a client that arrived at that time. */
 bool login_cache_is_current(const struct process *process, const struct cached_login *cached,
@@ -40,14 +42,15 @@ bool login_cache_is_ageing(const struct process *process, const struct cached_lo
 bool login_cache_claim_check(struct shared *shared, uint64_t pool_hash, int64_t *claim);
 void login_cache_release_check(struct shared *shared, uint64_t pool_hash, int64_t *claim);
 
-void login_cache_note_method(struct shared *shared, const struct pool_key *key,
+void login_cache_note_method(struct shared *shared, const struct pool_key *name,
                              enum server_auth method);
-void login_cache_note_failure(struct shared *shared, const struct pool_key *key);
+void login_cache_note_failure(struct shared *shared, const struct pool_key *name);
 
 /* The server says "trust" before it looks whether the user exists. */
 static inline bool dial_reveals_method(const struct dial_result *result)
 {
-    return server_auth_needs_password(result->method) || result->outcome == DIAL_READY;
+    return server_auth_needs_password(result->method) || result->outcome == DIAL_READY ||
+           result->has_login_trigger;
 }
 
 /* From each attempt to log in to the server, with or without a secret. */
@@ -66,10 +69,10 @@ void login_cache_note_check(const struct process *process, const struct pool_key
                             const struct dial_result *result, struct backend_record *opened);
 
 /* Something has gone wrong: the next login is put to the server again. The method is kept. */
-void login_cache_doubt(const struct process *process, const struct pool_key *key);
+void login_cache_doubt(const struct process *process, const struct pool_key *name);
 
 /* The server has taken these startup settings, and then reported `parameters`. Both are pairs. */
-void login_cache_note_accepted(const struct process *process, const struct pool_key *key,
+void login_cache_note_accepted(const struct process *process, const struct pool_key *name,
                                uint64_t fingerprint, const struct atom *settings,
                                const struct atom *parameters);
 bool login_cache_find_accepted(const struct process *process, const struct pool_key *key,

@@ -1,5 +1,6 @@
 #include "backend_pool/maintenance.h"
 
+#include "backend_pool/login_cache.h"
 #include "backend_pool/transfer.h"
 
 #include <stdio.h>
@@ -120,14 +121,28 @@ static void time_out_waiters(struct pool *pool, int64_t now)
 static uint32_t warm_size(const struct pool *pool)
 {
     bool applies = pool_is_shared(pool) && pool->keeps_warm && !pool->owner.process->draining;
-    return applies ? pool->settings.min_size : 0;
+    if (!applies || !pool->settings.min_size)
+        return 0;
+    /* Under a login trigger no new client could use them. */
+    struct cached_login cached = login_cache_find(pool->owner.process->shared, &pool->owner.key);
+    return cached.has_login_trigger ? 0 : pool->settings.min_size;
+}
+
+/* Well before the server would end it: a request that crossed that error would end its client. */
+static int64_t end_of_safe_idling(const struct backend *backend)
+{
+    int64_t timeout =
+        idle_session_timeout_of(backend->state.settings, backend->login.idle_session_timeout);
+    return timeout ? backend->free_since + timeout - MIN(timeout / 2, US_PER_S) : INT64_MAX;
 }
 
 /* When a backend that stays idle is to be closed; INT64_MAX for never. */
 static int64_t expiry_of(const struct pool *pool, const struct backend *backend)
 {
     int64_t timeout = pool->settings.idle_backend_timeout;
-    return MIN(timeout ? backend->free_since + timeout : INT64_MAX, pool_end_of_life(backend));
+    int64_t unused_until = timeout ? backend->free_since + timeout : INT64_MAX;
+    int64_t safe_until = end_of_safe_idling(backend), end_of_life = pool_end_of_life(backend);
+    return MIN(unused_until, MIN(safe_until, end_of_life));
 }
 
 static void run_by_expiry(struct pool *pool, int64_t expiry)
@@ -167,6 +182,8 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
         run_by_expiry(pool, expiry);
     else if (pool_end_of_life(backend) <= now)
         backend_close(backend, "it has been open for backend_life_time");
+    else if (end_of_safe_idling(backend) <= now)
+        backend_close(backend, "it has idled for nearly idle_session_timeout");
     else if (peers_totals(&pool->peers).open > warm_size(pool))
         backend_close(backend, "it has idled for connection_life_time");
 }
@@ -219,6 +236,17 @@ static bool leaves_slot_to_peer(const struct pool *pool, const struct pool_total
            peers_find_neediest(&pool->peers, oldest->place.since);
 }
 
+/* Those at the head of the queue that gain nothing by waiting for a backend to come free. */
+static uint32_t count_needing_their_own(const struct pool *pool, uint32_t at_most)
+{
+    uint32_t count = 0;
+    for (const struct waiter *waiter = pool_next_waiter(pool, NULL);
+         waiter && waiter->own_parameters && count < at_most;
+         waiter = pool_next_waiter(pool, waiter))
+        count++;
+    return count;
+}
+
 static void grow_shared(struct pool *pool, int64_t now)
 {
     struct pool_totals totals = peers_totals(&pool->peers);
@@ -229,7 +257,9 @@ static void grow_shared(struct pool *pool, int64_t now)
         slot_claim_withdraw(&pool->claim);
         return;
     }
-    uint32_t wanted = growth_decide(&pool->growth, &totals, now);
+    uint32_t wanted = count_needing_their_own(pool, pool->settings.size - size);
+    if (!wanted)
+        wanted = growth_decide(&pool->growth, &totals, now);
     if (wanted)
         open_backends(pool, wanted, pool->settings.size);
     else if (size < warm && !totals.opening &&

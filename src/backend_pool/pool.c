@@ -250,6 +250,9 @@ static void refuse_waiters(struct pool *pool, const struct dial_result *result)
     bool may_pass = result->outcome == DIAL_UNAVAILABLE && result->contact != DIAL_KNOWN_DOWN;
     list_for_each (link, &pool->queue.waiters) {
         struct waiter *waiter = container_of(link, struct waiter, place.link);
+        /* A login trigger may well let in one who brings its own startup options. */
+        if (waiter->own_parameters && result->has_login_trigger)
+            continue;
         if (waiter->fails_fast ? others_serve && may_pass : others_serve || may_pass)
             continue;
         pool_give_up(pool, waiter);
@@ -298,14 +301,16 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
         waiter->ops->refused(waiter, result->error, result);
 }
 
-static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, struct span parameters)
+static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
 {
     static const char fields[] = "C53200\0Mout of memory";
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
     struct dial_request request = pool_dial_request(pool);
-    request.parameters = parameters;
+    if (alone)
+        request.parameters = buffer_span(alone->own_parameters);
+    request.is_for_sharing = !alone;
     /* Logical replication takes SQL, so it can write to an old primary, and can find that out. */
-    const char *replication = pairs_find(parameters, "replication");
+    const char *replication = pairs_find(request.parameters, "replication");
     request.inspects |= replication && strcmp(replication, "database") == 0;
     request.only_asks = first && first->is_unproven;
     /* Replication has a limit of its own on the server, and a warm pool is not worth anybody's
@@ -319,24 +324,27 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, stru
                                          .error = span_of(fields, sizeof fields) });
     } else if (alone) {
         alone->own_backend = backend;
-        backend_close_on_release(backend, "it was opened with one client's startup options");
+        backend_close_on_release(backend, "it was opened for one client alone");
     }
 }
 
 void pool_open(struct pool *pool, int32_t slot)
 {
-    open_for(pool, slot, NULL, span_of(NULL, 0));
+    struct waiter *first = pool_next_waiter(pool, NULL);
+    struct waiter *alone = first && first->own_parameters ? first : NULL;
+    if (alone)
+        pool_end_wait(pool, alone, clock_now_us());
+    open_for(pool, slot, alone);
 }
 
-void pool_open_own(struct pool *pool, struct waiter *waiter, struct span parameters,
-                   struct backend *instead_of)
+void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *instead_of)
 {
     int32_t slot = instead_of ? instead_of->slot : slot_take_exempt(&pool->claim);
     if (instead_of) {
         instead_of->slot = -1;
         backend_free(instead_of);
     }
-    open_for(pool, slot, waiter, parameters);
+    open_for(pool, slot, waiter);
 }
 
 /* The rest of what a backend tells its owner */

@@ -29,6 +29,8 @@ struct waiter {
     struct fair_waiter place;
     const struct waiter_ops *ops;
     const struct atom *settings; /* a backend that has these is preferred */
+    /* The startup parameters (pairs) of one that needs a backend of its own; or NULL. */
+    const struct buffer *own_parameters;
     struct backend *own_backend; /* being opened for it alone */
     bool fails_fast;  /* it is refused when the server is down, and does not wait for its return */
     bool is_unproven; /* it has given no password yet, so the pool may well lack one */
@@ -60,6 +62,8 @@ struct pool {
     /* What clients have brought, for users who are not in pool_passwd or have no password there. */
     struct secret looked_up;
     char *password;
+
+    int64_t idle_session_timeout; /* the default of its clients, as of the last one's login */
 
     /* How the last attempts to open a backend went. */
     struct backoff backoff;
@@ -123,11 +127,10 @@ void pool_acquire(struct pool *pool, struct waiter *waiter);
 void pool_requeue(struct pool *pool, struct waiter *waiter);
 
 /*
- * Opens a backend with the waiter's own startup `parameters`, which is closed after it. That takes
+ * Opens a backend with the waiter's own_parameters, which is closed after it. That takes
  * the slot of `instead_of`, which is freed; without one, no limit applies.
  */
-void pool_open_own(struct pool *pool, struct waiter *waiter, struct span parameters,
-                   struct backend *instead_of);
+void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *instead_of);
 
 static inline bool waiter_is_queued(const struct waiter *waiter)
 {
@@ -167,7 +170,10 @@ int64_t pool_end_of_life(const struct backend *backend);
 /* One of its backends, on a standby, has refused a write. */
 void pool_note_write_refused(struct pool *pool);
 
-/* Opens a backend for whoever waits. `slot` may be -1, which counts as a failed attempt. */
+/*
+ * Opens a backend for whoever waits, or for the oldest waiter alone if that needs its own.
+ * `slot` may be -1, which counts as a failed attempt.
+ */
 void pool_open(struct pool *pool, int32_t slot);
 
 /* A login to the pool's server with its credentials. Valid until either changes. */

@@ -7,6 +7,7 @@
 #include "relay/replication.h"
 #include "relay/request.h"
 #include "session/sync_settings.h"
+#include "wire/pairs.h"
 
 #define RETRY_WHILE_FULL_US (100 * US_PER_MS)
 
@@ -40,6 +41,10 @@ static void write_greeting(struct client *client, struct atom *parameters, uint6
     size_t mark = message_begin(out, 'K');
     write_u64(out, cancel_key);
     message_end(out, mark);
+    if (client->backend && !client->backend->login_notices.failed) {
+        buffer_append_span(out, buffer_span(&client->backend->login_notices));
+        buffer_free(&client->backend->login_notices);
+    }
     write_ready(out, 'I');
 }
 
@@ -52,6 +57,7 @@ static void settle_backend(struct client *client)
         lease_keep_after_login(client->lease);
         return;
     }
+    pool->idle_session_timeout = backend->login.idle_session_timeout;
     login_cache_note_accepted(client->process, &pool->owner.key, backend->record->fingerprint,
                               client->session.startup, backend->parameters);
     backend_release_soon(lease_end(client->lease));
@@ -149,6 +155,13 @@ static bool may_wait_for_room(const struct client *client)
            (!timeout || clock_now_us() - client->record->connected_at < timeout);
 }
 
+/* The trigger may judge otherwise of a login that has the client's startup options. */
+static void retry_with_own_backend(struct client *client)
+{
+    login_of(client)->has_met_trigger = true;
+    admission_begin(client);
+}
+
 static void on_checked(void *context, const struct dial_result *result)
 {
     struct prelogin_job *job = context;
@@ -163,6 +176,9 @@ static void on_checked(void *context, const struct dial_result *result)
         login_of(client)->is_checked = true;
         if (server_method_is_met(client, result->method))
             admission_begin(client);
+    } else if (result->has_login_trigger) {
+        login_of(client)->is_checked = true;
+        retry_with_own_backend(client);
     } else if (dial_found_server_full(result) && may_wait_for_room(client)) {
         login_delay(client, RETRY_WHILE_FULL_US, admission_begin);
     } else {
@@ -187,20 +203,21 @@ static void check_with_server(struct client *client)
 }
 
 /* A client that will keep no backend needs none now, if the server has accepted its like. */
-static void admit_without_backend(struct client *client)
+static void admit_without_backend(struct client *client, const struct cached_login *cached)
 {
     struct pool *pool = client->pool;
-    struct cached_login cached = login_cache_find(client->process->shared, &pool->owner.key);
     struct atom *parameters = NULL;
-    bool is_known = is_current(client, &cached);
+    bool is_known = is_current(client, cached);
+    if (is_known)
+        pool->idle_session_timeout = cached->idle_session_timeout;
     /* In an empty pool, the backend that is opened for it is the check. */
-    if ((is_known || peers_totals(&pool->peers).open > 0) && needs_check(client, &cached))
+    if ((is_known || peers_totals(&pool->peers).open > 0) && needs_check(client, cached))
         check_with_server(client);
     else if (!is_known ||
-             !login_cache_find_accepted(client->process, &pool->owner.key, cached.fingerprint,
+             !login_cache_find_accepted(client->process, &pool->owner.key, cached->fingerprint,
                                         client->session.startup, &parameters))
         client_acquire(client);
-    else if (server_method_is_met(client, cached.method))
+    else if (server_method_is_met(client, cached->method))
         let_in(client, parameters, &relay_ops);
     atom_assign(&parameters, NULL);
 }
@@ -208,9 +225,8 @@ static void admit_without_backend(struct client *client)
 /* Its startup packet goes to the server as it is. `instead_of` may be NULL. */
 static void open_own_backend(struct client *client, struct backend *instead_of)
 {
-    struct login *login = login_of(client);
-    login->has_own_backend = true;
-    pool_open_own(client->pool, &client->waiter, buffer_span(&login->startup.verbatim), instead_of);
+    client->waiter.own_parameters = &login_of(client)->startup.verbatim;
+    pool_open_own(client->pool, &client->waiter, instead_of);
 }
 
 void admission_begin(struct client *client)
@@ -225,19 +241,22 @@ void admission_begin(struct client *client)
     if (!login->is_in_pool && !(login_has_descriptor(client) && client_join_pool(client, &key)))
         return;
     login->is_in_pool = true;
-    login->has_own_backend = false;
     client->waiter.is_unproven = !login->proven;
     pool_learn_credentials(client->pool,
                            login->was_looked_up && login->has_secret ? &login->secret : NULL,
                            login->password);
 
+    struct cached_login cached = login_cache_find(client->process->shared, &key);
+    bool needs_own =
+        login->startup.needs_real_login || login->has_met_trigger || cached.has_login_trigger;
+    client->waiter.own_parameters = needs_own ? &login->startup.verbatim : NULL;
+
     if (!session_start(&client->session, buffer_span(&login->startup.settings)))
         client_fail(client, "53200", "out of memory");
     else if (key.replication)
         open_own_backend(client, NULL);
-    else if (client->pool->settings.policy.releases_after_transaction &&
-             !login->startup.has_switches)
-        admit_without_backend(client);
+    else if (client->pool->settings.policy.releases_after_transaction && !needs_own)
+        admit_without_backend(client, &cached);
     else
         client_acquire(client);
 }
@@ -249,42 +268,81 @@ static void try_settings(struct client *client, struct backend *backend)
         sync_settings_distrust(backend);
         backend->state.settings_checked_at = clock_now_us();
     }
+    /* The server's timer has run since the backend's last request, and the next one restarts it. */
+    if (idle_session_timeout_of(backend->state.settings, backend->login.idle_session_timeout))
+        sync_settings_force(backend);
     lease_begin(client, backend);
+}
+
+/* Its startup settings are that backend's defaults. */
+static void keep_own_backend(struct client *client, struct backend *backend)
+{
+    session_start(&client->session, span_of(NULL, 0));
+    client->session.pins = PIN_STARTUP;
+    lease_begin(client, backend);
+}
+
+static void take_own_backend(struct client *client, struct backend *backend)
+{
+    struct login *login = login_of(client);
+    if (login->startup.replication) {
+        replication_attach(client, backend);
+        let_in(client, backend->parameters, &replication_ops);
+    } else if (login->startup.needs_real_login || backend->login.has_login_trigger) {
+        keep_own_backend(client, backend);
+    } else {
+        /* The trigger has been dropped, so the client need not be pinned. */
+        login->has_met_trigger = false;
+        backend_close(backend, "its database has no login trigger any more");
+        admission_begin(client);
+    }
+}
+
+static bool needs_own_backend(const struct client *client, const struct backend *granted)
+{
+    return client->waiter.own_parameters || granted->login.has_login_trigger ||
+           login_cache_find(client->process->shared, &client->pool->owner.key).has_login_trigger;
 }
 
 void admission_on_granted(struct waiter *waiter, struct backend *backend)
 {
     struct client *client = client_of_waiter(waiter);
-    struct login *login = login_of(client);
     enum server_auth method = backend->login.method;
-    bool is_own_login = backend->login.destination.dialed_at >= login->asked_at;
+    bool is_own_login = backend->login.destination.dialed_at >= login_of(client)->asked_at;
     if (!is_own_login && !is_vouched_for(client)) {
         backend_release_soon(backend);
         check_with_server(client);
     } else if (!server_method_has_earned(client, method)) {
         backend_release_soon(backend);
         server_method_is_met(client, method);
-    } else if (login->startup.replication) {
-        replication_attach(client, backend);
-        let_in(client, backend->parameters, &replication_ops);
-    } else if (login->has_own_backend) {
-        /* Its startup settings are that backend's defaults. */
-        session_start(&client->session, span_of(NULL, 0));
-        client->session.pins = PIN_STARTUP;
-        lease_begin(client, backend);
-    } else if (login->startup.has_switches) {
+    } else if (backend->opened_for == waiter) {
+        take_own_backend(client, backend);
+    } else if (needs_own_backend(client, backend)) {
         open_own_backend(client, backend);
     } else {
         try_settings(client, backend);
     }
 }
 
+/*
+ * Whether a login may accept what SET has refused: a setting that "cannot be changed now", one of a
+ * module that an earlier client has loaded, or a tablespace that does not exist.
+ */
+static bool login_may_accept(const struct client *client, struct span error)
+{
+    struct span rest = atom_span(client->session.startup);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (strchr(pair.name, '.') || strcmp(pair.name, "temp_tablespaces") == 0)
+            return true;
+    return strcmp(error_field(error, 'C'), "55P02") == 0;
+}
+
 void admission_on_settings_synced(struct client *client, struct span error)
 {
     if (!error.size) {
         let_in(client, client->backend->parameters, &relay_ops);
-    } else if (strcmp(error_field(error, 'C'), "55P02") == 0) {
-        /* "Cannot be changed now": it may well be allowed in a startup packet. */
+    } else if (login_may_accept(client, error)) {
+        login_of(client)->startup.needs_real_login = true;
         open_own_backend(client, lease_end(client->lease));
     } else {
         client->process->shared->login_failures++;
@@ -316,10 +374,16 @@ void admission_fail(struct client *client, const struct dial_result *result)
 void admission_on_refused(struct waiter *waiter, struct span error,
                           const struct dial_result *attempt)
 {
-    if (attempt)
-        admission_fail(client_of_waiter(waiter), attempt);
+    struct client *client = client_of_waiter(waiter);
+    if (!attempt)
+        client_fail_with(client, error);
+    else if (attempt->has_login_trigger && !waiter->own_parameters)
+        retry_with_own_backend(client);
+    else if (dial_found_server_full(attempt) && !login_of(client)->startup.replication &&
+             may_wait_for_room(client))
+        login_delay(client, RETRY_WHILE_FULL_US, admission_begin);
     else
-        client_fail_with(client_of_waiter(waiter), error);
+        admission_fail(client, attempt);
 }
 
 void admission_on_closing(struct client *client)

@@ -75,7 +75,8 @@ struct login {
     uint8_t md5_salt[MD5_SALT_SIZE];
     struct scram_server scram;
     char mechanism[sizeof SCRAM_MECHANISM_PLUS + 1]; /* a longer one stays wrong when it is cut */
-    bool is_in_pool, has_own_backend;
+    bool is_in_pool;
+    bool has_met_trigger; /* a login trigger has refused droverd's own login */
     int64_t asked_at;     /* when the client had sent the last thing that it needed to */
     bool is_checked;      /* the server has accepted a login that was made for this one */
     int64_t check_claim;  /* see login_cache_claim_check() */

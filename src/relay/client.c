@@ -80,6 +80,7 @@ void client_set_state(struct client *client, const struct client_ops *ops, void 
     client->waiter.ops = &ops->waiter;
     client->waiter.fails_fast = ops->state == CLIENT_STATE_LOGIN;
     client->waiter.is_unproven = false;
+    client->waiter.own_parameters = NULL;
 }
 
 void client_log(const struct client *client, enum log_level level, const char *format, ...)
@@ -303,6 +304,14 @@ void client_check_timeouts_soon(struct client *client)
     set_timer(client, 0);
 }
 
+int64_t client_idle_session_timeout(const struct client *client)
+{
+    const struct pool *pool = client->pool;
+    if (!pool || !pool->settings.policy.releases_after_transaction || client->session.pins)
+        return 0;
+    return idle_session_timeout_of(client->session.settings, pool->idle_session_timeout);
+}
+
 /* What it is told */
 
 void client_note_rest(struct client *client, enum client_activity activity, int64_t now)
@@ -310,7 +319,8 @@ void client_note_rest(struct client *client, enum client_activity activity, int6
     client->cancel_is_due = false;
     client_set_activity(client, activity, now);
     stream_resume(&client->stream);
-    if (activity == CLIENT_IDLE && client->process->expiring)
+    if (activity == CLIENT_IDLE &&
+        (client->process->expiring || client_idle_session_timeout(client)))
         client_check_timeouts_soon(client);
 }
 

@@ -180,6 +180,9 @@ void client_on_ended(struct stream *stream, const char *error);
 void client_check_timeouts(struct client *client);
 void client_check_timeouts_soon(struct client *client);
 
+/* PostgreSQL's setting, for a client that idles without a backend to enforce it; or 0. */
+int64_t client_idle_session_timeout(const struct client *client);
+
 /* A limit of 0 is none. One that does not apply now cannot be passed before that long from now. */
 static inline int64_t client_deadline(int64_t limit, bool applies, int64_t since, int64_t now)
 {

@@ -25,7 +25,10 @@ static void publish_pins(const struct lease *lease)
 /* The backend's history, not the client, may be at fault: temp_buffers is fixed once in use. */
 static bool deserves_another_backend(const struct lease *lease, struct span error)
 {
-    return lease->state == LEASE_SYNCING && (lease->client->backend->state.has_used_temp ||
+    const struct backend *backend = lease->client->backend;
+    /* Only that refusal has a detail; a value out of range has none. */
+    bool is_fixed = strstr(error_field(error, 'D'), "temp_buffers") && backend->record->uses > 1;
+    return lease->state == LEASE_SYNCING && (backend->state.has_used_temp || is_fixed ||
                                              strcmp(error_field(error, 'C'), "57014") == 0);
 }
 

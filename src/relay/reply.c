@@ -9,10 +9,24 @@ void reply_forward_data(struct client *client, struct span bytes)
     buffer_append_span(client_output(client), bytes);
 }
 
+/* A listener knows its own notifications by the process id that it was told at its login. */
+static struct span rename_sender(struct client *client, const struct message *notification)
+{
+    struct span bytes = message_bytes(notification), body = notification->body;
+    if (body.size < 4 || load_u32(body.data) != client->backend->login.cancel_key >> 32)
+        return bytes;
+    size_t header_size = bytes.size - body.size;
+    uint64_t key = shared_get(client->process->shared->cancel_keys[client->index]);
+    buffer_append(client_output(client), bytes.data, header_size);
+    write_u32(client_output(client), (uint32_t)(key >> 32));
+    return span_after(body, 4);
+}
+
 void reply_forward(struct client *client, const struct message *reply)
 {
     client->backend->pending.reply_session = &client->session;
-    reply_forward_data(client, message_bytes(reply));
+    reply_forward_data(client,
+                       reply->type == 'A' ? rename_sender(client, reply) : message_bytes(reply));
 }
 
 void reply_write_refusal(struct client *client, const struct refusal *refusal)

@@ -3,6 +3,7 @@
 #include "relay/batch.h"
 #include "relay/extended.h"
 #include "relay/reply.h"
+#include "relay/temp_buffers.h"
 #include "relay/timeouts.h"
 #include "session/aborted_transaction.h"
 #include "session/ensure_prepared.h"
@@ -232,6 +233,8 @@ static bool must_wait(struct client *client)
 static enum step use_backend(struct client *client, const struct message *request)
 {
     if ((!client->backend && !client_acquire(client)) || must_wait(client))
+        return STEP_LATER;
+    if (client->backend->state.has_used_temp && temp_buffers_change_backend(client, request))
         return STEP_LATER;
     struct lease *lease = client->lease;
     if (!lease->run.started_at)

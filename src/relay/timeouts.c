@@ -26,6 +26,10 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
     int64_t idle_until = client_deadline(idle_limit, is_idle, since, now);
     int64_t sitting_until = client_deadline(transaction_limit, sits_on_backend(client), since, now);
 
+    bool is_alone = activity == CLIENT_IDLE && !client->backend;
+    int64_t session_until =
+        client_deadline(client_idle_session_timeout(client), is_alone, since, now);
+
     /* Requests with no Sync or Flush after them look busy until their answers have been drawn. */
     if (client->lease && !client->body_left)
         backend_await(client->backend);
@@ -37,7 +41,9 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
                     "terminating connection due to client_idle_in_transaction_limit");
     else if (idle_until <= now)
         client_fail(client, "57000", "terminating connection due to client_idle_limit");
-    return MIN(idle_until, sitting_until);
+    else if (session_until <= now)
+        client_fail(client, "57P05", "terminating connection due to idle-session timeout");
+    return MIN(MIN(idle_until, sitting_until), session_until);
 }
 
 int64_t timeouts_check_pooled(struct client *client, int64_t now)

@@ -16,18 +16,45 @@ static void on_step_done(void *context, struct span rows, struct span error)
                 error_field(error, 'M'));
 }
 
+/* The settings that may follow the probe give rows too, but those have a column. */
+static void on_probed(void *context, struct span rows, struct span error)
+{
+    struct backend *backend = context;
+    struct message row;
+    if ((message_peek(rows, &row) == FRAMING_OK && row.body.size == sizeof(uint16_t)) ||
+        strstr(error_field(error, 'M'), "temp_buffers"))
+        backend_close_on_release(backend, "its client has used temporary tables");
+    backend->state.has_used_temp = false;
+    on_step_done(backend, rows, error);
+}
+
 static void on_last_step_done(void *context, struct span rows, struct span error)
 {
     struct backend *backend = context;
-    on_step_done(backend, rows, error);
+    on_probed(backend, rows, error);
     if (error.size)
         backend_close(backend, backend->close_reason);
+}
+
+/*
+ * A backend that has ever touched a temporary table cannot change temp_buffers, and only a failure
+ * to do so shows that. But a failure goes to the server's log, so where one is likely, the
+ * temporary schema is looked for first. A row means that it is there.
+ */
+static const char *temp_buffers_probe(const struct backend *backend)
+{
+    if (!backend->state.has_used_temp)
+        return "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;";
+    return "SELECT WHERE CASE WHEN pg_catalog.pg_my_temp_schema()" SQL_IS "0"
+           " THEN pg_catalog.set_config('temp_buffers', '1073741823', true) IS NULL ELSE true END;"
+           " RESET temp_buffers;";
 }
 
 /* The usual end of a reset, in the form that costs the server least. */
 static void discard_and_set(struct backend *backend, struct atom *startup)
 {
     struct buffer script = { 0 };
+    buffer_append_text(&script, temp_buffers_probe(backend));
     sync_settings_write_script(&script, atom_span(startup));
     internal_query_simple_after(backend, "DISCARD ALL", buffer_text(&script), on_last_step_done);
     if (script.failed)
@@ -36,16 +63,27 @@ static void discard_and_set(struct backend *backend, struct atom *startup)
     atom_assign(&backend->state.settings, startup);
 }
 
+static bool drops_temporary_tables(const struct string_list *queries)
+{
+    for (size_t i = 0; i < queries->count; i++)
+        if (strcasecmp(queries->items[i], "DISCARD ALL") == 0 ||
+            strncasecmp(queries->items[i], "DISCARD TEMP", strlen("DISCARD TEMP")) == 0)
+            return true;
+    return false;
+}
+
 /* Nobody knows what the client has left, so reset_query_list decides. */
 static void reset_untracked(struct backend *backend, struct atom *startup)
 {
     const struct string_list *queries = pool_of(backend)->settings.reset_queries;
     bool is_idle = backend->pending.status == 'I';
-    bool discards_last = startup && queries->count &&
-                         strcasecmp(queries->items[queries->count - 1], "DISCARD ALL") == 0;
+    bool discards_last =
+        queries->count && strcasecmp(queries->items[queries->count - 1], "DISCARD ALL") == 0;
     for (size_t i = 0; i < queries->count - discards_last; i++)
         if (!is_idle || strcmp(queries->items[i], "ABORT") != 0)
             internal_query_simple(backend, queries->items[i], on_step_done);
+    if (!discards_last && drops_temporary_tables(queries))
+        internal_query_simple(backend, temp_buffers_probe(backend), on_probed);
 
     /* The next client is usually like the last, and then needs no round trip of its own. */
     atom_assign(&backend->state.settings, NULL);

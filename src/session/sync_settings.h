@@ -23,6 +23,12 @@ static inline void sync_settings_distrust(struct backend *backend)
         backend->state.dirtied_by = UINT64_MAX;
 }
 
+/* Makes the next lease begin with a sync, even if there is nothing to set. */
+static inline void sync_settings_force(struct backend *backend)
+{
+    backend->state.dirtied_by = UINT64_MAX;
+}
+
 static inline bool sync_settings_is_due(const struct tracker *tracker)
 {
     return tracker->backend->state.settings != tracker->session->settings ||

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 enum framing startup_peek(struct span input, struct span *packet)
@@ -42,6 +43,45 @@ static bool next_word(const char **rest, struct buffer *word)
     return true;
 }
 
+/* Whether the server would take it as a seed. */
+static bool is_plain_fraction(const char *text)
+{
+    char *end;
+    double number = strtod(text, &end);
+    return end > text && !*end && number >= -1 && number <= 1 && strlen(text) < 32 &&
+           !text[strspn(text, "+-.0123456789")];
+}
+
+static bool differs_from_set(const char *name)
+{
+    static const char *const names[] = { /* A login loads them, and SET does not. */
+                                         "local_preload_libraries", "session_preload_libraries",
+                                         /* A login refuses or ignores these. */
+                                         "seed", "session_authorization", "transaction_deferrable",
+                                         "transaction_isolation",
+                                         /* Old names, which may override the new ones. */
+                                         "sort_mem", "vacuum_mem"
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static void take_setting(struct startup *startup, const char *name, const char *value)
+{
+    /* A login checks a seed, and then ignores it. */
+    if (strcasecmp(name, "seed") == 0 && is_plain_fraction(value))
+        return;
+    /* A second DateStyle changes only the part that it names. */
+    const char *style = strcasecmp(name, "datestyle") == 0
+                            ? pairs_find(buffer_span(&startup->settings), "datestyle")
+                            : NULL;
+    if (differs_from_set(name) || (style && strcasecmp(style, value) != 0))
+        startup->needs_real_login = true;
+    pairs_set_folded(&startup->settings, name, value);
+}
+
 static bool take_assignment(struct startup *startup, const char *assignment)
 {
     const char *equals = strchr(assignment, '=');
@@ -50,7 +90,7 @@ static bool take_assignment(struct startup *startup, const char *assignment)
     struct buffer name = { 0 };
     for (const char *at = assignment; at < equals; at++)
         buffer_append_byte(&name, *at == '-' ? '_' : (uint8_t)*at);
-    pairs_set_folded(&startup->settings, buffer_text(&name), equals + 1);
+    take_setting(startup, buffer_text(&name), equals + 1);
     startup->settings.failed |= name.failed;
     buffer_free(&name);
     return true;
@@ -60,17 +100,18 @@ static bool take_assignment(struct startup *startup, const char *assignment)
 static void take_options(struct startup *startup, const char *options)
 {
     struct buffer word = { 0 };
-    while (!startup->has_switches && next_word(&options, &word)) {
+    bool is_plain = true;
+    while (is_plain && next_word(&options, &word)) {
         const char *text = buffer_text(&word);
         if (strcmp(text, "-c") == 0)
-            startup->has_switches =
-                !next_word(&options, &word) || !take_assignment(startup, buffer_text(&word));
+            is_plain = next_word(&options, &word) && take_assignment(startup, buffer_text(&word));
         else if (strncmp(text, "-c", 2) == 0 || strncmp(text, "--", 2) == 0)
-            startup->has_switches = !take_assignment(startup, text + 2);
+            is_plain = take_assignment(startup, text + 2);
         else
-            startup->has_switches = true;
+            is_plain = false;
         startup->settings.failed |= word.failed;
     }
+    startup->needs_real_login |= !is_plain;
     buffer_free(&word);
 }
 
@@ -102,7 +143,7 @@ static void take_parameter(struct startup *startup, struct pair pair)
             startup->physical_replication =
                 startup->replication && strcmp(pair.value, "database") != 0;
         } else if (strcmp(pair.name, "options") != 0) {
-            pairs_set_folded(&startup->settings, pair.name, pair.value);
+            take_setting(startup, pair.name, pair.value);
         }
     }
 }

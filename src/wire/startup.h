@@ -15,7 +15,7 @@ enum {
 struct startup {
     char user[NAME_SIZE], database[NAME_SIZE];
     bool replication, physical_replication;
-    bool has_switches;       /* `options` holds something other than settings */
+    bool needs_real_login;   /* it asks for something that SET cannot do */
     struct buffer settings;  /* pairs, in lower case, those of `options` included */
     struct buffer verbatim;  /* pairs: all that the server would need, but user and database */
     struct buffer negotiate; /* a NegotiateProtocolVersion, if one is due */

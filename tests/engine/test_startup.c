@@ -32,7 +32,7 @@ static void options_become_settings_and_a_parameter_wins(void **state)
     struct startup startup =
         PARSE("TimeZone\0UTC\0options\0 -c a.b=x\\ y=z --work-mem=1MB -ctimezone=CET");
     assert_string_equal(startup.database, "u");
-    assert_false(startup.has_switches);
+    assert_false(startup.needs_real_login);
     assert_setting(&startup, "a.b", "x y=z");
     assert_setting(&startup, "work_mem", "1MB");
     assert_setting(&startup, "timezone", "UTC");
@@ -44,7 +44,7 @@ static void other_options_are_left_to_the_server(void **state)
     (void)state;
     struct startup all[] = { PARSE("options\0-e"), PARSE("options\0-c"), PARSE("options\0-c x") };
     for (size_t i = 0; i < ARRAY_LENGTH(all); i++) {
-        assert_true(all[i].has_switches);
+        assert_true(all[i].needs_real_login);
         startup_free(&all[i]);
     }
 }
