@@ -58,7 +58,7 @@ static bool differs_from_set(const char *name)
                                          "local_preload_libraries", "session_preload_libraries",
                                          /* A login refuses or ignores these. */
                                          "seed", "session_authorization", "transaction_deferrable",
-                                         "transaction_isolation",
+                                         "transaction_isolation", "transaction_read_only",
                                          /* Old names, which may override the new ones. */
                                          "sort_mem", "vacuum_mem"
     };

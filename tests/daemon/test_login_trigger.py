@@ -1,6 +1,7 @@
 """Login triggers: each client finds what the trigger sets up, for itself alone."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
@@ -105,6 +106,41 @@ def test_own_backends_count_against_the_pool(drover, site):
     assert "c" not in site.logins()
     first.terminate()
     assert third.finish_login().value("table mine") == "c"
+
+
+def test_more_clients_than_backends_take_turns(drover, mode, site):
+    site.add_trigger()
+    server = drover(site.postgres, num_init_children=2, pool_size=2)
+
+    def look(name):
+        return server.value("table mine", "app", site.name, startup={"application_name": name})
+
+    look("first")
+    site.admin.rows("delete from logins")
+    names = [f"client{number}" for number in range(40)]
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(look, names)) == names
+    assert sorted(site.logins()) == sorted(names)
+
+
+def test_it_runs_for_a_client_with_a_password(drover, mode, own_postgres):
+    postgres = own_postgres(
+        hba=["host all all 127.0.0.1/32 scram-sha-256"], bindir=bindir_of_at_least(17)
+    )
+    postgres.sql("create role reader", "grant reader to app", "alter role app password 'secret'")
+    site = Site(postgres)
+    site.add_trigger()
+    server = drover(postgres, files={"pool_passwd": "app:secret\n"})
+    for name in "ab":
+        assert (
+            server.value(
+                "table mine", "app", site.name, "secret", startup={"application_name": name}
+            )
+            == name
+        )
+        with pytest.raises(ServerError, match="28P01"):
+            server.connect("app", site.name, "wrong", startup={"application_name": "impostor"})
+    assert "impostor" not in site.logins()
 
 
 @pytest.mark.parametrize("how", ["through droverd", "behind its back"])
