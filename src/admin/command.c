@@ -32,6 +32,7 @@ static const struct rule {
     { { "show", "pools" }, VERB_SHOW_POOLS },
     { { "show", "clients" }, VERB_SHOW_CLIENTS },
     { { "show", "backends" }, VERB_SHOW_BACKENDS },
+    { { "show", "suspects" }, VERB_SHOW_SUSPECTS },
     { { "show", "children" }, VERB_SHOW_CHILDREN },
     { { "show", "stats" }, VERB_SHOW_STATS },
     { { "show", "config" }, VERB_SHOW_CONFIG },

@@ -215,6 +215,8 @@ static void fill_help(const struct question *question, struct answer *answer)
         { "SHOW POOLS", "Clients and backends of each user and database, and the oldest wait" },
         { "SHOW CLIENTS", "Each client: what it does, for how long, and on which backend" },
         { "SHOW BACKENDS", "Each backend: who holds it, for how long, and why it is pinned" },
+        { "SHOW SUSPECTS",
+          "Each name that leads to stored code with effects on a session, and why" },
         { "SHOW CHILDREN", "Each child process" },
         { "SHOW STATS", "Counters since the start: for the daemon, then for each pool" },
         { "SHOW CONFIG", "The settings in force" },

@@ -55,6 +55,7 @@ static const struct meaning {
     [VERB_SHOW_POOLS] = { .view = &pools_view },
     [VERB_SHOW_CLIENTS] = { .view = &clients_view },
     [VERB_SHOW_BACKENDS] = { .view = &backends_view },
+    [VERB_SHOW_SUSPECTS] = { .view = &suspects_view },
     [VERB_SHOW_CHILDREN] = { .view = &children_view },
     [VERB_SHOW_STATS] = { .view = &stats_view },
     [VERB_SHOW_CONFIG] = { .view = &config_view },
@@ -93,6 +94,7 @@ static void show(const struct task *task, const struct view *view)
                     string_list_has(&client->process->settings->admin_users, user);
     struct snapshot *snapshot = snapshot_take(task->admin);
     struct question question = { .snapshot = snapshot,
+                                 .process = client->process,
                                  .posted = task->admin->settings,
                                  .argument = task->argument,
                                  .only_user = is_admin ? NULL : user };

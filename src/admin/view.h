@@ -8,6 +8,7 @@
 
 struct question {
     const struct snapshot *snapshot;
+    struct process *process;
     const struct shared_settings *posted;
     const char *argument;
     const char *only_user; /* whose rows may be seen; NULL for everybody's */
@@ -42,6 +43,9 @@ extern const struct view pool_nodes_view, pool_processes_view, pool_pools_view, 
 /* console_views.c */
 extern const struct view pools_view, clients_view, backends_view, children_view, stats_view,
     config_view, help_view;
+
+/* suspects_view.c */
+extern const struct view suspects_view;
 
 static inline void answer_name(struct answer *answer, const char *name)
 {

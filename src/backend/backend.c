@@ -98,13 +98,19 @@ int64_t idle_session_timeout_of(const struct atom *settings, int64_t default_tim
                                                                              : default_timeout;
 }
 
+void backend_flush(struct backend *backend)
+{
+    if (pending_count(&backend->pending) && backend->pending.unflushed) {
+        write_empty_message(backend_output(backend), 'H');
+        backend->pending.unflushed = false;
+    }
+}
+
 bool backend_await(struct backend *backend)
 {
-    if (pending_count(&backend->pending) == 0)
+    if (pending_count(&backend->pending) == 0 || pending_is_only_prologue(&backend->pending))
         return true;
-    if (backend->pending.unflushed)
-        write_empty_message(backend_output(backend), 'H');
-    backend->pending.unflushed = false;
+    backend_flush(backend);
     return false;
 }
 
@@ -153,6 +159,7 @@ static void take_login(struct backend *backend, const struct dial_result *result
                                 .idle_session_timeout = result->inspection->idle_session_timeout };
     if (backend->opened_for)
         buffer_append_span(&backend->login_notices, result->notices);
+    backend->state.may_defer = result->inspection->is_deferrable;
     backend->record->node = result->node;
     backend->record->dialed_at = result->destination.dialed_at;
     backend->free_since = backend->record->connected_at = clock_now_us();
@@ -202,12 +209,14 @@ void backend_lend(struct backend *backend, const struct backend_borrower_ops *op
 void backend_take_back(struct backend *backend)
 {
     assert(backend->borrower_ops);
+    if (backend->reported)
+        backend_close_on_release(backend, "it has yet to report its parameters");
     backend->borrower_ops = NULL;
     backend->borrower = NULL;
     backend->downstream = NULL;
 }
 
-void backend_clean(struct backend *backend)
+void backend_mark_cleaning(struct backend *backend)
 {
     assert(!backend->borrower_ops);
     backend->free_since = clock_now_us();
@@ -220,16 +229,16 @@ static void on_rest_timer(evutil_socket_t fd, short what, void *backend)
     backend_check_rest(backend);
 }
 
-void backend_check_rest_soon(struct backend *backend)
+void backend_check_rest_after(struct backend *backend, int64_t delay_us)
 {
-    if (!loop_set_timer(&backend->process->loop, &backend->timer, 0, on_rest_timer, backend))
+    if (!loop_set_timer(&backend->process->loop, &backend->timer, delay_us, on_rest_timer, backend))
         backend_out_of_memory(backend);
 }
 
 void backend_release_soon(struct backend *backend)
 {
-    backend_clean(backend);
-    backend_check_rest_soon(backend);
+    backend_mark_cleaning(backend);
+    backend_check_rest_after(backend, 0);
 }
 
 void backend_check_rest(struct backend *backend)
@@ -386,6 +395,7 @@ void backend_free(struct backend *backend)
     atom_assign(&backend->state.settings, NULL);
     atom_assign(&backend->state.settings_before, NULL);
     atom_assign(&backend->parameters, NULL);
+    atom_assign(&backend->reported, NULL);
     buffer_free(&backend->login_notices);
     buffer_free(&backend->internal_rows);
     buffer_free(&backend->internal_error);

@@ -20,7 +20,7 @@ struct backend_owner_ops {
     /* An attempt to open one has ended. `backend` is NULL if it failed. */
     void (*opened)(struct backend_owner *owner, struct backend *backend, void *opened_for,
                    const struct dial_result *result);
-    /* It is clean and at rest, after backend_clean() or backend_release_soon(). */
+    /* It is clean and at rest, after backend_mark_cleaning() or backend_release_soon(). */
     void (*ready)(struct backend *backend);
     /* Its connection has broken. It is freed next. */
     void (*failed)(struct backend *backend);
@@ -78,6 +78,7 @@ struct backend_state {
     bool unnamed_is_clients;  /* its unnamed statement is the one that its client has */
     bool sequences_are_stale; /* lastval() might give a number that its client did not draw */
     bool has_used_temp;
+    bool may_defer; /* default_transaction_deferrable may be on */
 };
 
 struct backend {
@@ -97,10 +98,12 @@ struct backend {
     struct pending pending;
     struct backend_state state;
     struct server_statements statements;
-    struct atom *parameters; /* pairs: what the server has reported */
+    struct atom *parameters; /* pairs: what the server has reported, or is assumed to */
+    struct atom *reported;   /* in that case what it really has, until its next ReadyForQuery */
     struct sql_scan_options scan_options;
     struct backend_login login;
     int64_t free_since;
+    int64_t ready_at; /* when the server got to the job that is pending */
 
     struct buffer internal_rows, internal_error; /* of the internal query at the head */
     bool reply_is_internal;                      /* the one of pending.reply_left */
@@ -144,14 +147,14 @@ void backend_lend(struct backend *backend, const struct backend_borrower_ops *op
 void backend_take_back(struct backend *backend);
 
 /* It goes back to its owner once the internal queries that were sent have been answered. */
-void backend_clean(struct backend *backend);
+void backend_mark_cleaning(struct backend *backend);
 
 /* Gives it back from the loop: a queue of logins must not become a chain of calls. */
 void backend_release_soon(struct backend *backend);
 
 /* If nothing is pending, tells the borrower, or gives a clean backend back to its owner. */
 void backend_check_rest(struct backend *backend);
-void backend_check_rest_soon(struct backend *backend);
+void backend_check_rest_after(struct backend *backend, int64_t delay_us);
 
 /* The slow halves of the next two. */
 void backend_judge_fence(struct backend *backend);
@@ -222,5 +225,8 @@ static inline void backend_expect(struct backend *backend, struct pending_reply 
         backend_out_of_memory(backend);
 }
 
-/* True if no reply is pending. Otherwise makes sure that the server sends them. */
+/* Makes sure that the server sends the replies that are pending. */
+void backend_flush(struct backend *backend);
+
+/* True if no reply is pending that the next message could depend on. Otherwise flushes. */
 bool backend_await(struct backend *backend);

@@ -30,6 +30,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     buffer_append_byte(out, state->unnamed_is_clients);
     buffer_append_byte(out, state->sequences_are_stale);
     buffer_append_byte(out, state->has_used_temp);
+    buffer_append_byte(out, state->may_defer);
     write_value(out, atom_span(state->settings));
     write_value(out, atom_span(backend->parameters));
     list_for_each (link, &backend->statements.by_use) {
@@ -78,6 +79,7 @@ bool backend_decode(struct backend *backend, struct span bytes)
     state->unnamed_is_clients = read_u8(&in);
     state->sequences_are_stale = read_u8(&in);
     state->has_used_temp = read_u8(&in);
+    state->may_defer = read_u8(&in);
 
     struct atom *parameters = NULL;
     bool whole =

@@ -18,6 +18,7 @@
 static const char *const queries[] = {
     PREAMBLE
     "SELECT 'r', pg_is_in_recovery(); "
+    "SELECT 'd' WHERE current_setting('default_transaction_deferrable')::bool; "
     "SELECT 'o', extract(epoch FROM current_setting('idle_session_timeout', true)::interval) * "
     "1e6; "
     "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
@@ -67,6 +68,9 @@ static void take_row(struct inspection *inspection, struct reader row)
         break;
     case 'l':
         inspection->login_hash = hash_bytes(row.rest) | 1;
+        break;
+    case 'd':
+        inspection->is_deferrable = true;
         break;
     case 'o':
         inspection->idle_session_timeout = strtoll(read_column(&row, text), NULL, 10);

@@ -14,6 +14,7 @@ struct inspection {
     /* Of the role's and the database's identity and default settings; or 0. */
     uint64_t login_hash;
     bool has_login_trigger;
+    bool is_deferrable;           /* a transaction, by default */
     int64_t idle_session_timeout; /* as the session began with it; or 0 */
     char error[256];              /* why the role is unknown */
     unsigned queries_left;

@@ -1,6 +1,6 @@
 #include "backend/internal_query.h"
 
-enum { MAX_ROW_BYTES = 1024 * 1024 };
+enum { MAX_ROW_BYTES = 1 << 20, MAX_ROW_BYTES_OF_JOB = 256 << 20 };
 
 static void close_own_objects(struct buffer *out)
 {
@@ -24,6 +24,15 @@ void internal_query_add_buffer(struct backend *backend, struct buffer *sql)
     buffer_free(sql);
 }
 
+void internal_query_add_all(struct backend *backend, struct buffer *statements)
+{
+    if (statements->failed)
+        backend_out_of_memory(backend);
+    for (struct reader reader = reader_over(buffer_span(statements)); reader.rest.size;)
+        internal_query_add(backend, read_text(&reader));
+    buffer_free(statements);
+}
+
 void internal_query_write_failure(struct backend *backend)
 {
     write_target(backend_output(backend), 'D', 'S', OWN_NAME_PREFIX "refused");
@@ -42,6 +51,37 @@ void internal_query_send(struct backend *backend, internal_query_handler *done, 
     close_own_objects(out);
     write_empty_message(out, 'S');
     backend_expect(backend, reply_for(done, context));
+}
+
+void internal_query_send_job(struct backend *backend, internal_query_handler *done, void *context)
+{
+    static const char failure[] = "C" SQLSTATE_BACKEND_LOST "\0Mout of memory";
+    internal_query_send(backend, done, context);
+    if (backend->pending.queue.failed)
+        done(context, span_of(NULL, 0), span_of(failure, sizeof failure));
+    else
+        pending_at(&backend->pending, pending_count(&backend->pending) - 1)->is_job = true;
+}
+
+static void write_unnamed(struct buffer *out, const char *sql)
+{
+    write_parse(out, "", sql);
+    write_bind_and_execute(out, "", NULL, false);
+}
+
+void internal_query_send_prologue(struct backend *backend, struct span statements,
+                                  internal_query_handler *done, void *context)
+{
+    struct buffer *out = backend_output(backend);
+    struct pending_reply entry = reply_for(done, context);
+    entry.ends_at_error = true;
+    entry.commands_left = 2;
+    write_unnamed(out, "BEGIN ISOLATION LEVEL READ COMMITTED");
+    for (struct reader reader = reader_over(statements); reader.rest.size; entry.commands_left++)
+        write_unnamed(out, read_text(&reader));
+    write_unnamed(out, "COMMIT");
+    backend->state.unnamed_is_clients = false;
+    backend_expect(backend, entry);
 }
 
 void internal_query_join_group(struct backend *backend, void *session, size_t count)
@@ -72,14 +112,13 @@ void internal_query_simple_after(struct backend *backend, const char *first, con
 {
     struct pending_reply entry = reply_for(done, backend);
     entry.ends_at_error = true;
-    write_parse(backend_output(backend), "", first);
-    write_bind_and_execute(backend_output(backend), "", NULL, false);
+    write_unnamed(backend_output(backend), first);
     send_simple(backend, sql, entry);
 }
 
 static void finish(struct backend *backend)
 {
-    static const char too_large[] = "C54000\0Mthe session's state is too large";
+    static const char too_large[] = "C54000\0Mthe answer is too large";
     struct pending_reply entry = *pending_at(&backend->pending, 0);
     struct buffer rows = backend->internal_rows, error = backend->internal_error;
     backend->internal_rows = backend->internal_error = (struct buffer){ 0 };
@@ -94,11 +133,13 @@ static void finish(struct backend *backend)
 
 void internal_query_take_reply(struct backend *backend, const struct message *reply)
 {
-    if (reply->type == 'Z') {
+    struct pending_reply *head = pending_at(&backend->pending, 0);
+    if (reply->type == 'Z' ||
+        (reply->type == 'C' && head->commands_left && --head->commands_left == 0)) {
         finish(backend);
     } else if (reply->type == 'E') {
         buffer_append_span(&backend->internal_error, reply->body);
-        if (pending_head(&backend->pending)->ends_at_error)
+        if (head->ends_at_error)
             finish(backend);
     } else if (reply->type == 'D') {
         backend->reply_is_internal = true;
@@ -108,7 +149,8 @@ void internal_query_take_reply(struct backend *backend, const struct message *re
 
 void internal_query_take_rest(struct backend *backend, struct span part)
 {
-    backend->internal_rows.failed |= buffer_size(&backend->internal_rows) > MAX_ROW_BYTES;
+    size_t limit = pending_at(&backend->pending, 0)->is_job ? MAX_ROW_BYTES_OF_JOB : MAX_ROW_BYTES;
+    backend->internal_rows.failed |= buffer_size(&backend->internal_rows) > limit;
     buffer_append_span(&backend->internal_rows, part);
 }
 

@@ -21,7 +21,7 @@ bool pending_push(struct pending *pending, struct pending_reply entry)
         ++*counter;
     if (entry.statement)
         entry.statement->references++;
-    pending->unflushed = entry.kind < PENDING_SYNC;
+    pending->unflushed = entry.kind < PENDING_SYNC || entry.commands_left;
     if (entry.kind != PENDING_INTERNAL)
         pending->group_open = entry.kind < PENDING_SYNC;
     return true;
@@ -40,8 +40,12 @@ void pending_pop(struct pending *pending)
 
 void pending_clear(struct pending *pending)
 {
-    while (pending_count(pending))
-        pending_pop(pending);
+    static const char lost[] = "C" SQLSTATE_BACKEND_LOST "\0Mthe backend is gone";
+    for (; pending_count(pending); pending_pop(pending)) {
+        const struct pending_reply *entry = pending_head(pending);
+        if (entry->is_job)
+            entry->done(entry->context, span_of(NULL, 0), span_of(lost, sizeof lost));
+    }
     buffer_free(&pending->queue);
 }
 
@@ -77,6 +81,44 @@ void pending_end_copy(struct pending *pending)
 {
     pending->in_copy = false;
     pending->unflushed = pending->group_open;
+}
+
+bool pending_is_all_internal(const struct pending *pending)
+{
+    for (size_t i = 0; i < pending_count(pending); i++)
+        if (pending_at(pending, i)->kind != PENDING_INTERNAL)
+            return false;
+    return true;
+}
+
+static bool is_request(const struct pending_reply *entry)
+{
+    return entry->kind == PENDING_SYNC || entry->kind == PENDING_QUERY;
+}
+
+size_t pending_count_requests(const struct pending *pending)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < pending_count(pending); i++)
+        count += is_request(pending_at(pending, i));
+    return count;
+}
+
+bool pending_may_outrun_prologue(const struct pending *pending)
+{
+    for (size_t i = 1; i < pending_count(pending) && pending_head(pending)->commands_left; i++)
+        if (pending_at(pending, i)->kind == PENDING_SYNC ||
+            pending_at(pending, i)->kind == PENDING_INTERNAL)
+            return true;
+    return false;
+}
+
+bool pending_ends_with_sole_request(const struct pending *pending)
+{
+    for (size_t i = 0; i < pending_count(pending); i++)
+        if (is_request(pending_at(pending, i)))
+            return i + 1 == pending_count(pending);
+    return false;
 }
 
 bool pending_has_session(const struct pending *pending, const void *session)

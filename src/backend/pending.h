@@ -40,14 +40,19 @@ struct refusal {
     const char *routine; /* by which some drivers know an error; may be NULL */
 };
 
+#define SQLSTATE_BACKEND_LOST "08006"
+
 /* Gets the DataRow messages, or else the fields of the error. */
 typedef void internal_query_handler(void *context, struct span rows, struct span error);
 
 struct pending_reply {
     uint8_t kind, effect;
-    bool hidden;        /* to a message of ours: the client sees nothing of it but an error */
-    bool ends_at_error; /* an internal query that no Sync follows */
-    void *session;      /* of the client that asked; NULL once it has left, or if we asked */
+    bool hidden;            /* to a message of ours: the client sees nothing of it but an error */
+    bool ends_at_error;     /* an internal query that no Sync follows */
+    bool is_job;            /* see internal_query_send_job() */
+    bool is_spliced;        /* a Query that holds statements of ours too; `hidden` then varies */
+    uint16_t commands_left; /* of a prologue: see internal_query.h */
+    void *session;          /* of the client that asked; NULL once it has left, or if we asked */
     struct statement *statement; /* counted */
     char *name;                  /* owned */
     union {
@@ -94,6 +99,12 @@ static inline struct pending_reply *pending_head(const struct pending *pending)
     return pending_count(pending) ? pending_at(pending, 0) : NULL;
 }
 
+/* Whether all that is pending is a prologue, which nothing that follows has to wait for. */
+static inline bool pending_is_only_prologue(const struct pending *pending)
+{
+    return pending_count(pending) == 1 && pending_head(pending)->commands_left;
+}
+
 /* Every reply has arrived, to its last byte. */
 static inline bool pending_is_empty(const struct pending *pending)
 {
@@ -119,6 +130,18 @@ bool pending_skip_to_sync(struct pending *pending);
 
 /* The client has sent CopyDone or CopyFail. */
 void pending_end_copy(struct pending *pending);
+
+/* Nothing that a client has asked is pending. */
+bool pending_is_all_internal(const struct pending *pending);
+
+/* How many entries are a client's Query or Sync. */
+size_t pending_count_requests(const struct pending *pending);
+
+/* If a prologue that is still pending has failed, the server will have got past it. */
+bool pending_may_outrun_prologue(const struct pending *pending);
+
+/* The last entry is a client's Query or Sync, and no other is. */
+bool pending_ends_with_sole_request(const struct pending *pending);
 
 bool pending_has_session(const struct pending *pending, const void *session);
 

@@ -1,6 +1,7 @@
 #include "backend/replies.h"
 
 #include "backend/internal_query.h"
+#include "base/clock.h"
 #include "wire/pairs.h"
 
 #include <sys/param.h>
@@ -25,13 +26,26 @@ static void take_parameter(struct backend *backend, struct span body)
         return;
     struct buffer pairs = { 0 };
     struct atom *parameters = NULL;
-    buffer_append_span(&pairs, atom_span(backend->parameters));
+    buffer_append_span(&pairs,
+                       atom_span(backend->reported ? backend->reported : backend->parameters));
     pairs_set(&pairs, pair.name, pair.value);
-    if (atom_take(&parameters, &pairs))
-        backend_set_parameters(backend, parameters);
-    else
+    if (!atom_take(&parameters, &pairs))
         backend_out_of_memory(backend);
+    else if (backend->reported)
+        atom_assign(&backend->reported, parameters);
+    else
+        backend_set_parameters(backend, parameters);
     atom_assign(&parameters, NULL);
+}
+
+/* The server has now reported what the prologue and the request have changed between them. */
+static void end_assumption(struct backend *backend, const struct pending_reply *head)
+{
+    if (backend->reported != backend->parameters && backend->borrower_ops && head &&
+        head->kind != PENDING_INTERNAL)
+        backend->borrower_ops->reply(backend, head, &(struct message){ .type = 'S' });
+    backend_set_parameters(backend, backend->reported);
+    atom_assign(&backend->reported, NULL);
 }
 
 /* False if the reply makes no sense here. */
@@ -43,8 +57,17 @@ static bool take_reply(struct backend *backend, const struct message *reply)
         backend_fail(backend, error_field(reply->body, 'M'), reply->body);
         return true;
     }
+    if (reply->type == 'S' && backend->reported) {
+        take_parameter(backend, reply->body);
+        return true;
+    }
+    if (reply->type == 'Z' && backend->reported)
+        end_assumption(backend, head);
     if (reply->type == 'Z')
         backend->pending.status = reply->body.size == 1 ? reply->body.data[0] : 'E';
+    if (reply->type == 'Z' && pending_count(&backend->pending) > 1 &&
+        pending_at(&backend->pending, 1)->is_job)
+        backend->ready_at = clock_now_us();
 
     /* Notifications, notices and parameters may come at any time, even to an idle backend. */
     bool fits = reply->type == 'A' || reply->type == 'N' || reply->type == 'S' || is_internal;

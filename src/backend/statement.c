@@ -41,8 +41,7 @@ struct statement *statement_of_scan(struct statement_table *table, uint64_t hash
 static uint64_t identify(struct span body, const struct sql_scan_options *options)
 {
     uint64_t reading = (uint64_t)options->encoding << 1 | options->backslash_escapes;
-    for (size_t i = 0; i < options->suspect_function_count; i++)
-        reading = hash_more(reading, span_of_text(options->suspect_functions[i]));
+
     return hash_more(reading, body) | 1;
 }
 

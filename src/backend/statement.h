@@ -45,7 +45,8 @@ void statement_assign(struct statement **slot, struct statement *statement);
 static inline size_t statement_weight(const struct statement *statement)
 {
     return statement ? STATEMENT_OVERHEAD + statement->size +
-                           statement->scan.fact_count * sizeof(struct sql_fact)
+                           statement->scan.fact_count * sizeof(struct sql_fact) +
+                           statement->scan.names.capacity * sizeof(uint32_t)
                      : 0;
 }
 

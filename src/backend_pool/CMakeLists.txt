@@ -1,1 +1,1 @@
-drover_layer(backend_pool PUBLIC drover_backend)
+drover_layer(backend_pool PUBLIC drover_catalog)

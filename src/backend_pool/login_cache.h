@@ -75,6 +75,6 @@ void login_cache_doubt(const struct process *process, const struct pool_key *nam
 void login_cache_note_accepted(const struct process *process, const struct pool_key *name,
                                uint64_t fingerprint, const struct atom *settings,
                                const struct atom *parameters);
-bool login_cache_find_accepted(const struct process *process, const struct pool_key *key,
+bool login_cache_find_accepted(const struct process *process, const struct pool_key *pool,
                                uint64_t fingerprint, const struct atom *settings,
                                struct atom **parameters);

@@ -131,7 +131,7 @@ static void deal_out_idle(evutil_socket_t fd, short what, void *context)
     int64_t now = clock_now_us();
     for (struct backend *backend;
          pool->queue.waiter_count && (backend = take_idle(pool, pool_next_waiter(pool, NULL)));)
-        pool_keep(backend, now);
+        pool_grant_or_idle(backend, now);
     if (pool->queue.waiter_count)
         announce_waiters(pool, pool->queue.waiter_count, now);
 }
@@ -177,7 +177,7 @@ void pool_requeue(struct pool *pool, struct waiter *waiter)
 
 /* Releasing */
 
-void pool_keep(struct backend *backend, int64_t now)
+void pool_grant_or_idle(struct backend *backend, int64_t now)
 {
     struct pool *pool = pool_of(backend);
     assert(!backend->borrower_ops && pending_is_empty(&backend->pending));
@@ -199,7 +199,7 @@ void pool_release(struct backend *backend, int64_t now)
     backend->free_since = now;
     shared_set(backend->owner->record->last_release, now);
     if (!close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
-        pool_keep(backend, now);
+        pool_grant_or_idle(backend, now);
 }
 
 /* Opening */
@@ -271,7 +271,7 @@ static void take_outcome(struct pool *pool, struct backend *backend,
     if (backend) {
         backoff_reset(&pool->backoff);
         if (!close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
-            pool_keep(backend, now);
+            pool_grant_or_idle(backend, now);
         return;
     }
     pool->was_refused = result->outcome != DIAL_UNAVAILABLE;
@@ -420,6 +420,7 @@ static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
     pool->pools = pools;
     pool->route = &pools->route;
     pool->settings = pool_settings_resolve(process->settings, key);
+    catalog_configure(&pool->catalog, process, owner->key.database, &pool->settings);
     owner->record = &process->shared->pools.records[owner->index];
     owner->record->process = process->index;
     owner->record->transfers = pool_is_shared(pool);
@@ -453,6 +454,7 @@ void pool_free(struct pool *pool)
     backend_for_each (backend, &pool->owner)
         backend_free(backend);
     standby_check_stop(&pool->standby_check);
+    catalog_clear(&pool->catalog);
     slot_claim_withdraw(&pool->claim);
     HASH_DEL(pool->pools->by_key, pool);
     shared_release_pool(process->shared, pool->owner.index);
@@ -504,6 +506,8 @@ void pools_reload(struct pools *pools)
     route_init(&pools->route, pools->process);
     for (struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
         pool->settings = pool_settings_resolve(pools->process->settings, &pool->owner.key);
+        catalog_configure(&pool->catalog, pools->process, pool->owner.key.database,
+                          &pool->settings);
         pool->backoff.until_us = 0;
         if (pool_is_shared(pool))
             slot_enforce_limits(&pool->claim, pool->settings.size);
@@ -528,7 +532,7 @@ void pools_follow_nodes(struct pools *pools)
         }
         backend_for_each (backend, &pool->owner)
             if (backend->borrower_ops && backend->fence != FENCE_USABLE)
-                backend_check_rest_soon(backend);
+                backend_check_rest_after(backend, 0);
         backoff_reset(&pool->backoff);
         maintenance_soon(pool);
     }

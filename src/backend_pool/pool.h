@@ -12,6 +12,7 @@
 #include "backend_pool/slots.h"
 #include "backend_pool/standby_check.h"
 #include "base/backoff.h"
+#include "catalog/catalog.h"
 #include "cluster/route.h"
 
 struct waiter;
@@ -57,7 +58,9 @@ struct pool {
     struct peers peers;
     struct slot_claim claim;
     size_t client_count;
-    struct event *dealing; /* see defer_to_turn_end() */
+    struct catalog catalog;
+    uint32_t draws_watched; /* see session/sequences.h */
+    struct event *dealing;  /* see defer_to_turn_end() */
 
     /* What clients have brought, for users who are not in pool_passwd or have no password there. */
     struct secret looked_up;
@@ -155,8 +158,8 @@ bool pool_give_up(struct pool *pool, struct waiter *waiter);
 /* A backend has come free, and is clean: it is closed, transferred, granted, or left idle. */
 void pool_release(struct backend *backend, int64_t now);
 
-/* The same, but it stays in this process. */
-void pool_keep(struct backend *backend, int64_t now);
+/* The last two of those, for a backend that is known to be fit and to stay in this process. */
+void pool_grant_or_idle(struct backend *backend, int64_t now);
 
 /* The backend that became idle last, or NULL. */
 struct backend *pool_newest_idle(const struct pool *pool);

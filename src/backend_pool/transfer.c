@@ -223,5 +223,5 @@ void transfer_receive(struct pools *pools, const struct ipc_message *message, st
     if (reason)
         backend_close(backend, reason);
     else
-        pool_keep(backend, clock_now_us());
+        pool_grant_or_idle(backend, clock_now_us());
 }

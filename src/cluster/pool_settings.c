@@ -49,5 +49,6 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
         .batch_reads = settings->batch_reads && by_transaction,
         .reset_queries = &settings->reset_query_list,
         .suspect_functions = &settings->suspect_functions,
+        .harmless_functions = &settings->harmless_functions,
     };
 }

@@ -30,7 +30,7 @@ struct pool_settings {
     int64_t idle_client_timeout, idle_transaction_timeout;
     size_t max_prepared_statements;
     bool caches_backends, batch_reads;
-    const struct string_list *reset_queries, *suspect_functions;
+    const struct string_list *reset_queries, *suspect_functions, *harmless_functions;
 };
 
 struct pool_key pool_key_of(const char *user, const char *database, bool replication);

@@ -97,7 +97,7 @@ struct settings {
     struct string_list prewarm; /* each is "user/database", split at the first '/' */
     int max_prepared_statements;
     int64_t max_prepared_bytes_per_client, max_prepared_bytes;
-    struct string_list suspect_functions;
+    struct string_list suspect_functions, harmless_functions;
     bool batch_reads, use_io_uring;
 
     bool enable_pool_hba, allow_clear_text_frontend_auth;

@@ -244,8 +244,11 @@ const struct setting setting_table[] = {
     { GLOBAL(max_prepared_bytes), IS_BYTES, .default_value = "1GB",
       .description = "The most text that all clients' prepared statements may take." },
     { GLOBAL(suspect_functions), IS_LIST(','), .default_value = "",
-      .description = "Your own functions that change session state. After a statement that names "
-                     "one, the backend's state is read again." },
+      .description = "Functions in C that change session state, although they are not volatile. "
+                     "All other stored code is found in the catalog." },
+    { GLOBAL(harmless_functions), IS_LIST(','), .default_value = "",
+      .description = "Functions that leave nothing in a session, although SHOW SUSPECTS lists them, "
+                     "as it does for dynamic SQL. A wrong entry lets state reach other clients." },
     { GLOBAL(batch_reads), IS_BOOL, .default_value = "off",
       .description = "Whether the simple SELECTs of waiting clients may go to one backend in one "
                      "write." },

@@ -9,6 +9,14 @@
 
 enum { IDENT_PORT = 113 };
 
+static int netlink = -1;
+
+void socket_owner_prepare(void)
+{
+    if (netlink < 0)
+        netlink = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+}
+
 uid_t socket_owner_of_peer(int fd)
 {
     struct ucred peer;
@@ -48,11 +56,9 @@ static bool find_socket(const struct address *own, unsigned port, const struct a
     copy_host(request.body.id.idiag_src, own);
     copy_host(request.body.id.idiag_dst, peer);
 
-    int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    bool answered = fd >= 0 && send(fd, &request, sizeof request, 0) == sizeof request &&
-                    recv(fd, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply;
-    if (fd >= 0)
-        close(fd);
+    socket_owner_prepare();
+    bool answered = send(netlink, &request, sizeof request, 0) == sizeof request &&
+                    recv(netlink, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply;
     *found = reply.body;
     return answered && reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
 }

@@ -7,6 +7,9 @@
 
 #define UNKNOWN_USER ((uid_t)-1)
 
+/* Takes the descriptor that the rest needs, before clients can use up all. Do not fork after it. */
+void socket_owner_prepare(void);
+
 /* Of a Unix socket. */
 uid_t socket_owner_of_peer(int fd);
 

@@ -1,6 +1,7 @@
 #include "ipc/process.h"
 
 #include "base/clock.h"
+#include "io/socket_owner.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ bool process_init(struct process *process, const struct process_setup *setup, ip
         .role = setup->role, .host = setup->host, .shared = setup->shared, .pid = getpid()
     };
     list_init(&process->dials);
+    socket_owner_prepare();
     list_init(&process->tunnels);
     list_init(&process->lingerers);
     process_set_config(process, setup->config);

@@ -12,6 +12,7 @@
 #include "config/settings.h"
 #include "io/address.h"
 #include "ipc/cache.h"
+#include "ipc/sightings.h"
 #include "wire/message.h"
 
 #include <stdatomic.h>
@@ -27,6 +28,7 @@ enum {
     RATE_LIMIT_TOKENS = 8,
     SHARED_ADDRESSES = 4 * MAX_NODES,
     SHARED_CLUSTERS = MAX_NODES,
+    SHARED_CATALOG_BYTES = 32 << 20,
 };
 
 /* For fields with one writer, where nothing depends on their order. */
@@ -162,6 +164,12 @@ struct cluster_record {
     _Atomic uint32_t timeline;
 };
 
+/* Of all the databases whose hash leads here. See catalog/catalog.h. */
+struct catalog_record {
+    _Atomic int64_t changed_at; /* what was read before then counts no more */
+    _Atomic int64_t check_claimed_at, read_claimed_at;
+};
+
 struct table_head {
     _Atomic uint32_t used; /* no record at or past this has ever been claimed */
     _Atomic uint32_t hint; /* where to start looking for a free one */
@@ -208,6 +216,12 @@ struct shared {
     _Atomic uint32_t pool_epochs[POOL_EPOCHS];
     _Atomic int64_t login_checks[POOL_EPOCHS];    /* see login_cache_claim_check() */
     _Atomic uint64_t cancel_keys[SHARED_CLIENTS]; /* beside the clients' records; 0 for none */
+
+    struct catalog_record catalog_records[POOL_EPOCHS];
+    struct cache catalogs; /* where each database's suspects are, in the ring below */
+    _Atomic uint64_t catalog_bytes_written;
+    uint8_t catalog_bytes[SHARED_CATALOG_BYTES];
+    struct sightings sightings;
 
     /* Apart, because anybody can fill the last two by trying names. */
     struct cache keys;    /* of stored secrets, and learned from clients */

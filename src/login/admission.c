@@ -6,7 +6,7 @@
 #include "relay/cancel.h"
 #include "relay/replication.h"
 #include "relay/request.h"
-#include "session/sync_settings.h"
+#include "session/replay.h"
 #include "wire/pairs.h"
 
 #define RETRY_WHILE_FULL_US (100 * US_PER_MS)
@@ -265,12 +265,12 @@ void admission_begin(struct client *client)
 static void try_settings(struct client *client, struct backend *backend)
 {
     if (!login_cache_may_rely_on(client->process, backend->state.settings_checked_at)) {
-        sync_settings_distrust(backend);
+        replay_distrust(backend);
         backend->state.settings_checked_at = clock_now_us();
     }
     /* The server's timer has run since the backend's last request, and the next one restarts it. */
     if (idle_session_timeout_of(backend->state.settings, backend->login.idle_session_timeout))
-        sync_settings_force(backend);
+        replay_force(backend);
     lease_begin(client, backend);
 }
 
@@ -337,7 +337,7 @@ static bool login_may_accept(const struct client *client, struct span error)
     return strcmp(error_field(error, 'C'), "55P02") == 0;
 }
 
-void admission_on_settings_synced(struct client *client, struct span error)
+void admission_on_settings_replayed(struct client *client, struct span error)
 {
     if (!error.size) {
         let_in(client, client->backend->parameters, &relay_ops);

@@ -18,5 +18,5 @@ void admission_fail(struct client *client, const struct dial_result *result);
 void admission_on_granted(struct waiter *waiter, struct backend *backend);
 void admission_on_refused(struct waiter *waiter, struct span error,
                           const struct dial_result *attempt);
-void admission_on_settings_synced(struct client *client, struct span error);
+void admission_on_settings_replayed(struct client *client, struct span error);
 void admission_on_closing(struct client *client);

@@ -166,7 +166,7 @@ static const struct client_ops login_ops = {
     .state = CLIENT_STATE_LOGIN,
     .stream = { .input = on_input, .ended = client_on_ended, .established = on_tls_established },
     .waiter = { .granted = admission_on_granted, .refused = admission_on_refused },
-    .settings_synced = admission_on_settings_synced,
+    .settings_replayed = admission_on_settings_replayed,
     .check_timeouts = login_check_timeouts,
     .closing = admission_on_closing,
 };

@@ -97,8 +97,9 @@ static void answer_failure(struct user_lookup *lookup, struct user_request *requ
 static struct user_request *dequeue(struct user_lookup *lookup)
 {
     struct user_request *request = lookup->queued;
+    /* The analyzer does not see that this moves the head on. */
     if (request)
-        HASH_DEL(lookup->queued, request);
+        HASH_DEL(lookup->queued, request); // NOLINT(clang-analyzer-unix.Malloc)
     return request;
 }
 

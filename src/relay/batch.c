@@ -3,8 +3,8 @@
 #include "relay/cancel.h"
 #include "relay/reply.h"
 #include "session/ensure_prepared.h"
+#include "session/replay.h"
 #include "session/sequences.h"
-#include "session/sync_settings.h"
 
 enum { MAX_BATCH_SIZE = 8, MAX_REQUEST_BYTES = 4 * 1024, MAX_BACKLOG_BYTES = 16 * 1024 * 1024 };
 
@@ -26,13 +26,16 @@ static bool judge_scan(struct batch_member *member, const struct sql_result *sca
 {
     const struct client *client = member->client;
     member->fingerprint = scan->fingerprint;
+    struct catalog *catalog = &client->pool->catalog;
     return scan->flags & SQL_BATCHABLE &&
+           stored_code_is_known(catalog, &scan->names, clock_now_us()) &&
+           !stored_code_effects_of(catalog, scan).flags &&
            fingerprints_is_proven(&client->relay->fingerprints, client->pool, scan->fingerprint);
 }
 
 static bool judge_text(struct batch_member *member, struct backend *backend, struct span text)
 {
-    struct sql_result scan = sql_scan_text(text, scan_options_for(backend));
+    struct sql_result scan = sql_scan_text(text, &backend->scan_options);
     bool qualifies = judge_scan(member, &scan);
     sql_result_free(&scan);
     return qualifies;
@@ -105,7 +108,7 @@ static void send_message(const struct batch_member *member, struct backend *back
         entry.effect = EFFECT_UNNAMED_REPLACED;
     if (request->type == 'P' &&
         !(entry.statement = statement_intern(session->table, span_after(request->body, 1),
-                                             scan_options_for(backend))))
+                                             &backend->scan_options)))
         backend_out_of_memory(backend);
     if (request->type == 'B' && member->named) {
         entry.key = member->named->key;
@@ -259,7 +262,7 @@ bool batch_start(struct client *first, struct backend *backend)
     static const struct backend_borrower_ops ops = { on_reply, on_data, cancel_if_due, on_at_rest,
                                                      on_lost };
     struct pool *pool = first->pool;
-    if (!pool->settings.batch_reads || sync_settings_is_dirty(backend, NULL))
+    if (!pool->settings.batch_reads || replay_is_dirty(backend, NULL))
         return false;
 
     /* A batch is no longer than it must be for this backend and the idle ones to serve all. */

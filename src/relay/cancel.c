@@ -32,12 +32,15 @@ static void close_ack(int ack)
 
 /* In the process that serves the client */
 
-/* Not an internal query that is ahead of its statement, nor another client's in its batch. */
+/* Not an internal query that is ahead of its statement, nor another client's in its batch. What
+ * a replication client runs is not followed, so it may always be hit. */
 static bool would_hit_only(const struct client *client)
 {
     const struct pending *pending = &client->backend->pending;
     size_t count = pending_count(pending);
-    if (!count || pending_head(pending)->session != &client->session)
+    /* A prologue takes no time, and its replies come only with those of the request. */
+    size_t first = count > 1 && pending_head(pending)->commands_left;
+    if (!count || pending_at(pending, first)->session != &client->session)
         return client_is(client, CLIENT_STATE_REPLICATION);
     /* What runs for a member who has left may be hit. */
     while (!pending_at(pending, count - 1)->session)
@@ -94,7 +97,19 @@ static void on_requester_closing(struct client *requester)
     free(cancel);
 }
 
-/* A child whose client has just left reads no messages, and a mailbox may be full for a moment. */
+/* By the mailbox, even within one process. That may be full for a moment, so it is tried again. */
+static void try_to_send(struct client *requester, struct forwarded_cancel *cancel)
+{
+    const struct shared *shared = requester->process->shared;
+    int32_t owner = shared->clients.records[cancel->message.index].process;
+    if (cancel->ends[1] >= 0 &&
+        process_send(requester->process, owner, cancel->message, cancel->ends[1])) {
+        close(cancel->ends[1]);
+        cancel->ends[1] = -1;
+    }
+}
+
+/* It polls too, since a child whose client has just left reads no messages. */
 static void on_wake(evutil_socket_t fd, short what, void *context)
 {
     (void)fd;
@@ -103,14 +118,10 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
     const struct shared *shared = requester->process->shared;
     int32_t index = cancel->message.index;
     if (what & EV_READ || shared->cancel_keys[index] != cancel->message.subject ||
-        clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US) {
+        clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US)
         client_close(requester, "a cancel request");
-    } else if (cancel->ends[1] >= 0 &&
-               process_send(requester->process, shared->clients.records[index].process,
-                            cancel->message, cancel->ends[1])) {
-        close(cancel->ends[1]);
-        cancel->ends[1] = -1;
-    }
+    else
+        try_to_send(requester, cancel);
 }
 
 static int32_t find_key(const struct shared *shared, uint64_t key)
@@ -140,7 +151,7 @@ void cancel_forward(struct client *requester, uint64_t key)
                              on_wake, requester);
     struct timeval interval = timeval_from_us(FORWARD_POLL_US);
     if (cancel->wake && event_add(cancel->wake, &interval) == 0)
-        on_wake(-1, 0, requester);
+        try_to_send(requester, cancel);
     else
         client_close(requester, "out of memory");
 }

@@ -2,20 +2,22 @@
  * cancel.h - routes a client's cancel request. One may arrive at any process, which forwards it to
  * the process that serves that client; only that one knows what the client is running, and it keeps
  * the backend from anybody else until the server has acted. The requester's connection stays open
- * until then, as it would with the server itself, so that its next statement is safe.
+ * until then, as it would with the server itself, so that its next statement is safe. If the cancel
+ * has to wait for its statement to start, or another is under way, that is closed at once: the
+ * backend is still kept.
  */
 #pragma once
 
 #include "relay/client.h"
 
-/* Gives the client a key of its own, and returns it; 0 on failure. */
+/* Gives the client a key of its own, `process id << 32 | secret`, and returns it; 0 on failure. */
 uint64_t cancel_issue_key(struct client *client);
 
 /* `requester` has sent a CancelRequest and holds no other state. It is closed once that is dealt
  * with. */
 void cancel_forward(struct client *requester, uint64_t key);
 
-/* Takes an IPC_CANCEL message. `ack` may be -1, and is closed once the cancel is dealt with. */
+/* Takes an IPC_CANCEL message. `ack` is a pipe whose closing tells the sender; it may be -1. */
 void cancel_receive(struct relay *relay, const struct ipc_message *message, int ack);
 
 /* Replies have arrived: sends a cancel that had to wait until its statement was running. */

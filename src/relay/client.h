@@ -35,7 +35,7 @@ struct client_ops {
     struct stream_handler stream;
     struct waiter_ops waiter;
     /* Its lease has put its settings on the backend, or the server has refused them. */
-    void (*settings_synced)(struct client *client, struct span error);
+    void (*settings_replayed)(struct client *client, struct span error);
     /* Ends the client if its time is up. Returns when to look again, or CLIENT_NO_DEADLINE. */
     int64_t (*check_timeouts)(struct client *client, int64_t now);
     /* It has been cancelled, and has no statement on a backend. */

@@ -4,6 +4,7 @@
 #include "session/ensure_prepared.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
+#include "session/startup_resets.h"
 #include "session/tracker.h"
 
 static const struct refusal reserved_name = {
@@ -92,7 +93,8 @@ static enum step parse_untracked(struct client *client, const struct message *re
         return STEP_TAKEN;
     }
     struct span text = span_of(body.data, strnlen((const char *)body.data, body.size));
-    struct sql_result scan = sql_scan_text(text, scan_options_for(client->backend));
+    struct sql_result scan = sql_scan_text(text, &client->backend->scan_options);
+    tracker_note_parse(tracker_of(client), &scan);
     prepared_remember_scan(&client->session, name, &scan);
     sql_result_free(&scan);
     return STEP_TAKEN;
@@ -143,7 +145,7 @@ static enum step parse_text(struct client *client, const struct message *request
 {
     struct backend *backend = client->backend;
     struct statement *statement =
-        statement_intern(client->session.table, body, scan_options_for(backend));
+        statement_intern(client->session.table, body, &backend->scan_options);
     if (!statement) {
         backend_out_of_memory(backend);
         return STEP_TAKEN;
@@ -244,13 +246,15 @@ static enum step pass_renamed(struct client *client, const struct message *reque
 
 static uint64_t portal_hash(const char *portal)
 {
-    return hash_bytes(span_of(portal, strnlen(portal, NAME_SIZE - 1)));
+    return portal[0] ? hash_bytes(span_of(portal, strnlen(portal, NAME_SIZE - 1))) : 0;
 }
 
 static enum step note_binding(struct client *client, const struct message *request,
                               const char *portal, const struct sql_result *scan)
 {
     struct blocking_portals *blocking = &client->lease->blocking;
+    if (lease_must_await_prologue(client->lease, scan))
+        return STEP_LATER;
     bool has_names = sql_names_are_involved(tracker_of(client), scan);
     if (has_names) {
         if (!backend_await(client->backend))
@@ -260,10 +264,13 @@ static enum step note_binding(struct client *client, const struct message *reque
     }
     if (scan->flags & SQL_EXECUTE)
         sql_names_check_runs(tracker_of(client), scan);
-    if (scan->flags & SQL_LASTVAL)
+    if (tracker_flags_of(tracker_of(client), scan) & SQL_LASTVAL)
         sequences_check(tracker_of(client), scan, request);
+    else if (scan->may_draw)
+        sequences_prepare_draw(tracker_of(client));
     lease_note_statement(client->lease, scan);
     tracker_note(tracker_of(client), scan, request);
+    tracker_note_bind(tracker_of(client), scan, portal_hash(portal));
     if (scan->flags & SQL_COPY || has_names) {
         blocking->several |= blocking->any && blocking->latest != portal_hash(portal);
         blocking->any = true;
@@ -367,16 +374,22 @@ enum step extended_describe(struct client *client, const struct message *request
 enum step extended_execute(struct client *client, const struct message *request)
 {
     struct blocking_portals *blocking = &client->lease->blocking;
+    struct reader reader = reader_over(request->body);
+    uint64_t portal = portal_hash(read_text(&reader));
+    bool is_blocking = false;
     if (blocking->any || blocking->several) {
-        struct reader reader = reader_over(request->body);
-        uint64_t portal = portal_hash(read_text(&reader));
         sql_names_note_execution(tracker_of(client), portal);
-        if (portal == blocking->latest || blocking->several)
+        is_blocking = portal == blocking->latest || blocking->several;
+        if (is_blocking)
             lease_step(client->lease, LEASE_HOLD_REQUESTS);
         blocking->any &= portal != blocking->latest;
     }
-    tracker_note_execute(tracker_of(client));
-    return pass(client, request, PENDING_EXECUTE);
+    struct binding binding = tracker_note_execute(tracker_of(client), portal);
+    pass(client, request, PENDING_EXECUTE);
+    /* What follows a COPY would be read as its data. */
+    if (!is_blocking || binding.discards_all)
+        startup_resets_follow_execute(tracker_of(client), binding);
+    return STEP_TAKEN;
 }
 
 enum step extended_close(struct client *client, const struct message *request)

@@ -1,12 +1,20 @@
 #include "relay/lease.h"
 
+#include "backend/internal_query.h"
+#include "catalog/catalog_check.h"
 #include "relay/cancel.h"
 #include "relay/reply.h"
 #include "session/read_state.h"
+#include "session/replay.h"
 #include "session/reset.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
-#include "session/sync_settings.h"
+#include "session/startup_resets.h"
+
+/* How often a lease looks whether somebody else has finished reading the catalog. */
+#define CATALOG_POLL_US (2 * US_PER_MS)
+/* A client that draws numbers without a pause keeps a backend from others for no longer. */
+#define DRAWING_TURN_US (100 * US_PER_MS)
 
 static const struct pool_policy *policy_of(const struct lease *lease)
 {
@@ -28,55 +36,92 @@ static bool deserves_another_backend(const struct lease *lease, struct span erro
     const struct backend *backend = lease->client->backend;
     /* Only that refusal has a detail; a value out of range has none. */
     bool is_fixed = strstr(error_field(error, 'D'), "temp_buffers") && backend->record->uses > 1;
-    return lease->state == LEASE_SYNCING && (backend->state.has_used_temp || is_fixed ||
-                                             strcmp(error_field(error, 'C'), "57014") == 0);
+    return lease->state == LEASE_REPLAYING && (backend->state.has_used_temp || is_fixed ||
+                                               strcmp(error_field(error, 'C'), "57014") == 0);
 }
 
-static void on_settings_synced(void *context, struct span rows, struct span error)
+static void fail_for_settings(struct client *client, struct span error)
+{
+    client_fail(client, error_field(error, 'C'), "could not restore the session's settings: %s",
+                error_field(error, 'M'));
+}
+
+static void on_settings_replayed(void *context, struct span rows, struct span error)
 {
     (void)rows;
     struct lease *lease = context;
     struct client *client = lease->client;
-    bool was_awaited = lease->state == LEASE_SYNCING || lease->state == LEASE_FINISHING;
-    sync_settings_finish(&lease->tracker, error);
+    replay_finish(&lease->tracker, error);
     /* Whatever is still to be done is found when the backend comes to rest. */
-    if (!was_awaited || tracker_should_retry(&lease->tracker, error) || !error.size)
+    if (tracker_should_retry(&lease->tracker, error) || !error.size)
         return;
     if (deserves_another_backend(lease, error)) {
         backend_close(lease_end(lease), "it would not take a client's settings");
         client_requeue(client);
-    } else if (client->ops->settings_synced) {
-        client->ops->settings_synced(client, error);
+    } else if (client->ops->settings_replayed) {
+        client->ops->settings_replayed(client, error);
     } else {
-        client_fail(client, error_field(error, 'C'), "could not restore the session's settings: %s",
-                    error_field(error, 'M'));
+        fail_for_settings(client, error);
     }
 }
 
-/* Called again after each sync that the client had to wait for. */
+/* Called again after each replay that the client had to wait for. */
 static void prepare_backend(struct lease *lease)
 {
     struct client *client = lease->client;
-    if (sync_settings_is_due(&lease->tracker)) {
-        bool waits = client->ops->settings_synced || !sync_settings_is_harmless(&lease->tracker);
-        sync_settings_start(&lease->tracker, waits ? SYNC_AWAITED : SYNC_AHEAD, on_settings_synced,
-                            lease);
-        if (waits) {
-            lease_step(lease, LEASE_AWAIT_SYNC);
-            return;
-        }
+    if (replay_is_due(&lease->tracker) &&
+        (client->ops->settings_replayed || !replay_can_go_ahead(&lease->tracker))) {
+        replay_start(&lease->tracker, false, on_settings_replayed, lease);
+        lease_step(lease, LEASE_AWAIT_REPLAY);
+    } else if (client->ops->settings_replayed) {
+        client->ops->settings_replayed(client, span_of(NULL, 0));
+    } else {
+        stream_resume(&client->stream);
     }
-    if (client->ops->settings_synced) {
-        client->ops->settings_synced(client, span_of(NULL, 0));
+}
+
+static void on_prologue_done(void *context, struct span rows, struct span error)
+{
+    (void)rows;
+    static const char reason[] = "it would not take a client's settings";
+    struct lease *lease = context;
+    struct client *client = lease->client;
+    const struct pending *pending = &client->backend->pending;
+    if (!error.size)
+        return;
+    /* A cancel that was meant for the request has come too soon, which is all the same to it. */
+    bool is_cancelled = strcmp(error_field(error, 'C'), "57014") == 0 && !pending->group_open &&
+                        !pending->request_is_cut && pending_count_requests(pending) == 1;
+    backend_close(lease_end(lease), reason);
+    if (!is_cancelled) {
+        fail_for_settings(client, error);
         return;
     }
-    sequences_discard_on_arrival(client->backend);
-    stream_resume(&client->stream);
+    write_error(client_output(client), "ERROR", error);
+    write_ready(client_output(client), 'I');
+    client_note_rest(client, CLIENT_IDLE, clock_now_us());
+}
+
+void lease_send_prologue(struct lease *lease)
+{
+    struct backend *backend = lease->client->backend;
+    struct buffer statements = { 0 };
+    lease->has_prologue = true;
+    if (replay_is_due(&lease->tracker))
+        replay_list_ahead(&lease->tracker, &statements);
+    sequences_list_on_arrival(backend, &statements);
+    if (statements.failed)
+        backend_out_of_memory(backend);
+    else if (buffer_size(&statements))
+        internal_query_send_prologue(backend, buffer_span(&statements), on_prologue_done, lease);
+    if (statements.data)
+        buffer_free(&statements);
 }
 
 void lease_keep_after_login(struct lease *lease)
 {
     lease_step(lease, LEASE_REQUEST_TAKEN);
+    lease->has_prologue = true;
     publish_pins(lease);
 }
 
@@ -92,30 +137,71 @@ static void on_startup_restored(void *context, struct span rows, struct span err
 
 static void restore_startup_in_transaction(struct tracker *tracker)
 {
-    sync_settings_restore_startup(tracker, on_startup_restored,
-                                  container_of(tracker, struct lease, tracker));
+    startup_resets_restore_in_transaction(tracker, on_startup_restored,
+                                          container_of(tracker, struct lease, tracker));
 }
 
-static void restore_startup(struct tracker *tracker)
+static void replay_after_own_reset(struct tracker *tracker)
 {
-    sync_settings_start(tracker, SYNC_OWN_RESET, on_settings_synced,
-                        container_of(tracker, struct lease, tracker));
+    replay_start(tracker, true, on_settings_replayed, container_of(tracker, struct lease, tracker));
+}
+
+static void check_catalog(struct tracker *tracker)
+{
+    if (catalog_is_being_read(tracker_catalog(tracker), clock_now_us()))
+        backend_check_rest_after(tracker->backend, CATALOG_POLL_US);
+    else
+        catalog_check_start(tracker_catalog(tracker), tracker->backend, NULL, NULL);
+}
+
+/* A client that keeps its backend anyway is judged when it leaves: see reset.h. */
+static bool judges_stored_code(const struct tracker *tracker)
+{
+    return tracker_tracks_state(tracker) && !(tracker->session->pins & PINS_FOR_GOOD);
 }
 
 typedef void own_query(struct tracker *tracker);
 
 /* NULL if none is due. */
-static own_query *next_own_query(const struct tracker *tracker)
+static own_query *next_own_query(struct tracker *tracker)
 {
     if (tracker->backend->pending.status != 'I')
         return buffer_size(&tracker->changes.resets) ? restore_startup_in_transaction : NULL;
     if (sql_names_are_borrowed(tracker))
         return sql_names_return;
+    if (judges_stored_code(tracker)) {
+        if (stored_code_needs_check(&tracker->stored_code, tracker_catalog(tracker), false))
+            return check_catalog;
+        tracker_conclude_stored_code(tracker);
+    }
     if (sequences_need_check(tracker, tracker->changes.flags))
         return sequences_end_checks;
     if (read_state_is_due(tracker))
         return read_state_start;
-    return tracker->backend->state.settings != tracker->session->settings ? restore_startup : NULL;
+    return tracker->backend->state.settings != tracker->session->settings ? replay_after_own_reset
+                                                                          : NULL;
+}
+
+void lease_ask_ahead(struct lease *lease)
+{
+    struct tracker *tracker = &lease->tracker;
+    const struct pending *pending = &tracker->backend->pending;
+    if (!judges_stored_code(tracker) || !tracker_will_be_idle(tracker) ||
+        tracker->changes.flags & SQL_COPY || sql_names_are_borrowed(tracker) ||
+        tracker->backend->cancel || !pending_ends_with_sole_request(pending))
+        return;
+    struct catalog *catalog = tracker_catalog(tracker);
+    /* Its own DDL will call for a check that is sent after the commit. */
+    bool checks = !tracker->changes.affects_catalog &&
+                  stored_code_needs_check(&tracker->stored_code, catalog, true) &&
+                  !catalog_is_being_read(catalog, clock_now_us());
+    bool reads = read_state_is_due(tracker) && !tracker->changes.affects_catalog;
+    if (reads)
+        read_state_start(tracker);
+    if (checks)
+        catalog_check_start(catalog, tracker->backend, NULL, NULL);
+    if (checks || reads)
+        lease_step(lease, LEASE_HOLD_REQUESTS);
 }
 
 static void send_ready(struct lease *lease)
@@ -131,6 +217,10 @@ static void send_ready(struct lease *lease)
     if (client->intercepted)
         client->relay->interceptor->transaction_ended(client);
     int64_t now = clock_now_us();
+    bool has_drawn =
+        lease->tracker.changes.has_drawn && policy_of(lease)->releases_after_transaction;
+    lease->kept_until = has_drawn ? now + sequences_time_to_keep(&lease->tracker) : 0;
+    lease->tracker.changes.has_drawn = false;
     if (lease->run.started_at)
         histogram_add(&backend->owner->record->transactions, now - lease->run.started_at);
     fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run, RUN_SUCCEEDED);
@@ -140,17 +230,34 @@ static void send_ready(struct lease *lease)
 static void take_ready(struct lease *lease)
 {
     const struct pending *pending = &lease->client->backend->pending;
-    bool is_last = pending_count(pending) == 0 && !pending->group_open;
+    bool is_last = pending_is_all_internal(pending) && !pending->group_open;
     tracker_note_ready(&lease->tracker, is_last);
     if (is_last && pending->status == 'I')
         lease->blocking = (struct blocking_portals){ 0 };
-    if (is_last && next_own_query(&lease->tracker))
+    if (is_last && (pending_count(pending) || next_own_query(&lease->tracker)))
         lease_step(lease, LEASE_HOLD_READY);
     else
         send_ready(lease);
 }
 
-/* This is where a transaction's backend goes back to its pool. */
+/* For lastval(): see sequences.h. */
+static bool is_kept_for_a_moment(struct lease *lease, int64_t now)
+{
+    if (now >= lease->kept_until || lease->client->backend->fence != FENCE_USABLE)
+        return false;
+    if (!lease->first_kept_at)
+        lease->first_kept_at = now;
+    if (now - lease->first_kept_at > DRAWING_TURN_US)
+        return false;
+    backend_check_rest_after(lease->client->backend, lease->kept_until - now);
+    return true;
+}
+
+/*
+ * This is where a transaction's backend goes back to its pool. No reply is pending and no internal
+ * query is due. It stays if a transaction is open, if the policy or a pin keeps it, if the first
+ * request has yet to be sent, and while a cancel is under way, whose end leads here again.
+ */
 static void release_if_done(struct lease *lease)
 {
     struct client *client = lease->client;
@@ -158,15 +265,16 @@ static void release_if_done(struct lease *lease)
     int64_t now = clock_now_us();
     client_note_rest(client, is_idle ? CLIENT_IDLE : CLIENT_IDLE_IN_TRANSACTION, now);
     /* On its next lease it would wait for the same internal queries again, and so for ever. */
-    bool is_awaited = lease->state == LEASE_FIRST_REQUEST && buffer_size(&client->stream.in);
-    bool keeps = client->session.pins || !policy_of(lease)->releases_after_transaction;
-    if (!is_idle || is_awaited)
+    bool first_request_waits =
+        lease->state == LEASE_FIRST_REQUEST && buffer_size(&client->stream.in);
+    bool keeps_backend = client->session.pins || !policy_of(lease)->releases_after_transaction;
+    if (!is_idle || first_request_waits)
         return;
     /* A client that cannot move to the new server must not go on with the old one. */
-    if (client->backend->fence != FENCE_USABLE && (keeps || client->process->draining))
+    if (client->backend->fence != FENCE_USABLE && (keeps_backend || client->process->draining))
         client_fail(client, "57P01", "terminating connection because %s",
                     client->backend->fence_reason);
-    else if (!keeps && !client->backend->cancel)
+    else if (!keeps_backend && !client->backend->cancel && !is_kept_for_a_moment(lease, now))
         pool_release(lease_end(lease), now);
 }
 
@@ -181,8 +289,7 @@ static void on_at_rest(struct backend *backend)
     lease_step(lease, LEASE_AT_REST);
 
     if (lease->state == LEASE_UNUSED) {
-        if (client->ops->settings_synced || buffer_size(&client->stream.in) ||
-            sync_settings_is_due(&lease->tracker)) {
+        if (client->ops->settings_replayed || buffer_size(&client->stream.in)) {
             prepare_backend(lease);
             return;
         }
@@ -206,6 +313,7 @@ static bool take_unasked_error(struct lease *lease, const struct message *reply)
 {
     if (reply->type != 'E' || !lease->client->backend->pending.group_open)
         return false;
+    tracker_note_error(&lease->tracker);
     lease->client->skip = SKIP_TO_SYNC;
     reply_forward(lease->client, reply);
     return true;
@@ -215,6 +323,7 @@ static void note_error(struct lease *lease, struct span fields)
 {
     struct client *client = lease->client;
     fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run, RUN_FAILED);
+    tracker_note_error(&lease->tracker);
     if (client->backend->login.destination.server.role == NODE_ROLE_STANDBY &&
         strcmp(error_field(fields, 'C'), "25006") == 0)
         pool_note_write_refused(client->pool);
@@ -321,6 +430,8 @@ struct backend *lease_end(struct lease *lease)
     tracker_clear(&lease->tracker);
     lease->run = (struct statement_run){ 0 };
     lease->blocking = (struct blocking_portals){ 0 };
+    lease->has_prologue = false;
+    lease->kept_until = lease->first_kept_at = 0;
     lease->next_spare = client->relay->spare_leases;
     client->relay->spare_leases = lease;
     client->lease = NULL;
@@ -331,8 +442,10 @@ void lease_abandon(struct lease *lease)
 {
     const struct session *session = &lease->client->session;
     const struct pending *pending = &lease->client->backend->pending;
-    bool has_state = session->pins || read_state_is_due(&lease->tracker) ||
-                     sql_names_are_borrowed(&lease->tracker);
+    struct stored_code code = lease->tracker.stored_code;
+    lease->tracker.stored_code = (struct stored_code){ 0 };
+    bool has_state = session->pins || lease->tracker.forecast.flags ||
+                     read_state_is_due(&lease->tracker) || sql_names_are_borrowed(&lease->tracker);
     bool is_unused = lease_state_is_unused(lease->state);
     struct backend *backend = lease_end(lease);
 
@@ -340,12 +453,14 @@ void lease_abandon(struct lease *lease)
     if (!pending_is_empty(pending) || pending->request_is_cut || pending->group_open ||
         backend->cancel || buffer_size(&backend->stream.in))
         reason = "its client left in the middle of a request";
+    if (reason || is_unused)
+        stored_code_clear(&code);
     if (reason)
         backend_close(backend, reason);
     else if (is_unused)
         backend_release_soon(backend);
     else
-        reset_start(backend, session->startup, has_state);
+        reset_start(backend, session->startup, has_state, &code);
 }
 
 void lease_free_spares(struct relay *relay)

@@ -21,6 +21,9 @@ struct lease {
         uint64_t latest; /* the hash of its name */
         bool any, several;
     } blocking;
+    bool has_prologue;  /* it has been sent, or found to be empty */
+    int64_t kept_until; /* after a transaction that has drawn from a sequence; or 0 */
+    int64_t first_kept_at;
     struct lease *next_spare;
 };
 
@@ -35,8 +38,26 @@ static inline void lease_step(struct lease *lease, enum lease_event event)
         lease->state = next;
 }
 
-/* A statement is about to run. Only one that is alone in its lease shows whether it suits a batch.
+/* The client's first message is about to be sent: what must come before it goes in the same write.
  */
+void lease_send_prologue(struct lease *lease);
+
+/*
+ * After a prologue that has failed, the transaction is aborted and nothing runs. So a statement
+ * that would end it waits until the prologue is known to have succeeded. `scan` is NULL if it is
+ * unknown.
+ */
+static inline bool lease_must_await_prologue(struct lease *lease, const struct sql_result *scan)
+{
+    struct backend *backend = lease->tracker.backend;
+    return (!scan || scan->ends_block) && pending_may_outrun_prologue(&backend->pending) &&
+           !backend_await(backend);
+}
+
+/* The client has nothing more to send: the questions that its request raises go along with it. */
+void lease_ask_ahead(struct lease *lease);
+
+/* A statement is about to run. Only one that is alone in its lease shows if it suits a batch. */
 static inline void lease_note_statement(struct lease *lease, const struct sql_result *scan)
 {
     bool counts = !lease->tracker.changes.has_run && scan->flags & SQL_BATCHABLE;
@@ -49,7 +70,7 @@ void lease_keep_after_login(struct lease *lease);
 /* Parts the client from its backend, which the caller must now release, clean or close. */
 struct backend *lease_end(struct lease *lease);
 
-/* The client is leaving: its backend is reset or closed. */
+/* The client is leaving: its backend is reset or closed, or released as it is if it is unused. */
 void lease_abandon(struct lease *lease);
 
 void lease_free_spares(struct relay *relay);

@@ -3,8 +3,8 @@
 /* What is left out is LEASE_NONE, to which only LEASE_END may lead. */
 static const unsigned char transitions[LEASE_STATES][LEASE_EVENTS] = {
     [LEASE_NONE] = { [LEASE_BEGIN] = LEASE_UNUSED },
-    [LEASE_SYNCING] = { [LEASE_AT_REST] = LEASE_UNUSED },
-    [LEASE_UNUSED] = { [LEASE_AWAIT_SYNC] = LEASE_SYNCING,
+    [LEASE_REPLAYING] = { [LEASE_AT_REST] = LEASE_UNUSED },
+    [LEASE_UNUSED] = { [LEASE_AWAIT_REPLAY] = LEASE_REPLAYING,
                        [LEASE_REQUEST_OFFERED] = LEASE_FIRST_REQUEST,
                        [LEASE_REQUEST_TAKEN] = LEASE_RELAYING,
                        [LEASE_AT_REST] = LEASE_UNUSED },

@@ -8,7 +8,7 @@
 
 enum lease_state {
     LEASE_NONE,
-    LEASE_SYNCING,       /* the client waits until its settings are on the backend */
+    LEASE_REPLAYING,     /* the client waits until its settings are on the backend: see replay.h */
     LEASE_UNUSED,        /* the client may send, and has not yet */
     LEASE_FIRST_REQUEST, /* its first message waits for what we have sent ahead of it */
     LEASE_RELAYING,
@@ -19,7 +19,7 @@ enum lease_state {
 
 enum lease_event {
     LEASE_BEGIN,
-    LEASE_AWAIT_SYNC,      /* we have sent settings that the server may refuse */
+    LEASE_AWAIT_REPLAY,    /* we have sent settings that the server may refuse */
     LEASE_REQUEST_OFFERED, /* a message of the client's is about to be looked at */
     LEASE_REQUEST_TAKEN,   /* it has been sent on; or the client needs the backend for none */
     LEASE_HOLD_REQUESTS,   /* what the client sends next depends on a pending reply */
@@ -36,10 +36,10 @@ enum lease_state lease_next_state(enum lease_state state, enum lease_event event
 /* Nothing of the client's has reached the backend, so another backend would do as well. */
 static inline bool lease_state_is_unused(enum lease_state state)
 {
-    return state == LEASE_SYNCING || state == LEASE_UNUSED;
+    return state == LEASE_REPLAYING || state == LEASE_UNUSED;
 }
 
 static inline bool lease_state_holds_requests(enum lease_state state)
 {
-    return state == LEASE_SYNCING || state == LEASE_HOLDING;
+    return state == LEASE_REPLAYING || state == LEASE_HOLDING;
 }

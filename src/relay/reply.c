@@ -1,6 +1,7 @@
 #include "relay/reply.h"
 
 #include "session/sql_names.h"
+#include "session/startup_resets.h"
 #include "session/statement_replies.h"
 
 void reply_forward_data(struct client *client, struct span bytes)
@@ -35,6 +36,14 @@ void reply_write_refusal(struct client *client, const struct refusal *refusal)
                     refusal->routine);
 }
 
+static void forward_spliced_error(struct client *client, const struct tracker *tracker,
+                                  const struct message *reply)
+{
+    size_t mark = message_begin(client_output(client), 'E');
+    startup_resets_correct_error(tracker, reply->body, client_output(client));
+    message_end(client_output(client), mark);
+}
+
 /* The client hears of an error even if the message that failed was ours. */
 static void take_error(struct backend *backend, const struct tracker *tracker,
                        const struct message *reply)
@@ -42,6 +51,7 @@ static void take_error(struct backend *backend, const struct tracker *tracker,
     const struct pending_reply *head = pending_head(&backend->pending);
     struct client *client = client_of_session(head->session);
     const struct refusal *refusal = head->refusal;
+    bool is_spliced = head->is_spliced && message_is_whole(reply);
     backend->pending.in_copy = false;
     statement_replies_note_error(backend, head, reply->body);
     /* After an error the server ignores all up to the next Sync, which may not have been sent yet.
@@ -57,6 +67,8 @@ static void take_error(struct backend *backend, const struct tracker *tracker,
         reply_write_refusal(client, refusal);
     else if (cause.size)
         write_error(client_output(client), "ERROR", cause);
+    else if (is_spliced)
+        forward_spliced_error(client, tracker, reply);
     else
         reply_forward(client, reply);
 }
@@ -75,7 +87,7 @@ static void note_for_session(struct tracker *tracker, const struct pending_reply
 enum reply_event reply_take(struct backend *backend, struct tracker *tracker,
                             const struct message *reply)
 {
-    const struct pending_reply *head = pending_at(&backend->pending, 0);
+    struct pending_reply *head = pending_at(&backend->pending, 0);
     struct client *client = head->hidden ? NULL : client_of_session(head->session);
     bool is_last = pending_ends_with(head, reply->type);
     if (reply->type == 'E') {
@@ -89,6 +101,8 @@ enum reply_event reply_take(struct backend *backend, struct tracker *tracker,
 
     if (tracker)
         note_for_session(tracker, head, reply);
+    if (head->is_spliced && reply->type == 'C')
+        head->hidden = startup_resets_note_complete(tracker);
     if (is_last && head->effect)
         statement_replies_note_success(backend, tracker, head);
     if (is_last)

@@ -7,10 +7,12 @@
 #include "relay/timeouts.h"
 #include "session/aborted_transaction.h"
 #include "session/ensure_prepared.h"
+#include "session/prepared.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
-#include "session/sync_settings.h"
+#include "session/startup_resets.h"
 
+#include <strings.h>
 #include <sys/param.h>
 
 enum { SMALL_MESSAGE_LIMIT = 10000 }; /* the server's, for all that carry no SQL or data */
@@ -30,9 +32,9 @@ static void note_sync(struct lease *lease)
         lease_step(lease, LEASE_HOLD_REQUESTS);
 }
 
-static void note_query(struct lease *lease, const struct sql_result *scan)
+static void note_query_sent(struct lease *lease, const struct sql_result *scan)
 {
-    tracker_note(&lease->tracker, scan, NULL);
+    startup_resets_follow_query(&lease->tracker, scan);
     note_sync(lease);
     bool has_names = sql_names_are_involved(&lease->tracker, scan);
     if (has_names)
@@ -45,7 +47,7 @@ static void note_query(struct lease *lease, const struct sql_result *scan)
 
 struct long_message {
     struct sql_scan scan;
-    struct config *config; /* the scan borrows from it */
+
     uint8_t type;
     bool text_ended;
     char name[NAME_SIZE];
@@ -67,9 +69,9 @@ void request_scan_rest(struct client *client, uint8_t type, const char *name, st
         return;
     }
     message->type = type;
-    message->config = config_ref(client->process->config);
+
     name_copy(message->name, name);
-    sql_scan_init(&message->scan, scan_options_for(client->backend));
+    sql_scan_init(&message->scan, &client->backend->scan_options);
     feed_scan(message, text);
     client->long_scan = message;
 }
@@ -80,14 +82,17 @@ static void finish_scan(struct client *client)
     struct sql_result scan = sql_scan_finish(&message->scan);
     if (client->lease && message->type == 'Q') {
         /* It is too late to send anything ahead of it: see on_query(). */
-        if (scan.flags & SQL_LASTVAL)
+        if (tracker_flags_of(&client->lease->tracker, &scan) & SQL_LASTVAL)
             peers_announce_lastval(&client->pool->peers);
-        note_query(client->lease, &scan);
+        scan.is_exact &= !(scan.flags & SQL_RESETS);
+        tracker_note(&client->lease->tracker, &scan, NULL);
+        note_query_sent(client->lease, &scan);
     } else if (client->lease) {
+        tracker_note_parse(&client->lease->tracker, &scan);
         prepared_remember_scan(&client->session, message->name, &scan);
     }
     sql_result_free(&scan);
-    config_unref(message->config);
+
     free(message);
     client->long_scan = NULL;
 }
@@ -111,13 +116,28 @@ static size_t continue_body(struct client *client, struct span input)
 
 /* The messages that need a backend */
 
-static void send_query(struct client *client, const struct message *request)
+/* `scan` is NULL if the text is not all here. */
+static void send_query(struct client *client, const struct message *request,
+                       const struct sql_result *scan)
 {
-    bool tracks = tracker_tracks_state(&client->lease->tracker);
-    request_forward(client, request);
+    struct tracker *tracker = &client->lease->tracker;
+    bool tracks = tracker_tracks_state(tracker);
+    struct buffer text = { 0 };
+    tracker_note(tracker, scan, NULL);
+    bool is_spliced = scan && scan->flags & SQL_RESETS &&
+                      startup_resets_splice(tracker, request->body, scan, &text);
+    if (is_spliced)
+        write_message(backend_output(client->backend), 'Q', buffer_span(&text));
+    else
+        request_forward(client, request);
+    if (text.failed)
+        backend_out_of_memory(client->backend);
+    if (text.data)
+        buffer_free(&text);
     backend_expect(client->backend,
                    (struct pending_reply){ .kind = PENDING_QUERY,
                                            .effect = tracks ? EFFECT_UNNAMED_REPLACED : 0,
+                                           .is_spliced = is_spliced,
                                            .session = &client->session });
 }
 
@@ -127,7 +147,8 @@ static enum step send_ahead_of_query(struct tracker *tracker, struct span text,
 {
     struct backend *backend = tracker->backend;
     bool has_names = sql_names_are_involved(tracker, scan);
-    bool checks = sequences_need_check(tracker, scan->flags);
+    uint32_t flags = tracker_flags_of(tracker, scan);
+    bool checks = sequences_need_check(tracker, flags);
     if ((has_names || checks) && !backend_await(backend))
         return STEP_LATER;
     bool executes = has_names && scan->flags & SQL_EXECUTE && tracker->session->prepared;
@@ -136,8 +157,10 @@ static enum step send_ahead_of_query(struct tracker *tracker, struct span text,
         sql_names_borrow(tracker, scan, is_lifted || backend->pending.status != 'E');
     if (scan->flags & SQL_EXECUTE)
         sql_names_check_runs(tracker, scan);
-    if (scan->flags & SQL_LASTVAL)
+    if (flags & SQL_LASTVAL)
         sequences_check(tracker, scan, NULL);
+    else if (scan->may_draw)
+        sequences_prepare_draw(tracker);
     if (is_lifted)
         aborted_transaction_restore(backend);
     return STEP_TAKEN;
@@ -147,19 +170,22 @@ static enum step on_query(struct client *client, const struct message *request)
 {
     struct lease *lease = client->lease;
     if (!message_is_whole(request)) {
+        if (lease_must_await_prologue(lease, NULL))
+            return STEP_LATER;
         /* Whether it names lastval will be known only once it has been sent. */
         sequences_discard_stale(&lease->tracker);
-        tracker_note(&lease->tracker, NULL, NULL);
-        send_query(client, request);
+        send_query(client, request, NULL);
         request_scan_rest(client, 'Q', "", request->body);
         return STEP_TAKEN;
     }
-    struct sql_result scan = sql_scan_text(request->body, scan_options_for(client->backend));
-    enum step step = send_ahead_of_query(&lease->tracker, request->body, &scan);
+    struct sql_result scan = sql_scan_text(request->body, &client->backend->scan_options);
+    enum step step = lease_must_await_prologue(lease, &scan)
+                         ? STEP_LATER
+                         : send_ahead_of_query(&lease->tracker, request->body, &scan);
     if (step == STEP_TAKEN) {
         lease_note_statement(lease, &scan);
-        send_query(client, request);
-        note_query(lease, &scan);
+        send_query(client, request, &scan);
+        note_query_sent(lease, &scan);
     }
     sql_result_free(&scan);
     return step;
@@ -223,7 +249,7 @@ static bool must_wait(struct client *client)
     if (must_come_to_rest(client))
         lease_step(lease, LEASE_HOLD_REQUESTS);
     if (lease_state_holds_requests(lease->state)) {
-        backend_await(client->backend);
+        backend_flush(client->backend);
         return true;
     }
     return lease->state == LEASE_FINISHING || stream_is_congested(&client->backend->stream) ||
@@ -240,9 +266,9 @@ static enum step use_backend(struct client *client, const struct message *reques
     if (!lease->run.started_at)
         lease->run.started_at = client->progress_at;
     client_set_activity(client, CLIENT_ACTIVE, client->progress_at);
+    if (!lease->has_prologue)
+        lease_send_prologue(lease);
     lease_step(lease, LEASE_REQUEST_OFFERED);
-    if (lease->tracker.changes.resets_have_run)
-        sync_settings_restore_in_group(&lease->tracker, request->type);
 
     enum step step = send_to_backend(client, request);
     if (step == STEP_TAKEN && client->lease) {
@@ -272,13 +298,29 @@ static enum step on_flush_or_stray_copy(struct client *client, uint8_t type)
 {
     bool is_held = client->lease && lease_state_holds_requests(client->lease->state);
     if (is_held || (client->lease && type == 'H'))
-        backend_await(client->backend);
+        backend_flush(client->backend);
     return is_held && type != 'H' ? STEP_LATER : STEP_TAKEN;
+}
+
+static bool defer_set(struct client *client, const struct message *request)
+{
+    if (request->size < sizeof "SET a=b" ||
+        strncasecmp((const char *)request->body.data, "SET", 3) != 0 ||
+        !message_is_whole(request) || waiter_is_queued(&client->waiter) || client->intercepted ||
+        !forecast_defer_set(client->pool, &client->session, request->body))
+        return false;
+    prepared_close(&client->session, "");
+    write_message(client_output(client), 'C', span_of("SET", sizeof "SET"));
+    write_ready(client_output(client), 'I');
+    shared_set(client->record->since, client->progress_at); /* its idle time starts again */
+    return true;
 }
 
 /* Without a backend there is no transaction and no portal. */
 static bool answer_without_backend(struct client *client, const struct message *request)
 {
+    if (request->type == 'Q')
+        return defer_set(client, request);
     if (request->type == 'S' && !request->size) {
         write_ready(client_output(client), 'I');
         return true;
@@ -409,15 +451,19 @@ static size_t next_request(struct client *client, struct span input)
 }
 
 /* The client has nothing more to send for now. */
-static void note_end_of_input(struct lease *lease, bool took_any)
+static void note_end_of_input(struct lease *lease, bool took_any, bool took_all)
 {
     struct backend *backend = lease->client->backend;
-    if (lease_state_holds_requests(lease->state) && !backend->pending.in_copy)
-        backend_await(backend);
+    if (took_any && took_all && (lease->state == LEASE_RELAYING || lease->state == LEASE_HOLDING))
+        lease_ask_ahead(lease);
+    if ((lease_state_holds_requests(lease->state) && !backend->pending.in_copy) ||
+        pending_is_only_prologue(&backend->pending))
+        backend_flush(backend);
     if (!took_any)
         return;
     if (lease->state == LEASE_UNUSED)
         lease_step(lease, LEASE_REQUEST_TAKEN); /* it was skipped, or answered here */
+
     backend_check_rest(backend);
 }
 
@@ -431,7 +477,7 @@ static size_t on_input(struct stream *stream, struct span input)
         rest = span_after(rest, taken);
     }
     if (client->lease && !client->body_left)
-        note_end_of_input(client->lease, rest.size < input.size);
+        note_end_of_input(client->lease, rest.size < input.size, rest.size == 0);
     return input.size - rest.size;
 }
 

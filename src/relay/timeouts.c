@@ -32,7 +32,7 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
 
     /* Requests with no Sync or Flush after them look busy until their answers have been drawn. */
     if (client->lease && !client->body_left)
-        backend_await(client->backend);
+        backend_flush(client->backend);
 
     if (client->process->expiring && activity == CLIENT_IDLE)
         client_fail(client, "57P01", "terminating connection because droverd is shutting down");

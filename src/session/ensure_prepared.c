@@ -125,7 +125,7 @@ enum readiness ensure_prepared_named(struct tracker *tracker, const struct prepa
     /* Its new result type must be seen before it runs: the client would misread any other. */
     send_parse(tracker, NULL, prepared->statement, atom_span(prepared->description.types), *key);
     tracker->preparing.is_again = true;
-    backend_await(tracker->backend);
+    backend_flush(tracker->backend);
     return STATEMENT_LATER;
 }
 
@@ -155,7 +155,7 @@ static void check_unnamed(struct tracker *tracker)
                                                              .hidden = true,
                                                              .session = tracker->session });
     tracker->preparing.is_again = true;
-    backend_await(tracker->backend);
+    backend_flush(tracker->backend);
 }
 
 enum readiness ensure_prepared_unnamed(struct tracker *tracker, bool for_describe,

@@ -1,9 +1,8 @@
 #include "session/read_state.h"
 
 #include "backend/internal_query.h"
-
+#include "session/learned.h"
 #include "session/prepared.h"
-#include "session/sync_settings.h"
 #include "session/tracker.h"
 #include "wire/pairs.h"
 
@@ -16,13 +15,14 @@ enum row_kind {
     ROW_DEFINED = -2,   /* a dotted name that a module defines, and that the session has not set */
     ROW_CANDIDATE = -3, /* the value of a name that pg_settings may not show */
     ROW_OUR_STATEMENTS = -4, /* some of our statements are still there */
+    ROW_SETTER = -5, /* a role that can make a setting which the login user cannot; or none */
 };
 
 /* Comparing and syncing settings takes time by the square of their number. */
 enum { MAX_ROWS = 1000 };
 
-/* A question that is not about a pin. */
-enum { ASK_SETTINGS = 1 << 30 };
+/* The questions that are not about a pin. pg_settings costs the server some 0.5 ms. */
+enum { ASK_SETTINGS = 1 << 30, ASK_CUSTOM_SETTINGS = 1 << 29, ASK_EVERYTHING = 1 << 28 };
 
 static const struct pin_question {
     uint32_t pin, raised_by;
@@ -40,12 +40,24 @@ static const struct pin_question {
     { PIN_CURSOR, SQL_HOLD, "pg_catalog.pg_cursors WHERE is_holdable" },
 };
 
+static bool candidates_are_custom(const struct tracker *tracker)
+{
+    struct span rest = buffer_span(&tracker->changes.candidates);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (!learned_has(pool_of(tracker->backend), LESSON_IS_CUSTOM, span_of_text(pair.name)))
+            return false;
+    return true;
+}
+
 static uint32_t questions_for(const struct tracker *tracker)
 {
     /* A client that keeps its backend anyway needs only its startup settings back. */
     if (!tracker_tracks_state(tracker) || tracker->session->pins & PINS_FOR_GOOD)
         return tracker->changes.startup_was_reset ? ASK_SETTINGS : 0;
     uint32_t questions = tracker->changes.flags & (SQL_SETTINGS | SQL_RESETS) ? ASK_SETTINGS : 0;
+    if (!questions && tracker->changes.flags & SQL_CUSTOM &&
+        buffer_size(&tracker->changes.candidates))
+        questions = candidates_are_custom(tracker) ? ASK_CUSTOM_SETTINGS : ASK_SETTINGS;
     if (tracker->changes.flags & SQL_RELEASES)
         questions |= tracker->session->pins;
     /* Before a client with statements of its own is let go: EXECUTE may have done anything. */
@@ -55,7 +67,8 @@ static uint32_t questions_for(const struct tracker *tracker)
     for (size_t i = 0; i < ARRAY_LENGTH(pin_questions); i++)
         if (everything || tracker->changes.flags & pin_questions[i].raised_by)
             questions |= pin_questions[i].pin;
-    return everything ? questions | ASK_SETTINGS : questions;
+    return everything ? (questions & ~(uint32_t)ASK_CUSTOM_SETTINGS) | ASK_SETTINGS | ASK_EVERYTHING
+                      : questions;
 }
 
 bool read_state_is_due(const struct tracker *tracker)
@@ -73,12 +86,13 @@ static void begin_row(struct buffer *sql, int kind)
 
 static void ask_for_candidates(struct buffer *sql, const struct tracker *tracker)
 {
+    size_t source_count = tracker->questions & ASK_SETTINGS ? 2 : 1;
     struct span sources[] = { buffer_span(&tracker->changes.candidates),
                               atom_span(tracker->session->settings) };
     size_t count = 0;
-    for (size_t i = 0; i < ARRAY_LENGTH(sources); i++) {
+    for (size_t i = 0; i < source_count; i++) {
         for (struct pair pair; pairs_next(&sources[i], &pair);) {
-            if (!strchr(pair.name, '.'))
+            if (!strchr(pair.name, '.') || strchr(pair.name, ' '))
                 continue;
             if (count++ == 0)
                 begin_row(sql, ROW_CANDIDATE);
@@ -89,42 +103,6 @@ static void ask_for_candidates(struct buffer *sql, const struct tracker *tracker
     }
     if (count)
         buffer_append_text(sql, ") names(n)");
-}
-
-/* Without its schema; as it is, and as the catalog has it unless it was quoted. */
-static void write_routine_name(struct buffer *sql, const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    buffer_append_text(sql, ", ");
-    write_sql_literal(sql, dot ? dot + 1 : name);
-    buffer_append_text(sql, ", pg_catalog.lower(");
-    write_sql_literal(sql, dot ? dot + 1 : name);
-    buffer_append_text(sql, ")");
-}
-
-/* The server has no list of custom settings, so their names are sought in the code that has run. */
-static void ask_for_settings_of_routines(struct buffer *sql, const struct tracker *tracker)
-{
-    static const char setter[] = "\\m(?:set_config\\s*\\(\\s*'+|set\\s+(?:session\\s+)?\"?)"
-                                 "(\\w+(?:\\.\\w+)+)";
-    const struct string_list *functions = pool_of(tracker->backend)->settings.suspect_functions;
-    struct span procedures = buffer_span(&tracker->changes.procedures);
-    if (!functions->count && !procedures.size)
-        return;
-    begin_row(sql, ROW_CANDIDATE);
-    buffer_append_text(sql, NAME_AND_VALUE
-                       " FROM (SELECT DISTINCT found[1] FROM pg_catalog.pg_proc,"
-                       " pg_catalog.regexp_matches(pg_catalog.pg_get_functiondef(oid), ");
-    write_sql_literal(sql, setter);
-    buffer_append_text(sql, ", 'gi') found WHERE prokind OPERATOR(pg_catalog.<>) 'a'"
-                            " AND proname" SQL_IS "ANY (ARRAY[''");
-    for (size_t i = 0; i < functions->count; i++)
-        write_routine_name(sql, functions->items[i]);
-    for (struct pair pair; pairs_next(&procedures, &pair);)
-        write_routine_name(sql, pair.name);
-    buffer_append_text(sql,
-                       "]::pg_catalog.name[])) names(n)"
-                       " WHERE pg_catalog.current_setting(n, true) OPERATOR(pg_catalog.<>) ''");
 }
 
 /* The role is read first, and then laid aside for the rest: it may not see all that was set. */
@@ -144,12 +122,23 @@ static void ask_for_role(struct tracker *tracker)
 
 static void ask_for_settings(struct buffer *sql, const struct tracker *tracker)
 {
-    buffer_printf(sql, "SELECT CASE WHEN source" SQL_IS "'session' THEN %d ELSE %d END, ",
-                  ROW_SETTING, ROW_DEFINED);
-    buffer_append_text(sql, BYTES("name") ", " BYTES("setting"));
-    buffer_append_text(sql, " FROM pg_catalog.pg_settings WHERE source" SQL_IS "'session'"
-                            " OR pg_catalog.strpos(name, '.') OPERATOR(pg_catalog.>) 0");
-    ask_for_candidates(sql, tracker);
+    const char *version = pairs_find(atom_span(tracker->backend->parameters), "server_version");
+    bool has_grants = !version || strtol(version, NULL, 10) >= 15;
+    buffer_printf(sql,
+                  "SELECT kind, " BYTES("name") ", " BYTES(
+                      "value") " FROM pg_catalog.pg_settings,"
+                               " LATERAL (VALUES (CASE WHEN source" SQL_IS
+                               "'session' THEN %d ELSE %d END, setting),"
+                               " (%d, CASE WHEN source" SQL_IS "'session' AND context" SQL_IS
+                               "'superuser'"
+                               " THEN coalesce((SELECT rolname FROM pg_catalog.pg_roles"
+                               " WHERE pg_catalog.pg_has_role(oid, 'MEMBER') AND %s"
+                               " ORDER BY rolname" SQL_IS
+                               "session_user DESC LIMIT 1), '')::pg_catalog.text END))"
+                               " v(kind, value) WHERE source" SQL_IS "'session'"
+                               " OR pg_catalog.strpos(name, '.') OPERATOR(pg_catalog.>) 0",
+                  ROW_SETTING, ROW_DEFINED, ROW_SETTER,
+                  has_grants ? "pg_catalog.has_parameter_privilege(oid, name, 'SET')" : "rolsuper");
 }
 
 static void ask_whether_any(struct buffer *sql, int kind, const char *rows)
@@ -168,8 +157,13 @@ struct findings {
 static bool candidate_is_set(const struct tracker *tracker, const char *name, const char *value)
 {
     bool was_reset = pairs_find(buffer_span(&tracker->changes.resets), name);
-    if (!setting_is_role(name))
-        return value[0] || !was_reset;
+    if (!setting_is_role(name)) {
+        const char *mark = pairs_find(buffer_span(&tracker->changes.candidates), name);
+        bool is_perhaps = mark && strcmp(mark, PERHAPS_SET) == 0 &&
+                          !pairs_find(atom_span(tracker->session->settings), name);
+        return value[0] ||
+               !(was_reset || is_perhaps || (mark && tracker->changes.startup_was_reset));
+    }
     if (strcmp(name, "session_authorization") == 0)
         return strcmp(value, tracker->backend->owner->key.user) != 0;
     if (strcmp(value, "none") != 0)
@@ -181,9 +175,27 @@ static bool candidate_is_set(const struct tracker *tracker, const char *name, co
             pairs_find(atom_span(tracker->session->settings), name));
 }
 
+/* Code that runs as its owner may have set what nobody can set again. */
+static void take_setter(const struct tracker *tracker, struct findings *found, const char *name,
+                        const char *role)
+{
+    struct buffer setter = { 0 };
+    buffer_printf(&setter, "%s" SETTER_SUFFIX, name);
+    if (!role[0])
+        found->pins |= PIN_UNKNOWN_STATE;
+    else if (strcmp(role, tracker->backend->owner->key.user) != 0)
+        pairs_set_folded(&found->settings, buffer_text(&setter), role);
+    found->settings.failed |= setter.failed;
+    buffer_free(&setter);
+}
+
 static void take_setting(const struct tracker *tracker, struct findings *found, int kind,
                          const char *name, const char *value)
 {
+    if (kind == ROW_SETTER) {
+        take_setter(tracker, found, name, value);
+        return;
+    }
     /* These belong to the transaction of the question itself. */
     if (strcmp(name, "transaction_isolation") == 0 || strcmp(name, "transaction_read_only") == 0 ||
         strcmp(name, "transaction_deferrable") == 0)
@@ -231,15 +243,32 @@ static bool adopt_settings(struct tracker *tracker, struct buffer *settings)
     return atom_take(&tracker->session->settings, settings);
 }
 
+static void learn_names(const struct tracker *tracker, const struct findings *found)
+{
+    struct span rest = buffer_span(&tracker->changes.candidates);
+    for (struct pair pair; pairs_next(&rest, &pair);) {
+        if (!strchr(pair.name, '.'))
+            continue;
+        learned_add(pool_of(tracker->backend), LESSON_WAS_LOOKED_UP, span_of_text(pair.name));
+        if (!pairs_find(buffer_span(&found->defined), pair.name))
+            learned_add(pool_of(tracker->backend), LESSON_IS_CUSTOM, span_of_text(pair.name));
+    }
+}
+
 static bool adopt_findings(struct tracker *tracker, struct span rows)
 {
-    uint32_t questions = questions_for(tracker);
+    uint32_t questions = tracker->questions;
     struct findings found = { 0 };
+    if (questions & ASK_CUSTOM_SETTINGS)
+        buffer_append_span(&found.settings, atom_span(tracker->session->settings));
     for (struct message row; message_peek(rows, &row) == FRAMING_OK;) {
         take_row(tracker, &found, row.body);
         rows = span_after(rows, message_bytes(&row).size);
     }
-    bool adopted = !(questions & ASK_SETTINGS) || adopt_settings(tracker, &found.settings);
+    bool has_settings = questions & (ASK_SETTINGS | ASK_CUSTOM_SETTINGS);
+    bool adopted = !has_settings || adopt_settings(tracker, &found.settings);
+    if (questions & ASK_SETTINGS)
+        learn_names(tracker, &found);
     buffer_free(&found.settings);
     buffer_free(&found.defined);
     tracker_set_pins(tracker, (tracker->session->pins & ~questions) | found.pins);
@@ -251,7 +280,7 @@ static bool adopt_findings(struct tracker *tracker, struct span rows)
         }
     }
     /* A statement that SQL has prepared may set them at any later EXECUTE. */
-    if (questions & ASK_SETTINGS && !(tracker->session->pins & PIN_PREPARE))
+    if (has_settings && !(tracker->session->pins & PIN_PREPARE))
         buffer_free(&tracker->changes.candidates);
     return adopted;
 }
@@ -272,7 +301,10 @@ static void on_answer(void *context, struct span rows, struct span error)
 {
     struct tracker *tracker = context;
     tracker->lifts_timeout = tracker_should_retry(tracker, error);
-    if (tracker->lifts_timeout)
+    /* It may have been sent along with a request that has since gone otherwise than was thought. */
+    if (tracker->lifts_timeout || tracker->backend->pending.status != 'I' ||
+        questions_for(tracker) & ~tracker->questions ||
+        buffer_size(&tracker->changes.candidates) != tracker->candidates_asked)
         return;
     const char *failure = error.size ? error_field(error, 'C') : take_answer(tracker, rows);
     if (failure) {
@@ -299,17 +331,20 @@ static void lift_timeout(struct tracker *tracker)
 
 void read_state_start(struct tracker *tracker)
 {
-    uint32_t questions = questions_for(tracker);
+    uint32_t questions = tracker->questions = questions_for(tracker);
     struct buffer sql = { 0 };
-    sync_settings_forbid_deferring(tracker->backend, buffer_span(&tracker->changes.candidates));
+    if (questions & ASK_EVERYTHING)
+        tracker_add_custom_settings(tracker, UINT64_MAX);
+    tracker->candidates_asked = buffer_size(&tracker->changes.candidates);
+    internal_query_add(tracker->backend, INTERNAL_ISOLATION);
     if (tracker->lifts_timeout)
         lift_timeout(tracker);
     if (questions & ASK_SETTINGS) {
         ask_for_role(tracker);
         ask_for_settings(&sql, tracker);
     }
-    if (questions & ASK_SETTINGS && tracker->changes.flags & SQL_OPAQUE)
-        ask_for_settings_of_routines(&sql, tracker);
+    if (questions & (ASK_SETTINGS | ASK_CUSTOM_SETTINGS))
+        ask_for_candidates(&sql, tracker);
     for (size_t i = 0; i < ARRAY_LENGTH(pin_questions); i++)
         if (questions & pin_questions[i].pin)
             ask_whether_any(&sql, (int)pin_questions[i].pin, pin_questions[i].rows);

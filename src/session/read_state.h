@@ -7,7 +7,7 @@
 
 #include "session/tracker.h"
 
-/* For a backend that is outside a transaction. */
+/* For a backend that is outside a transaction, or will be when it gets to the question. */
 bool read_state_is_due(const struct tracker *tracker);
 
 /* Starts an internal query that brings the session's pins, and the settings of both sides, up to

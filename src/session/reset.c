@@ -1,7 +1,9 @@
 #include "session/reset.h"
 
 #include "backend/internal_query.h"
-#include "session/sync_settings.h"
+#include "catalog/catalog_check.h"
+#include "session/replay.h"
+#include "wire/pairs.h"
 
 #include <strings.h>
 
@@ -45,9 +47,10 @@ static const char *temp_buffers_probe(const struct backend *backend)
 {
     if (!backend->state.has_used_temp)
         return "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;";
-    return "SELECT WHERE CASE WHEN pg_catalog.pg_my_temp_schema()" SQL_IS "0"
-           " THEN pg_catalog.set_config('temp_buffers', '1073741823', true) IS NULL ELSE true END;"
-           " RESET temp_buffers;";
+    return INTERNAL_ISOLATION
+        "; SELECT WHERE CASE WHEN pg_catalog.pg_my_temp_schema()" SQL_IS "0"
+        " THEN pg_catalog.set_config('temp_buffers', '1073741823', true) IS NULL ELSE true END;"
+        " RESET temp_buffers;";
 }
 
 /* The usual end of a reset, in the form that costs the server least. */
@@ -55,7 +58,7 @@ static void discard_and_set(struct backend *backend, struct atom *startup)
 {
     struct buffer script = { 0 };
     buffer_append_text(&script, temp_buffers_probe(backend));
-    sync_settings_write_script(&script, atom_span(startup));
+    replay_write_script(&script, atom_span(startup));
     internal_query_simple_after(backend, "DISCARD ALL", buffer_text(&script), on_last_step_done);
     if (script.failed)
         backend_out_of_memory(backend);
@@ -72,6 +75,25 @@ static bool drops_temporary_tables(const struct string_list *queries)
     return false;
 }
 
+/* DISCARD takes a snapshot, and must be first in its transaction. */
+static void forbid_deferring(struct backend *backend)
+{
+    if (!backend->state.may_defer &&
+        !pairs_find(atom_span(backend->state.settings), DEFERRABLE_SETTING))
+        return;
+    if (backend->pending.status != 'I')
+        internal_query_simple(backend, "ROLLBACK", on_step_done);
+    internal_query_simple(backend, "SET " DEFERRABLE_SETTING " TO off", on_step_done);
+}
+
+static bool discards_all(const struct string_list *queries)
+{
+    for (size_t i = 0; i < queries->count; i++)
+        if (strcasecmp(queries->items[i], "DISCARD ALL") == 0)
+            return true;
+    return false;
+}
+
 /* Nobody knows what the client has left, so reset_query_list decides. */
 static void reset_untracked(struct backend *backend, struct atom *startup)
 {
@@ -79,6 +101,8 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
     bool is_idle = backend->pending.status == 'I';
     bool discards_last =
         queries->count && strcasecmp(queries->items[queries->count - 1], "DISCARD ALL") == 0;
+    if (discards_all(queries))
+        forbid_deferring(backend);
     for (size_t i = 0; i < queries->count - discards_last; i++)
         if (!is_idle || strcmp(queries->items[i], "ABORT") != 0)
             internal_query_simple(backend, queries->items[i], on_step_done);
@@ -90,7 +114,7 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
     if (discards_last)
         discard_and_set(backend, startup);
     else if (startup)
-        sync_settings_after_reset(backend, startup, on_step_done);
+        replay_after_reset(backend, startup, on_step_done);
 
     /*
      * A child need not wait for the answers, which it finds when its next client comes, unless
@@ -104,7 +128,9 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
 
 static void reset_tracked(struct backend *backend, bool has_state)
 {
-    if (backend->pending.status != 'I')
+    if (has_state)
+        forbid_deferring(backend);
+    if (backend->pending.status != 'I' && pending_is_empty(&backend->pending))
         internal_query_simple(backend, "ROLLBACK", on_step_done);
     if (!has_state)
         return;
@@ -114,15 +140,61 @@ static void reset_tracked(struct backend *backend, bool has_state)
     backend->state.dirtied_by = 0;
 }
 
-void reset_start(struct backend *backend, struct atom *startup, bool has_state)
+/* Stored code may have left what no reset takes away */
+
+struct judgement {
+    struct backend *backend;
+    struct stored_code code;
+};
+
+/* Returns whether it may have left anything at all. */
+static bool judge(struct backend *backend, struct stored_code *code)
+{
+    struct catalog *catalog = &pool_of(backend)->catalog;
+    uint32_t flags = stored_code_needs_check(code, catalog, false)
+                         ? SQL_DOUBT
+                         : stored_code_conclude(code, catalog).flags;
+    stored_code_clear(code);
+    if (flags & (SQL_DOUBT | SQL_LOAD | SQL_SEED))
+        backend_close_on_release(backend, "its client left state that cannot be reset");
+    backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
+    return flags & SQL_EFFECTS;
+}
+
+static void on_checked(void *context)
+{
+    struct judgement *judgement = context;
+    judge(judgement->backend, &judgement->code);
+    free(judgement);
+}
+
+static void judge_after_check(struct backend *backend, struct stored_code *code)
+{
+    struct judgement *judgement = malloc(sizeof *judgement);
+    if (!judgement) {
+        judge(backend, code);
+        return;
+    }
+    *judgement = (struct judgement){ backend, *code };
+    backend_set_held(backend, true);
+    catalog_check_start(&pool_of(backend)->catalog, backend, on_checked, judgement);
+}
+
+void reset_start(struct backend *backend, struct atom *startup, bool has_state,
+                 struct stored_code *code)
 {
     const struct pool_settings *settings = &pool_of(backend)->settings;
-    backend_clean(backend);
+    bool needs_check = (settings->policy.tracks_state || settings->caches_backends) &&
+                       stored_code_needs_check(code, &pool_of(backend)->catalog, true);
+    has_state |= needs_check || judge(backend, code);
+    backend_mark_cleaning(backend);
     if (settings->policy.tracks_state)
         reset_tracked(backend, has_state);
     else if (settings->caches_backends)
         reset_untracked(backend, startup);
     else
         backend_close_on_release(backend, "connection_cache is off, or its database is a template");
+    if (needs_check)
+        judge_after_check(backend, code);
     backend_check_rest(backend);
 }

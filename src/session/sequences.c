@@ -1,9 +1,15 @@
 #include "session/sequences.h"
 
 #include "backend/internal_query.h"
+#include "base/clock.h"
 #include "session/bind_message.h"
 
 #define DISCARD "DISCARD SEQUENCES"
+
+/* A client that does not read what it draws is soon given no more time. */
+enum { DRAWS_TO_WATCH = 32, MAX_UNREAD_DRAWS = 8 };
+#define KEEP_WHILE_WATCHING_US (20 * US_PER_MS)
+#define KEEP_US (100 * US_PER_MS)
 
 /* Each sequence function leaves this lock until the transaction ends. */
 #define USED_SEQUENCES                                                                     \
@@ -44,10 +50,48 @@ void sequences_discard_stale(struct tracker *tracker)
         discard(tracker->backend, tracker->session);
 }
 
+static bool is_due_on_arrival(const struct backend *backend)
+{
+    return backend->state.sequences_are_stale && shared_get(backend->owner->record->names_lastval);
+}
+
+void sequences_list_on_arrival(struct backend *backend, struct buffer *statements)
+{
+    if (!is_due_on_arrival(backend))
+        return;
+    write_text(statements, DISCARD);
+    backend->state.sequences_are_stale = false;
+}
+
 void sequences_discard_on_arrival(struct backend *backend)
 {
-    if (shared_get(backend->owner->record->names_lastval) && backend->state.sequences_are_stale)
+    if (is_due_on_arrival(backend))
         discard(backend, NULL);
+}
+
+void sequences_prepare_draw(struct tracker *tracker)
+{
+    struct backend *backend = tracker->backend;
+    if (pool_of(backend)->draws_watched >= DRAWS_TO_WATCH || backend->pending.status == 'E')
+        return;
+    bool was_stale = backend->state.sequences_are_stale && !tracker->changes.wrote;
+    sequences_discard_stale(tracker);
+    /* Should it be skipped, the error that caused that makes them stale again. */
+    tracker->has_discarded_in_group = was_stale && backend->state.sequences_are_stale;
+    backend->state.sequences_are_stale &= !tracker->has_discarded_in_group;
+}
+
+int64_t sequences_time_to_keep(struct tracker *tracker)
+{
+    struct pool *pool = pool_of(tracker->backend);
+    if (!shared_get(pool->owner.record->names_lastval)) {
+        bool is_watching = pool->draws_watched < DRAWS_TO_WATCH;
+        pool->draws_watched += is_watching;
+        return is_watching ? KEEP_WHILE_WATCHING_US : 0;
+    }
+    bool may_read = tracker->session->unread_draws < MAX_UNREAD_DRAWS;
+    tracker->session->unread_draws += may_read;
+    return may_read ? KEEP_US : 0;
 }
 
 void sequences_end_checks(struct tracker *tracker)
@@ -94,6 +138,8 @@ static void discard_unless_own(struct tracker *tracker, const struct sql_result 
                        "DECLARE own pg_catalog.oid[]; BEGIN own := ARRAY(" USED_SEQUENCES ");"
                        " PERFORM pg_catalog.lastval();"
                        " IF EXISTS (" USED_SEQUENCES EXCEPT_OWN ")");
+    if (!(scan->flags & SQL_LASTVAL))
+        buffer_append_text(&body, " OR true"); /* stored code may read any sequence */
     for (uint32_t i = 0; i < scan->fact_count; i++)
         if (scan->facts[i].kind == SQL_FACT_CURRVAL)
             doubt_currval(&body, &scan->facts[i], bind);
@@ -113,6 +159,7 @@ void sequences_check(struct tracker *tracker, const struct sql_result *scan,
     if (!tracker_tracks_state(tracker))
         return;
     peers_announce_lastval(&pool_of(tracker->backend)->peers);
+    tracker->session->unread_draws = 0;
     if (!tracker->backend->state.sequences_are_stale)
         return;
     if (tracker->backend->pending.status == 'I' && !tracker->changes.has_run)

@@ -3,6 +3,10 @@
  * Discarding between all clients would cost every transaction a statement, and waste the values
  * that backends have cached. So a pool does it only once one of its clients has named either
  * function, and the leases that had begun by then are checked statement by statement.
+ *
+ * A client that draws a number outside a transaction, and reads it with its next request, must find
+ * the same backend. So such a pool keeps a backend for a moment after a draw. A new pool does both
+ * for its first draws, to find out whether it is one.
  */
 #pragma once
 
@@ -11,8 +15,17 @@
 /* Makes the backend forget all values, unless they are this client's or it may have drawn one. */
 void sequences_discard_stale(struct tracker *tracker);
 
-/* The same at the start of a lease, if the pool has come to need it. */
+/* Appends to a lease's prologue the statement that does so, if the pool has come to need it. */
+void sequences_list_on_arrival(struct backend *backend, struct buffer *statements);
+
+/* The same for a member of a batch. */
 void sequences_discard_on_arrival(struct backend *backend);
+
+/* Ahead of a statement that may draw a number. */
+void sequences_prepare_draw(struct tracker *tracker);
+
+/* After a transaction that may have drawn one: for how long its backend is kept. */
+int64_t sequences_time_to_keep(struct tracker *tracker);
 
 static inline bool sequences_need_check(const struct tracker *tracker, uint32_t scan_flags)
 {

@@ -25,6 +25,16 @@ void session_clear(struct session *session)
     assert(session->statement_bytes == 0);
 }
 
+const char *const role_settings[2] = { "role", "session_authorization" };
+
+bool settings_depend_on_role(struct span pairs)
+{
+    for (struct pair pair; pairs_next(&pairs, &pair);)
+        if (setting_is_role(pair.name) || strchr(pair.name, ' '))
+            return true;
+    return false;
+}
+
 bool setting_is_role(const char *name)
 {
     return strcasecmp(name, "role") == 0 || strcasecmp(name, "session_authorization") == 0;
@@ -35,7 +45,34 @@ bool settings_name_a_role(struct span pairs)
     return pairs_find(pairs, "role") || pairs_find(pairs, "session_authorization");
 }
 
-/* The scan goes along: it depends on the encoding of that moment, and there may be no text. */
+void session_list_reset(const struct session *session, const char *name, bool is_local,
+                        struct buffer *resets)
+{
+    if (pairs_find(atom_span(session->startup), name))
+        pairs_set_folded(resets, name, is_local ? "local" : "");
+    if (strcasecmp(name, "session_authorization") == 0)
+        session_list_reset(session, "role", is_local, resets);
+}
+
+void session_list_reset_all(const struct session *session, bool role_too, struct buffer *resets)
+{
+    struct span rest = atom_span(session->startup);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (role_too || !setting_is_role(pair.name))
+            pairs_set(resets, pair.name, "");
+}
+
+static void encode_names(struct buffer *out, const struct name_set *names)
+{
+    write_u32(out, names->count);
+    for (uint32_t position = 0, entry; (entry = name_set_next(names, &position));)
+        write_u32(out, entry);
+}
+
+/*
+ * The scan goes along: it depends on the encoding of that moment, and there may be no text. It no
+ * longer counts as exact, so the server will be asked what the statement has done.
+ */
 static void encode_statement(struct buffer *out, const char *name, uint64_t key,
                              const struct statement *statement,
                              const struct description *description)
@@ -46,6 +83,10 @@ static void encode_statement(struct buffer *out, const char *name, uint64_t key,
     write_value(out, span_of(statement->body, statement->size));
     write_u32(out, statement->scan.flags);
     write_u64(out, statement->scan.fingerprint);
+    buffer_append_byte(out, statement->scan.block);
+    buffer_append_byte(out, statement->scan.ends_block);
+    buffer_append_byte(out, statement->scan.rolls_back);
+    encode_names(out, &statement->scan.names);
     write_u16(out, (uint16_t)statement->scan.fact_count);
     for (uint32_t i = 0; i < statement->scan.fact_count; i++) {
         const struct sql_fact *fact = &statement->scan.facts[i];
@@ -86,10 +127,17 @@ static struct statement *decode_text(struct statement_table *table, struct reade
     struct span body = read_value(in);
     struct sql_result scan = { .flags = read_u32(in) };
     scan.fingerprint = read_u64(in);
+    scan.block = read_u8(in);
+    scan.ends_block = read_u8(in);
+    scan.rolls_back = read_u8(in);
+    for (uint32_t count = read_u32(in); count > 0 && !in->overran; count--)
+        name_set_add(&scan.names, read_u32(in));
     scan.fact_count = read_u16(in);
     if (in->overran || scan.fact_count > SQL_MAX_FACTS ||
-        (scan.fact_count && !(scan.facts = calloc(scan.fact_count, sizeof *scan.facts))))
+        (scan.fact_count && !(scan.facts = calloc(scan.fact_count, sizeof *scan.facts)))) {
+        sql_result_free(&scan);
         return NULL;
+    }
     for (uint32_t i = 0; i < scan.fact_count; i++) {
         struct sql_fact *fact = &scan.facts[i];
         fact->kind = read_u16(in);

@@ -1,7 +1,7 @@
 /*
  * session.h - all that a client has set up and that must outlast any one backend: its settings and
  * role, the parameters that it has been told, its prepared statements and its pins. It is one
- * value, which can be encoded and restored in another process.
+ * value, which can be encoded and restored; nothing moves a client to another process yet.
  */
 #pragma once
 
@@ -12,13 +12,17 @@ struct session {
     struct statement_table *table; /* where the texts of its statements are kept */
     uint64_t id;                   /* the client's; never used twice */
     uint64_t lease_count;          /* tells a backend whether it was the last to serve it */
-    /* All three are pairs: what it started with, what it has now, and what it has been told. */
+    /*
+     * What it started with, what it has now, and what it has been told. All three are pairs, and
+     * atoms: equal ones are the same pointer.
+     */
     struct atom *startup, *settings, *parameters;
     struct prepared *prepared; /* by name */
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    uint32_t pins; /* enum pin: why it cannot leave its backend */
+    uint32_t pins;        /* enum pin: why it cannot leave its backend */
+    uint8_t unread_draws; /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */
@@ -32,5 +36,17 @@ void session_encode(const struct session *session, struct buffer *out);
 bool session_decode(struct session *session, struct span bytes);
 
 /* The two settings that say who the session is. RESET ALL and pg_settings leave them out. */
+extern const char *const role_settings[2];
 bool setting_is_role(const char *name);
 bool settings_name_a_role(struct span pairs);
+
+/* After a setting's name: a pair with the role that can make it, where the login user cannot. */
+#define SETTER_SUFFIX " by"
+
+/* Whether there is a role among them, or a setting that needs one. */
+bool settings_depend_on_role(struct span pairs);
+
+/* Adds to `resets` the startup settings that such a RESET takes away: pairs, "local" or empty. */
+void session_list_reset(const struct session *session, const char *name, bool is_local,
+                        struct buffer *resets);
+void session_list_reset_all(const struct session *session, bool role_too, struct buffer *resets);

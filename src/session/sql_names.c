@@ -73,9 +73,9 @@ void sql_names_forget(struct tracker *tracker, const char *name)
 void sql_names_note_deallocated(struct tracker *tracker)
 {
     struct buffer *coming = &tracker->names.deallocations;
-    if (!buffer_size(coming))
-        return;
     const char *name = (const char *)buffer_span(coming).data;
+    if (!name || !buffer_size(coming))
+        return;
     prepared_remove(tracker->session, name);
     sql_names_forget(tracker, name);
     buffer_consume(coming, strlen(name) + 1);
@@ -173,7 +173,7 @@ void sql_names_check_runs(struct tracker *tracker, const struct sql_result *scan
         const struct sql_fact *fact = &scan->facts[i];
         const struct prepared *prepared =
             fact->kind == SQL_FACT_EXECUTE ? prepared_find(tracker->session, fact->name) : NULL;
-        if (prepared && prepared->statement->scan.flags & SQL_LASTVAL)
+        if (prepared && tracker_flags_of(tracker, &prepared->statement->scan) & SQL_LASTVAL)
             sequences_check(tracker, &prepared->statement->scan, NULL);
     }
 }

@@ -4,21 +4,13 @@
 #include "backend_pool/vacate.h"
 #include "session/bind_message.h"
 #include "session/prepared.h"
-#include "session/sync_settings.h"
+
 #include "wire/pairs.h"
 
 #include <strings.h>
 
 enum { MAX_NAME_BYTES = 32 * 1024, MAX_BOUND_NAME = 255, MAX_RETRIES = 8 };
-enum { OID_SETSEED = 1599, OID_SET_CONFIG = 2078 };
-
-const struct sql_scan_options *scan_options_for(struct backend *backend)
-{
-    const struct string_list *functions = pool_of(backend)->settings.suspect_functions;
-    backend->scan_options.suspect_functions = functions->items;
-    backend->scan_options.suspect_function_count = functions->count;
-    return &backend->scan_options;
-}
+enum { OID_SETSEED = 1599, OID_SET_CONFIG = 2078, FIRST_USER_OID = 16384 };
 
 void session_note_arrival(struct session *session, struct backend *backend)
 {
@@ -31,18 +23,20 @@ void session_note_arrival(struct session *session, struct backend *backend)
     state->last_lease = ++session->lease_count;
 }
 
-/* It comes before the client hears of the commit, so its very next login is put to the server. */
+/* It comes before the client hears of the commit, so what it does next finds the change. */
 static void note_commit(struct tracker *tracker)
 {
     if (tracker->changes.affects_logins)
         tracker->backend->process->shared->logins_changed_at = clock_now_us();
+    if (tracker->changes.affects_catalog)
+        catalog_note_change(tracker_catalog(tracker));
 }
 
 void tracker_clear(struct tracker *tracker)
 {
     note_commit(tracker);
     vacating_end(&tracker->vacating);
-    struct buffer *buffers[] = { &tracker->changes.candidates,  &tracker->changes.procedures,
+    struct buffer *buffers[] = { &tracker->changes.candidates,  &tracker->splices.list,
                                  &tracker->changes.resets,      &tracker->names.borrowed,
                                  &tracker->names.deallocations, &tracker->names.bound_deallocations,
                                  &tracker->names.first_error };
@@ -51,6 +45,8 @@ void tracker_clear(struct tracker *tracker)
             buffer_free(buffers[i]);
     statement_assign(&tracker->preparing.group_unnamed, NULL);
     atom_assign(&tracker->changes.parameters_before, NULL);
+    forecast_void(&tracker->forecast);
+    stored_code_clear(&tracker->stored_code);
     *tracker = (struct tracker){ 0 };
 }
 
@@ -90,24 +86,34 @@ static void doubt(struct tracker *tracker)
     tracker_add_pins(tracker, PIN_UNKNOWN_STATE);
 }
 
-static void add_name(struct tracker *tracker, struct buffer *names, const char *name)
+static void add_candidate_as(struct tracker *tracker, const char *name, const char *mark)
 {
-    if (!tracker_tracks_state(tracker))
+    struct buffer *names = &tracker->changes.candidates;
+    if (!tracker_tracks_state(tracker) || (mark[0] && pairs_find(buffer_span(names), name)))
         return;
     if (buffer_size(names) < MAX_NAME_BYTES)
-        pairs_set(names, name, "");
+        pairs_set(names, name, mark);
     if (buffer_size(names) >= MAX_NAME_BYTES || names->failed)
         doubt(tracker);
 }
 
 static void add_candidate(struct tracker *tracker, const char *name)
 {
-    if (strchr(name, '.') || setting_is_role(name) || strcasecmp(name, DEFERRABLE_SETTING) == 0)
-        add_name(tracker, &tracker->changes.candidates, name);
+    if (strchr(name, '.') || setting_is_role(name))
+        add_candidate_as(tracker, name, "");
+}
+
+void tracker_add_custom_settings(struct tracker *tracker, uint64_t mask)
+{
+    const struct suspects *suspects = suspects_of(tracker_catalog(tracker)->suspects);
+    struct setting_cursor cursor = { 0 };
+    for (const char *name; mask && (name = suspects_next_setting(suspects, mask, &cursor));)
+        add_candidate_as(tracker, name, PERHAPS_SET);
 }
 
 static void note_set(struct tracker *tracker, const char *name, bool local)
 {
+    tracker->backend->state.may_defer |= strcasecmp(name, DEFERRABLE_SETTING) == 0;
     tracker->changes.affects_parsing |= sql_setting_affects_parsing(name);
     tracker->changes.affects_lexing |= strcasecmp(name, "client_encoding") == 0 ||
                                        strcasecmp(name, "standard_conforming_strings") == 0;
@@ -119,32 +125,10 @@ static void note_set(struct tracker *tracker, const char *name, bool local)
 
 static void note_reset(struct tracker *tracker, const char *name, bool local)
 {
-    if (pairs_find(atom_span(tracker->session->startup), name)) {
-        pairs_set_folded(&tracker->changes.resets, name, local ? "local" : "");
-        tracker->changes.startup_was_reset = true;
-    }
+    session_list_reset(tracker->session, name, local, &tracker->changes.resets);
+
     if (!local)
         add_candidate(tracker, name);
-}
-
-static void note_reset_all(struct tracker *tracker, bool role_too)
-{
-    struct span rest = atom_span(tracker->session->startup);
-    for (struct pair pair; pairs_next(&rest, &pair);)
-        if (role_too || !setting_is_role(pair.name))
-            note_reset(tracker, pair.name, false);
-}
-
-static bool is_bound_true(const struct message *bind, uint16_t number)
-{
-    static const char *const spellings[] = { "t", "true", "TRUE", "True", "1", "on", "\x01" };
-    struct span value;
-    if (!bind_find_value(bind, number, &value))
-        return false;
-    for (size_t i = 0; i < ARRAY_LENGTH(spellings); i++)
-        if (span_is(value, spellings[i]))
-            return true;
-    return false;
 }
 
 /* Returns the flags that the call deserves, now that its arguments are known. */
@@ -153,7 +137,7 @@ static uint32_t note_set_config(struct tracker *tracker, const struct sql_fact *
 {
     char bound_name[MAX_BOUND_NAME + 1] = "";
     struct span value = { 0 };
-    bool local = fact->is_local || is_bound_true(bind, fact->local_parameter);
+    bool local = fact->is_local || bind_find_truth(bind, fact->local_parameter) == BOUND_TRUE;
     if (fact->name_parameter) {
         if (bind_find_value(bind, fact->name_parameter, &value) && value.size <= MAX_BOUND_NAME) {
             if (value.size)
@@ -180,25 +164,28 @@ static uint32_t note_fact(struct tracker *tracker, const struct sql_fact *fact,
     else if (fact->kind == SQL_FACT_RESET)
         note_reset(tracker, fact->name, fact->is_local);
     else if (fact->kind == SQL_FACT_RESET_ALL || fact->kind == SQL_FACT_DISCARD_ALL)
-        note_reset_all(tracker, fact->kind == SQL_FACT_DISCARD_ALL);
+        session_list_reset_all(tracker->session, fact->kind == SQL_FACT_DISCARD_ALL,
+                               &tracker->changes.resets);
     else if (fact->kind == SQL_FACT_MAY_SET)
         add_candidate(tracker, fact->name);
     else if (fact->kind == SQL_FACT_DATABASE)
         vacating_add(&tracker->vacating, tracker->backend->process,
                      tracker->backend->record->client, fact->name);
-    else if (fact->kind == SQL_FACT_CALL)
-        add_name(tracker, &tracker->changes.procedures, fact->name);
+
     return fact->kind == SQL_FACT_SET_CONFIG ? note_set_config(tracker, fact, bind) : 0;
 }
 
-static void note_flags(struct tracker *tracker, uint32_t flags)
+/* Those in `foreseen` need no question. */
+static void note_flags_except(struct tracker *tracker, uint32_t flags, uint32_t foreseen)
 {
-    tracker->changes.flags |= flags;
+    tracker->changes.flags |= flags & ~foreseen;
+    tracker->changes.wrote |= (flags & SQL_WRITES) != 0;
+    tracker->changes.affects_catalog |= (flags & SQL_DEFINES_CODE) != 0;
     tracker->changes.affects_logins |= (flags & SQL_LOGINS) != 0;
     tracker->changes.affects_parsing |= (flags & (SQL_RESETS | SQL_OPAQUE | SQL_DOUBT)) != 0;
     tracker->changes.affects_lexing |= (flags & SQL_RESETS) != 0;
     tracker->backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
-    if (flags & SQL_RESETS && flags & SQL_OPAQUE) /* a DO's resets have no facts */
+    if (flags & SQL_RESETS && flags & SQL_OPAQUE) /* the resets of code have no facts */
         tracker->changes.startup_was_reset = true;
     if (flags & SQL_LOAD)
         tracker_add_pins(tracker, PIN_LOAD);
@@ -206,6 +193,78 @@ static void note_flags(struct tracker *tracker, uint32_t flags)
         tracker_add_pins(tracker, PIN_SEED);
     if (flags & SQL_DOUBT)
         doubt(tracker);
+}
+
+static void note_flags(struct tracker *tracker, uint32_t flags)
+{
+    note_flags_except(tracker, flags, 0);
+}
+
+static void note_effects(struct tracker *tracker, struct effects effects)
+{
+    if (!effects.flags)
+        return;
+    note_flags(tracker, effects.flags & ~(uint32_t)SQL_VOLATILE);
+    tracker_add_custom_settings(tracker, effects.settings);
+    tracker->changes.startup_was_reset |= (effects.flags & SQL_RESETS) != 0;
+    tracker->changes.affects_parsing |= (effects.flags & SQL_SETTINGS) != 0;
+    tracker->backend->state.may_defer |= (effects.flags & SQL_SETTINGS) != 0;
+    tracker->changes.affects_catalog |= (effects.flags & SQL_DEFINES) != 0;
+    tracker->changes.has_drawn |= (effects.flags & SQL_WRITES) != 0;
+}
+
+/* DDL whose own text is harmless can make a new suspect only by naming an old one. */
+static void note_definition(struct tracker *tracker, const struct sql_result *scan)
+{
+    struct catalog *catalog = tracker_catalog(tracker);
+    bool is_suspect =
+        scan->flags & SQL_DEFINES_CODE ||
+        !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) ||
+        suspects_include_any(suspects_of(catalog->suspects), &scan->names);
+    tracker->changes.affects_catalog |= is_suspect;
+    /* It may be used and dropped again before the catalog is read. */
+    if (is_suspect)
+        tracker->changes.flags |= SQL_OPAQUE;
+}
+
+static void note_names(struct tracker *tracker, const struct sql_result *scan)
+{
+    struct catalog *catalog = tracker_catalog(tracker);
+    if (scan->flags & SQL_DEFINES)
+        note_definition(tracker, scan);
+    stored_code_add(&tracker->stored_code, catalog, &scan->names, scan->flags & SQL_WRITES);
+    note_effects(tracker, stored_code_effects_of(catalog, scan));
+    tracker->changes.has_drawn |= scan->may_draw;
+}
+
+void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan)
+{
+    note_names(tracker, scan);
+}
+
+void tracker_conclude_stored_code(struct tracker *tracker)
+{
+    if (stored_code_is_involved(&tracker->stored_code))
+        note_effects(tracker,
+                     stored_code_conclude(&tracker->stored_code, tracker_catalog(tracker)));
+}
+
+static void void_forecast(struct tracker *tracker)
+{
+    tracker->changes.flags |= forecast_void(&tracker->forecast);
+}
+
+void tracker_note_failed_restore(struct tracker *tracker)
+{
+    tracker->changes.flags |= SQL_SETTINGS | SQL_RESETS;
+    tracker->changes.startup_was_reset = true;
+}
+
+void tracker_note_error(struct tracker *tracker)
+{
+    void_forecast(tracker);
+    tracker->stored_code.has_failed = true;
+    tracker->backend->state.sequences_are_stale |= tracker->has_discarded_in_group;
 }
 
 /* A statement of the protocol's that SQL's EXECUTE runs. Its arguments are out of sight. */
@@ -219,10 +278,9 @@ static void note_run(struct tracker *tracker, const char *name)
     for (uint32_t i = 0; i < scan->fact_count; i++)
         flags |= note_fact(tracker, &scan->facts[i], NULL);
     note_flags(tracker, flags);
+    note_names(tracker, scan);
     if (flags & ~(SQL_WRITES | SQL_BATCHABLE))
         tracker->changes.flags |= SQL_OPAQUE;
-    if (flags & SQL_WRITES)
-        tracker->changes.wrote = true;
 }
 
 static uint32_t note_facts(struct tracker *tracker, const struct sql_result *scan,
@@ -249,12 +307,50 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
         tracker->changes.wrote = true;
         return;
     }
-    if (scan->fact_count)
-        note_flags(tracker, note_facts(tracker, scan, bind));
-    else if (scan->flags & ~(SQL_WRITES | SQL_BATCHABLE))
-        note_flags(tracker, scan->flags);
-    if (scan->flags & SQL_WRITES)
-        tracker->changes.wrote = true;
+    if (tracker->binding.is_open || scan->rolls_back)
+        void_forecast(tracker);
+    tracker->binding.is_open = false;
+    if (scan->block == SQL_BLOCK_MAY_OPEN || (scan->block == SQL_BLOCK_ENDS && !bind))
+        tracker->changes.block = scan->block;
+    note_names(tracker, scan);
+    tracker->changes.wrote |= (scan->flags & SQL_WRITES) != 0;
+    if (!scan->fact_count && !(scan->flags & ~(SQL_WRITES | SQL_BATCHABLE)))
+        return;
+    uint32_t flags = scan->fact_count ? note_facts(tracker, scan, bind) : scan->flags;
+    struct forecast_input input = { pool_of(tracker->backend), tracker->session, scan, bind,
+                                    tracker->changes.flags };
+    bool needs_forecast = tracker_tracks_state(tracker) &&
+                          flags & (SQL_SETTINGS | SQL_RESETS | SQL_ADVISORY | SQL_RELEASES);
+    note_flags_except(tracker, flags,
+                      needs_forecast ? forecast_add(&tracker->forecast, &input) : 0);
+}
+
+void tracker_note_bind(struct tracker *tracker, const struct sql_result *scan, uint64_t portal)
+{
+    tracker->binding = (struct binding){
+        .portal = portal,
+        .block = scan->block,
+        .is_open = true,
+        .is_exact = scan->is_exact,
+        .discards_all = scan->fact_count && scan->facts[0].kind == SQL_FACT_DISCARD_ALL,
+    };
+}
+
+struct binding tracker_note_execute(struct tracker *tracker, uint64_t portal)
+{
+    struct binding binding = tracker->binding;
+    if (!binding.is_open || binding.portal != portal)
+        return (struct binding){ 0 };
+    tracker->binding.is_open = false;
+    if (binding.block != SQL_BLOCK_STAYS)
+        tracker->changes.block = binding.block;
+    return binding;
+}
+
+bool tracker_will_be_idle(const struct tracker *tracker)
+{
+    return tracker->changes.block == SQL_BLOCK_STAYS ? tracker->backend->pending.status == 'I'
+                                                     : tracker->changes.block == SQL_BLOCK_ENDS;
 }
 
 static bool is_large_object_function(uint32_t oid)
@@ -291,11 +387,8 @@ void tracker_note_call(struct tracker *tracker, const struct message *call)
         tracker_add_pins(tracker, PIN_SEED);
     else if (!is_large_object_function(oid))
         note_flags(tracker, SQL_OPAQUE);
-}
-
-void tracker_note_execute(struct tracker *tracker)
-{
-    tracker->changes.resets_have_run = buffer_size(&tracker->changes.resets) > 0;
+    if (oid >= FIRST_USER_OID)
+        note_names(tracker, &(struct sql_result){ .names = { 1, .few = { KEY_OF_ANY_NAME } } });
 }
 
 void tracker_note_close(struct tracker *tracker, uint8_t kind)
@@ -307,6 +400,11 @@ void tracker_note_close(struct tracker *tracker, uint8_t kind)
 bool tracker_note_sync(struct tracker *tracker)
 {
     bool must_wait = tracker->changes.affects_lexing || buffer_size(&tracker->changes.resets);
+    /* Its portal may run later, or never. */
+    if (tracker->binding.is_open || buffer_size(&tracker->changes.resets))
+        void_forecast(tracker);
+    tracker->binding.is_open = false;
+    tracker->changes.startup_was_reset |= buffer_size(&tracker->changes.resets) > 0;
     tracker->changes.affects_lexing = false;
     statement_assign(&tracker->preparing.group_unnamed, NULL);
     return must_wait;
@@ -323,24 +421,33 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
     uint8_t status = tracker->backend->pending.status;
     note_commit(tracker);
     tracker->changes.affects_logins &= !is_last || status != 'I';
-    if (is_last)
+    tracker->changes.affects_catalog &= !is_last || status != 'I';
+    stored_code_note_end(&tracker->stored_code, tracker_catalog(tracker));
+    if (is_last) {
         vacating_end(&tracker->vacating);
+        tracker->changes.block = SQL_BLOCK_STAYS;
+    }
     buffer_free(&tracker->names.first_error);
     /* Whatever a failed transaction has reset will be rolled back. */
     if (is_last && status == 'E')
         buffer_free(&tracker->changes.resets);
-    if (!tracker->changes.parameters_before || status != 'I')
+    if (status != 'I')
         return;
-    if (tracker->changes.parameters_before != tracker->backend->parameters &&
-        !(tracker->changes.flags & (SQL_SETTINGS | SQL_RESETS)))
+    if (tracker->changes.parameters_before &&
+        tracker->changes.parameters_before != tracker->backend->parameters &&
+        !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))
         note_flags(tracker, SQL_OPAQUE);
     atom_assign(&tracker->changes.parameters_before, NULL);
+    if (is_last && tracker->forecast.flags)
+        tracker_set_pins(tracker,
+                         forecast_fulfil(&tracker->forecast, tracker->session, tracker->backend));
 }
 
 void tracker_note_state_read(struct tracker *tracker)
 {
+    if (tracker->questions & PIN_ADVISORY_LOCK)
+        tracker->forecast.lock_count = 0;
     tracker->changes.flags = 0;
     tracker->changes.startup_was_reset = false;
-    buffer_free(&tracker->changes.procedures);
     buffer_free(&tracker->changes.resets);
 }

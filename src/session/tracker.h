@@ -1,22 +1,29 @@
 /*
  * tracker.h - a session while it is on a backend: notes what its statements may have done there,
  * so that the right questions can be put to the server afterwards (see read_state.h).
- * It lasts for one lease. Each part of it belongs to the module that is named there.
+ * It lasts for one lease. Each part of it is written by the modules that are named there.
  */
 #pragma once
 
 #include "backend_pool/pool.h"
-#include "session/session.h"
+#include "session/forecast.h"
+#include "session/stored_code.h"
+
+/* Under it, a query in a serializable, read-only transaction waits for other transactions. */
+#define DEFERRABLE_SETTING "default_transaction_deferrable"
+
+/* The value of a candidate that code may only perhaps have set. */
+#define PERHAPS_SET "?"
 
 struct tracker {
     struct session *session;
     struct backend *backend;
 
-    /* tracker.c. The first three count since the session's state was last read. */
+    /* tracker.c; startup_resets.c takes away the resets that it has made good. */
     struct {
-        uint32_t flags;                 /* SQL_* */
-        struct buffer candidates;       /* pairs: settings that pg_settings would not show */
-        struct buffer procedures;       /* pairs: those called, whose source may name more */
+        uint32_t flags; /* SQL_*: since the state was last read, and not in the forecast */
+        struct buffer candidates; /* pairs: settings that pg_settings would not show */
+
         struct buffer resets;           /* pairs: startup settings that a RESET has taken away */
         struct atom *parameters_before; /* kept once the transaction has changed one */
         bool has_run;                   /* a statement has been sent or bound */
@@ -26,8 +33,25 @@ struct tracker {
         bool affects_lexing;
         bool startup_was_reset;
         bool affects_logins;
-        bool resets_have_run; /* an Execute in the open group has run a RESET */
+        bool affects_catalog;
+        bool has_drawn; /* a number from a sequence, perhaps, in this transaction */
+        uint8_t block;  /* enum sql_block: of what has been sent since the last ReadyForQuery */
     } changes;
+    struct forecast forecast;
+    struct stored_code stored_code;
+
+    /* tracker.c: the last Bind, for as long as it has not been executed. */
+    struct binding {
+        uint64_t portal; /* a hash of its name */
+        uint8_t block;
+        bool is_open, is_exact, discards_all;
+    } binding;
+
+    /* startup_resets.c: our statements within the client's Query. */
+    struct {
+        struct buffer list;
+        uint32_t completed; /* statements, the client's and ours */
+    } splices;
 
     /* ensure_prepared.c, and statement_replies.c for the answers. */
     struct {
@@ -47,7 +71,13 @@ struct tracker {
 
     struct vacating *vacating; /* until the statements that need it have ended */
     uint8_t retries;           /* of the internal query that is under way */
-    bool lifts_timeout;        /* read_state.c: statement_timeout has struck the last try */
+
+    bool has_discarded_in_group; /* sequences.c */
+
+    /* read_state.c */
+    uint32_t questions;      /* that are under way */
+    size_t candidates_asked; /* their size, when those were sent */
+    bool lifts_timeout;      /* statement_timeout has struck the last try */
 };
 
 static inline bool tracker_tracks_state(const struct tracker *tracker)
@@ -55,8 +85,17 @@ static inline bool tracker_tracks_state(const struct tracker *tracker)
     return pool_of(tracker->backend)->settings.policy.tracks_state;
 }
 
-/* For scanning SQL that is to run there. Valid until a reload. */
-const struct sql_scan_options *scan_options_for(struct backend *backend);
+static inline struct catalog *tracker_catalog(const struct tracker *tracker)
+{
+    return &pool_of(tracker->backend)->catalog;
+}
+
+/* The flags of a text, with those of the stored code that it is known to reach. */
+static inline uint32_t tracker_flags_of(const struct tracker *tracker,
+                                        const struct sql_result *scan)
+{
+    return scan->flags | stored_code_effects_of(tracker_catalog(tracker), scan).flags;
+}
 
 /* The session is about to run something on a backend that may have served others since. */
 void session_note_arrival(struct session *session, struct backend *backend);
@@ -71,7 +110,29 @@ void tracker_clear(struct tracker *tracker);
 void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind);
 void tracker_note_call(struct tracker *tracker, const struct message *call);
-void tracker_note_execute(struct tracker *tracker);
+
+/* After tracker_note() for a Bind. */
+void tracker_note_bind(struct tracker *tracker, const struct sql_result *scan, uint64_t portal);
+
+/* Returns the Bind that it runs, if that came just before; otherwise all zero. */
+struct binding tracker_note_execute(struct tracker *tracker, uint64_t portal);
+
+/* A Parse in a pool that does not track state, whose Binds will go unnoticed. */
+void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan);
+void tracker_note_error(struct tracker *tracker);
+
+/* Startup settings that were to be put back behind a RESET have not been. */
+void tracker_note_failed_restore(struct tracker *tracker);
+
+/* Whether no transaction will be open after the one request that is under way, unless it fails. */
+bool tracker_will_be_idle(const struct tracker *tracker);
+
+/* When the catalog needs no more checks: notes what stored code has been overlooked. */
+void tracker_conclude_stored_code(struct tracker *tracker);
+
+/* Makes candidates of the custom settings that the catalog knows of, as far as they are in `mask`.
+ */
+void tracker_add_custom_settings(struct tracker *tracker, uint64_t mask);
 
 /* For a Close of a statement ('S') or portal: it may be one that SQL has prepared or holds. */
 void tracker_note_close(struct tracker *tracker, uint8_t kind);

@@ -155,9 +155,11 @@ static cursor between_tokens(struct sql_lexer *lexer, cursor next, cursor end)
         begin_token(lexer, SQL_TOKEN_WORD, IN_WORD);
         return in_word(lexer, next, end);
     }
-    if (is_digit(c))
+    if (is_digit(c)) {
         begin_token(lexer, SQL_TOKEN_NUMBER, IN_NUMBER);
-    else if (c == '\'' || c == '"')
+        return next;
+    }
+    if (c == '\'' || c == '"')
         open_quotes(lexer, c, c == '\'' && lexer->backslash_escapes ? C_ESCAPES : NO_ESCAPES);
     else if (c == '$')
         lexer->state = AFTER_DOLLAR;
@@ -183,9 +185,12 @@ static cursor after_u_ampersand(struct sql_lexer *lexer, cursor next)
 
 static cursor in_number(struct sql_lexer *lexer, cursor next, cursor end)
 {
-    while (is_digit(*next) || *next == '.')
-        if (++next == end)
-            return end;
+    cursor start = next;
+    while (next < end && (is_digit(*next) || *next == '.'))
+        next++;
+    append(lexer, start, (size_t)(next - start));
+    if (next == end)
+        return end;
     if ((*next | 0x20) == 'e') {
         lexer->state = AFTER_NUMBER_E;
         return next + 1;
@@ -198,6 +203,7 @@ static cursor in_number(struct sql_lexer *lexer, cursor next, cursor end)
 static cursor after_number_e(struct sql_lexer *lexer, cursor next)
 {
     if (is_digit(*next)) {
+        lexer->token.inexact = true;
         lexer->state = IN_NUMBER;
     } else {
         end_token(lexer);

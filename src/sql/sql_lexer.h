@@ -16,7 +16,7 @@ enum sql_token_type {
     SQL_TOKEN_WORD,        /* folded to lower case */
     SQL_TOKEN_QUOTED_NAME, /* without quotes and escapes, as strings are */
     SQL_TOKEN_STRING,
-    SQL_TOKEN_NUMBER,    /* no text */
+    SQL_TOKEN_NUMBER,    /* without the e of an exponent, and then inexact */
     SQL_TOKEN_PARAMETER, /* the digits of $n */
     SQL_TOKEN_SYMBOL,    /* any other single character */
 };

@@ -6,6 +6,7 @@
 void sql_result_free(struct sql_result *result)
 {
     free(result->facts);
+    name_set_clear(&result->names);
     *result = (struct sql_result){ 0 };
 }
 

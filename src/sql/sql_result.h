@@ -1,6 +1,7 @@
 /* sql_result.h - what the scanner found in a text of SQL. */
 #pragma once
 
+#include "sql/name_set.h"
 #include "sql/sql_lexer.h"
 
 enum sql_flag {
@@ -15,7 +16,7 @@ enum sql_flag {
     SQL_CREATES = 1 << 8,  /* CREATE or SELECT INTO */
     SQL_HOLD = 1 << 9,
     SQL_RELEASES = 1 << 10, /* may end a pin */
-    SQL_OPAQUE = 1 << 11,   /* DO, CALL or a suspect function: may do anything */
+    SQL_OPAQUE = 1 << 11,   /* may do anything that the server can be asked about */
     SQL_LOAD = 1 << 12,
     SQL_SEED = 1 << 13,
     SQL_LASTVAL = 1 << 14,      /* names lastval or currval */
@@ -23,11 +24,23 @@ enum sql_flag {
     SQL_COPY = 1 << 16,         /* a statement starts with COPY */
     SQL_DOUBT = 1 << 17,        /* may leave state that neither flags nor facts describe */
     SQL_POOL_COMMAND = 1 << 18, /* one statement, SHOW POOL_x or PGPOOL ...; never with others */
-    SQL_BATCHABLE = 1 << 19,    /* one harmless SELECT; never with others */
+    SQL_BATCHABLE = 1 << 19,    /* one SELECT, harmless by its own text; never with others */
     SQL_FETCH = 1 << 20,
-    SQL_LOGINS = 1 << 21, /* may change who can log in, or what a new session starts with */
+    SQL_LOGINS = 1 << 21,       /* may change who can log in, or what a new session starts with */
+    SQL_DEFINES = 1 << 22,      /* CREATE or ALTER, of anything but a temporary table */
+    SQL_DEFINES_CODE = 1 << 23, /* and what it defines has effects by its own text */
+    /* These two come only from stored code. */
+    SQL_CUSTOM = 1 << 24,   /* may set the custom settings that it names */
+    SQL_VOLATILE = 1 << 25, /* calls a volatile function that is built in */
 
+    /* What outlasts a transaction, or reads what has. */
+    SQL_EFFECTS = SQL_SETTINGS | SQL_CUSTOM | SQL_RESETS | SQL_PREPARE | SQL_LISTEN | SQL_ADVISORY |
+                  SQL_TEMP | SQL_CREATES | SQL_HOLD | SQL_RELEASES | SQL_OPAQUE | SQL_LOAD |
+                  SQL_SEED | SQL_LASTVAL | SQL_DOUBT | SQL_LOGINS | SQL_DEFINES | SQL_DEFINES_CODE,
 };
+
+/* What a text does to the transaction block, if it succeeds. */
+enum sql_block { SQL_BLOCK_STAYS, SQL_BLOCK_ENDS, SQL_BLOCK_MAY_OPEN };
 
 enum sql_fact_kind {
     SQL_FACT_SET,   /* also set_config without parameters. Local ones: see below */
@@ -35,27 +48,37 @@ enum sql_fact_kind {
     SQL_FACT_RESET_ALL,
     SQL_FACT_DISCARD_ALL,
     SQL_FACT_SET_CONFIG, /* a set_config that has $n among its arguments */
-    SQL_FACT_MAY_SET,    /* a custom setting that the body of a DO may set */
+    SQL_FACT_MAY_SET,    /* a custom setting that a body of code may set or reset */
     SQL_FACT_PREPARE,
     SQL_FACT_EXECUTE,
     SQL_FACT_DEALLOCATE,
     SQL_FACT_DEALLOCATE_ALL,
-    SQL_FACT_CALL,     /* the procedure, with its schema if that is given */
+
     SQL_FACT_CURRVAL,  /* a sequence, or a table that owns it; or no name, if that is computed */
-    SQL_FACT_DATABASE, /* one that is dropped, altered or copied, for which it may have to be unused
-                        */
+    SQL_FACT_DATABASE, /* one that is dropped, altered or copied, and so may have to be unused */
+    /* Of advisory locks that are sure to be taken or released. The name tells one from another. */
+    SQL_FACT_LOCK,
+    SQL_FACT_UNLOCK,
+    SQL_FACT_UNLOCK_ALL,
 };
+
+/* A search_path that begins with this is as it would follow SET ... TO, which quotes by itself. */
+#define SQL_LIST_MARK "\x01"
 
 enum { SQL_MAX_FACTS = 256 };
 
 struct sql_fact {
     enum sql_fact_kind kind;
     bool is_local;
-    /* For set_config and currval. Each is the n of $n, or 0 if that argument is no parameter. */
+    /* For calls. Each is the n of $n, or 0 if that argument is no parameter. */
     uint16_t name_parameter, value_parameter, local_parameter;
     bool value_is_null; /* a literal NULL */
     /* In the client's encoding; a setting's is in lower case. Empty if there is none. */
     char name[SQL_MAX_TEXT + 1];
+    /* Of a setting, if it is a plain literal and is sure to be set for the session. */
+    bool has_value;
+    bool value_is_cast; /* so a parameter may be of any type */
+    char value[SQL_MAX_TEXT + 1];
 };
 
 struct sql_result {
@@ -63,6 +86,13 @@ struct sql_result {
     uint32_t fact_count;
     struct sql_fact *facts; /* in the order of the text; NULL if there are none */
     uint64_t fingerprint;   /* equal for texts that differ only in literals, case and spacing */
+    struct name_set names;
+    uint8_t block;  /* enum sql_block */
+    bool is_exact;  /* if it succeeds, each of its facts has happened, and nothing like them */
+    bool is_single; /* it is one statement */
+    bool ends_block, rolls_back; /* any statement in it */
+    bool may_draw;               /* a number from a sequence, in plain sight */
+    bool is_nested;              /* a semicolon in it may not end a statement */
 };
 
 /*

@@ -1,8 +1,7 @@
-/* Joins a lexer to a classifier, and stacks more such pairs on the strings of a DO. */
+/* Joins a lexer to a classifier, and stacks more such pairs on the strings that are code. */
 #include "sql/sql_scan.h"
 
 #include <assert.h>
-#include <strings.h>
 
 static void add_to_fingerprint(uint64_t *fingerprint, const struct sql_token *token, uint32_t hash)
 {
@@ -11,20 +10,11 @@ static void add_to_fingerprint(uint64_t *fingerprint, const struct sql_token *to
     *fingerprint = mixed ^ mixed >> 32;
 }
 
-static bool is_suspect_function(const struct sql_scan_options *options, const char *name)
-{
-    for (size_t i = 0; i < options->suspect_function_count; i++) {
-        const char *entry = options->suspect_functions[i];
-        const char *dot = strrchr(entry, '.');
-        if (strncasecmp(dot ? dot + 1 : entry, name, SQL_MAX_IDENTIFIER) == 0)
-            return true;
-    }
-    return false;
-}
-
 static uint32_t hash_of(const struct sql_token *token)
 {
-    return token->type == SQL_TOKEN_STRING ? 0 : sql_word_hash(token->text, token->length);
+    return token->type == SQL_TOKEN_STRING || token->type == SQL_TOKEN_NUMBER
+               ? 0
+               : sql_word_hash(token->text, token->length);
 }
 
 static void on_token_in_body(struct sql_lexer *lexer, const struct sql_token *token)
@@ -58,11 +48,7 @@ static void on_token(struct sql_lexer *lexer, const struct sql_token *token)
     add_to_fingerprint(&scan->findings.result.fingerprint, token, hash);
     sql_classify(classifier, token, hash);
 
-    /* Anywhere, not only before a parenthesis: row.f calls f(row). */
-    if ((token->type == SQL_TOKEN_WORD || token->type == SQL_TOKEN_QUOTED_NAME) &&
-        is_suspect_function(&scan->options, token->text))
-        sql_flag(classifier, SQL_OPAQUE);
-    if (classifier->statement.verb != KW_DO)
+    if (classifier->statement.verb != KW_DO && !classifier->statement.defines_routine)
         lexer->inner = NULL;
     else if (!lexer->inner)
         open_inner_levels(scan);
@@ -104,8 +90,16 @@ struct sql_result sql_scan_finish(struct sql_scan *scan)
     sql_classifier_finish(&scan->levels[0].classifier);
     if (scan->levels[0].lexer.lost)
         result->flags |= SQL_DOUBT | SQL_OPAQUE | SQL_WRITES;
-    if (findings->executes_strings)
+    if (findings->executes_strings) {
         result->flags |= findings->flags_if_executed;
+        name_set_merge(&result->names, &findings->names_if_executed, 0);
+    }
+    name_set_clear(&findings->names_if_executed);
+    /* Such as a view that calls set_config. */
+    if (result->flags & SQL_DEFINES && findings->is_inexact)
+        result->flags |= SQL_DEFINES_CODE;
+    result->is_exact = !findings->is_inexact && !(result->flags & (SQL_DOUBT | SQL_OPAQUE));
+    result->is_single = findings->statements == 1;
 
     if (findings->statements == 1 && findings->pool_command) {
         sql_result_free(result);
@@ -124,6 +118,18 @@ struct sql_result sql_scan_text(struct span text, const struct sql_scan_options 
     return sql_scan_finish(&scan);
 }
 
+struct sql_result sql_scan_routine(struct span body, const struct sql_scan_options *options)
+{
+    struct sql_scan scan;
+    sql_scan_init(&scan, options);
+    open_inner_levels(&scan);
+    scan.findings.body = BODY_IS_STORED;
+    sql_lexer_feed(&scan.levels[1].lexer, body);
+    sql_lexer_finish(&scan.levels[1].lexer);
+    sql_classifier_finish(&scan.levels[1].classifier);
+    return sql_scan_finish(&scan);
+}
+
 struct span sql_first_statement(struct span text, const struct sql_scan_options *options)
 {
     struct sql_scan scan;
@@ -131,7 +137,10 @@ struct span sql_first_statement(struct span text, const struct sql_scan_options 
     size_t size = 0;
     bool ended = false;
     while (size < text.size && !ended) {
-        sql_scan_feed(&scan, span_of(text.data + size++, 1));
+        const uint8_t *semicolon = memchr(text.data + size, ';', text.size - size);
+        size_t next = semicolon ? (size_t)(semicolon - text.data) + 1 : text.size;
+        sql_scan_feed(&scan, span_of(text.data + size, next - size));
+        size = next;
         ended = scan.findings.statements > 0 && !scan.levels[0].classifier.statement.started;
     }
     struct sql_result unwanted = sql_scan_finish(&scan);

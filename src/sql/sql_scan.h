@@ -1,21 +1,20 @@
 /*
  * sql_scan.h - find out what a text of SQL may do to its session, without parsing it.
- * It errs toward suspect: a flag says "may", and only its absence is a promise. What a stored
- * function or a trigger does is out of its sight. Ordinary statements cost no allocation.
+ * It errs toward suspect: a flag says "may", and only its absence is a promise. For stored
+ * code it gives the names that the text mentions, to be looked up in the catalog. Ordinary
+ * statements cost no allocation.
  */
 #pragma once
 
 #include "sql/sql_classifier.h"
 
-/* All zero: UTF-8, standard strings and no suspect functions. */
+/* All zero: UTF-8 and standard strings. */
 struct sql_scan_options {
     enum sql_encoding encoding;
-    bool backslash_escapes;               /* standard_conforming_strings is off */
-    const char *const *suspect_functions; /* borrowed; a schema and letter case are ignored */
-    size_t suspect_function_count;
+    bool backslash_escapes; /* standard_conforming_strings is off */
 };
 
-/* The text itself, the body of a DO in it, and two depths of strings in that body. */
+/* The text itself, the body of a DO or a routine in it, and two depths of strings in that body. */
 enum { SQL_SCAN_LEVELS = 4 };
 
 struct sql_scan {
@@ -39,6 +38,9 @@ struct sql_result sql_scan_finish(struct sql_scan *scan);
 
 /* All three steps, for a text that is in one piece. */
 struct sql_result sql_scan_text(struct span text, const struct sql_scan_options *options);
+
+/* For the source of a stored routine in SQL or PL/pgSQL: what a call of it may do. */
+struct sql_result sql_scan_routine(struct span body, const struct sql_scan_options *options);
 
 /* The text up to and with the semicolon after its first statement. Empty if there is none. */
 struct span sql_first_statement(struct span text, const struct sql_scan_options *options);

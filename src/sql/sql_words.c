@@ -16,7 +16,7 @@ static const struct group {
     }
     // clang-format off
     KEYWORD("all", ALL), KEYWORD("as", AS), KEYWORD("authorization", AUTHORIZATION),
-    KEYWORD("begin", BEGIN), KEYWORD("call", CALL), KEYWORD("character", CHARACTER),
+    KEYWORD("begin", BEGIN), KEYWORD("chain", CHAIN), KEYWORD("character", CHARACTER),
     KEYWORD("characteristics", CHARACTERISTICS), KEYWORD("constraints", CONSTRAINTS),
     KEYWORD("create", CREATE), KEYWORD("deallocate", DEALLOCATE), KEYWORD("default", DEFAULT),
     KEYWORD("deferrable", DEFERRABLE), KEYWORD("discard", DISCARD), KEYWORD("do", DO),
@@ -34,12 +34,15 @@ static const struct group {
     KEYWORD("exists", EXISTS), KEYWORD("template", TEMPLATE), KEYWORD("alter drop", ALTER_OR_DROP),
     KEYWORD("only write", ACCESS_MODE), KEYWORD("then else loop", BRANCH),
     KEYWORD("insert delete merge", MODIFY), KEYWORD("temp temporary", TEMP),
+    KEYWORD("extension", EXTENSION), KEYWORD("language", LANGUAGE), KEYWORD("using", USING),
+    KEYWORD("grant revoke", GRANT), KEYWORD("atomic rule", NESTS),
+    KEYWORD("function procedure", ROUTINE),
     // clang-format on
 
     { "listen", { .verb_flags = SQL_LISTEN } },
     { "deallocate", { .verb_flags = SQL_DEALLOCATE } },
     { "deallocate discard unlisten drop close alter", { .verb_flags = SQL_RELEASES } },
-    { "do call", { .verb_flags = SQL_OPAQUE } },
+    { "do", { .verb_flags = SQL_OPAQUE } },
     { "copy", { .verb_flags = SQL_COPY } },
     { "fetch", { .verb_flags = SQL_FETCH } },
     { "grant revoke reassign", { .verb_flags = SQL_LOGINS } },
@@ -67,17 +70,16 @@ static const struct group {
     { "begin start commit end rollback abort savepoint release prepare set reset show pgpool",
       { .traits = TRAIT_QUIET_VERB } },
     { "select with values table", { .traits = TRAIT_QUIET_VERB | TRAIT_QUERY_VERB } },
-    { "or replace global local", { .traits = TRAIT_BEFORE_TEMP } },
-    { "over filter", { .traits = TRAIT_AFTER_CALL } },
-    { "all and between case distinct else from having lateral limit offset on or select then when "
-      "where",
-      { .traits = TRAIT_SYNTAX | TRAIT_OPENS_VALUE } },
-    { "any array as cast except exists group in intersect not row some to union using values "
-      "bit char character decimal float interval numeric time timestamp varchar "
-      "coalesce nullif greatest least trim", /* in quotes, these five are somebody's functions */
-      { .traits = TRAIT_SYNTAX } },
-    { "by ilike join like zone", { .traits = TRAIT_INFIX | TRAIT_OPENS_VALUE } },
-    { "materialized varying", { .traits = TRAIT_INFIX } },
+    { "truncate copy refresh alter drop", { .traits = TRAIT_WRITING_VERB } },
+    { "drop grant revoke comment", { .traits = TRAIT_INERT_VERB } },
+    { "function procedure view trigger policy rule operator cast aggregate domain event",
+      { .traits = TRAIT_INERT_OBJECT } },
+    { "or replace global local constraint", { .traits = TRAIT_BEFORE_TEMP } },
+    { "from into update join table copy truncate only", { .traits = TRAIT_OPENS_OBJECT } },
+    { "begin start", { .traits = TRAIT_OPENS_BLOCK } },
+    { "commit end rollback abort", { .traits = TRAIT_ENDS_BLOCK } },
+    { "rollback abort", { .traits = TRAIT_ROLLS_BACK } },
+    { "cast as text varchar", { .traits = TRAIT_TEXT_CAST } },
     { "cast as text varchar character varying name bool boolean regclass unknown pg_catalog",
       { .traits = TRAIT_LOSSLESS_CAST } },
     { "pg_catalog", { .traits = TRAIT_PG_CATALOG } },
@@ -86,18 +88,14 @@ static const struct group {
     { "currval", { .traits = TRAIT_CURRVAL } },
     { "pg_get_serial_sequence", { .traits = TRAIT_SERIAL } },
 
-    { "count sum avg min max bool_and bool_or every array_agg string_agg json_agg jsonb_agg "
-      "row_number rank dense_rank lag lead first_value last_value "
-      "abs ceil ceiling floor round trunc sign mod div sqrt "
-      "length char_length character_length octet_length lower upper initcap btrim ltrim rtrim "
-      "substr substring position strpos left right concat concat_ws split_part starts_with "
-      "reverse ascii chr md5 encode decode to_hex "
-      "now date date_part date_trunc extract age to_char to_date to_number to_timestamp "
-      "array_length cardinality array_position array_to_string "
-      "to_json to_jsonb row_to_json json_build_object jsonb_build_object json_build_array "
-      "jsonb_build_array json_array_length jsonb_array_length json_typeof jsonb_typeof "
-      "json_extract_path_text jsonb_extract_path_text",
-      { .traits = TRAIT_SAFE_FUNCTION } },
+    { "pg_advisory_lock", { .traits = TRAIT_LOCKS } },
+    { "pg_advisory_unlock", { .traits = TRAIT_UNLOCKS } },
+    { "pg_advisory_unlock_all", { .traits = TRAIT_UNLOCKS_ALL } },
+    { "hashtext int integer int4 bigint int8", { .traits = TRAIT_OF_KEY } },
+    { "insert merge nextval", { .traits = TRAIT_DRAWS } },
+    { "format", { .traits = TRAIT_FORMAT } },
+    { "quote_ident quote_literal quote_nullable", { .traits = TRAIT_QUOTES } },
+    { "quote_ident", { .traits = TRAIT_QUOTES_NAME } },
 };
 
 /* Open addressing, kept nearly empty so that an unknown word mostly costs one probe. */
@@ -123,6 +121,16 @@ static uint8_t *slot_of(const char *text, size_t length, uint32_t hash)
 const struct sql_meaning *sql_word_meaning(const char *text, size_t length, uint32_t hash)
 {
     return &words[*slot_of(text, length, hash)].meaning;
+}
+
+struct span sql_next_function_with_effects(size_t *position)
+{
+    while (++*position <= MAX_WORDS) {
+        const struct word *word = &words[*position];
+        if (word->meaning.name_flags & SQL_EFFECTS || word->meaning.traits & TRAIT_SET_CONFIG)
+            return span_of(word->text, word->length);
+    }
+    return span_of(NULL, 0);
 }
 
 static void add_word(const char *text, size_t length, const struct sql_meaning *more)

@@ -1,4 +1,4 @@
-"""A relay between droverd and PostgreSQL: it records, changes servers, or loses its packets."""
+"""A relay between droverd and PostgreSQL: it records, holds back, changes servers or goes deaf."""
 
 import contextlib
 import ctypes
@@ -37,8 +37,17 @@ class Tap:
         self._listener = socket.create_server((self.host, 0))
         self._connections = []
         self._lost = set()
+        self._requests_pass, self._replies_pass = threading.Event(), threading.Event()
+        self.let_pass()
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def let_pass(self, requests=True, replies=True):
+        """What goes in another direction is held until a later call lets it pass."""
+        gates = [(requests, self._requests_pass), (replies, self._replies_pass)]
+        # Close before opening, or an answer could slip through in between.
+        for is_open, gate in sorted(gates, key=lambda pair: pair[0]):
+            (gate.set if is_open else gate.clear)()
 
     @contextlib.contextmanager
     def vanished(self):
@@ -70,6 +79,7 @@ class Tap:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
+                (self._replies_pass if record is None else self._requests_pass).wait()
                 if record is not None:
                     record.append(data)
                 if sink not in self._lost:

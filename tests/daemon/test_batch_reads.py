@@ -29,12 +29,11 @@ SCHEMA = """
     grant select on items to public;
     create sequence counter;
     create function own(int) returns int return $1;
-    create function "coalesce"(int) returns int return $1;
-    create function zone(int) returns int return $1;
-    create function lower(int) returns int return $1;
+    create function tell(id int) returns int language plpgsql as
+        $$ begin raise notice 'for %', id; return id; end $$;
     create function act(id int, v text) returns text language plpgsql as $$ begin
         if v = 'zone' then perform set_config('TimeZone', 'Asia/Tokyo', false); end if;
-        if v = 'notice' then raise notice 'for %', id; end if;
+        
         if v = 'lastval' then return lastval(); end if;
         return id;
     end $$;
@@ -219,11 +218,8 @@ def test_syntax_and_safe_functions_are_batched(queue):
         f"{READ} for key share",
         f"select * from ({READ} for no key update) locked",
         f"{READ}; select 1",
-        "select own({})",
-        "select batch.own({})",
-        'select "coalesce"({})',
-        "select zone({})",
-        "select {}, nextval('counter')",
+        "select {}, random()",
+        "select v from acts where id = {}",
         "select {}, pg_sleep(0)",
         "select set_config('app.tenant', '{}', true)",
         "select pg_try_advisory_xact_lock({})",
@@ -240,10 +236,10 @@ def test_what_is_never_batched(queue, sql):
     assert queue.largest_batch() == 1
 
 
-def test_suspect_functions_bars_a_namesake_of_a_safe_function(queue):
-    assert own_rows(queue.batch(each("select lower({})")))
-    queue.server.reload(suspect_functions="lower")
-    wait_for(lambda: not queue.is_batched("select lower({})"), "the worker to reload")
+def test_a_harmless_function_is_batched_until_it_is_listed(queue):
+    assert own_rows(queue.batch(each("select own({})")))
+    queue.server.reload(suspect_functions="own")
+    wait_for(lambda: not queue.is_batched("select own({})"), "the worker to reload")
 
 
 @pytest.mark.parametrize("change", ["set lock_timeout = '100s'", "set role app"])
@@ -378,12 +374,21 @@ def test_replies_in_a_batch_are_those_of_a_direct_connection(queue):
 
 
 def test_each_has_its_own_notices(queue):
-    queue.direct.rows("update items set v = 'notice'")
-    for id, reply in zip(IDS, queue.batch(each(ACT)), strict=True):
+    for id, reply in zip(IDS, queue.batch(each("select tell({})")), strict=True):
         assert [notice.fields["M"] for notice in reply.of("N")] == [f"for {id}"]
 
 
-def test_a_parameter_that_a_view_sets_does_not_outlive_the_batch(queue):
+@pytest.fixture
+def misled(queue):
+    """The operator has called a function harmless that is not."""
+    queue.server.reload(harmless_functions="act")
+    queue.warm_up(each(ACT))
+    wait_for(lambda: queue.is_batched(ACT), "the worker to reload")
+    return queue
+
+
+def test_a_parameter_that_a_view_sets_does_not_outlive_the_batch(misled):
+    queue = misled
     zone = queue.holder.value("show timezone")
     queue.warm_up(each(ACT))
     queue.direct.rows(f"update items set v = 'zone' where id = {IDS[1]}")
@@ -394,17 +399,20 @@ def test_a_parameter_that_a_view_sets_does_not_outlive_the_batch(queue):
         assert client.value("show timezone") == client.parameters["TimeZone"] == zone
 
 
-def test_a_fingerprint_that_has_set_a_parameter_is_not_batched(queue):
+def test_a_fingerprint_that_has_set_a_parameter_is_not_batched(misled):
+    queue = misled
     queue.direct.rows("insert into items values (1, 'zone')")
     queue.server.value(ACT.format(1), startup=IN_SCHEMA)
     queue.warm_up(each(ACT))
     assert not queue.is_batched(ACT)
 
 
-def test_a_view_never_reads_the_lastval_of_another(queue):
+def test_a_view_never_reads_the_lastval_of_another(misled):
+    queue = misled
     queue.warm_up(each(ACT))
     queue.direct.rows("update items set v = 'lastval'")
     queue.holder.rows("select nextval('counter'), lastval()")
+    queue.holder.rows("select 1")
     assert [reply.sqlstates for reply in queue.run(each(ACT))] == [["55000"]] * len(IDS)
     assert queue.largest_batch() == len(IDS)
 

@@ -132,23 +132,27 @@ def test_unnamed_statements_do_not_add_up(one_backend):
         ]
 
 
-@pytest.mark.parametrize("call", ["select sly('{}')", "select PUBLIC.\"sly\" ('{}')"])
+@pytest.mark.parametrize("call", ["select sly({})", 'select PUBLIC."sly" ({})'])
 def test_suspect_functions(one_backend, postgres, call):
     postgres.ask(
-        "create or replace function sly(sql text) returns void"
-        " language plpgsql as 'begin execute sql; end'"
+        "create or replace function sly(text, text, bool) returns text"
+        " language internal stable as 'set_config_by_name'"
     )
     server = one_backend(suspect_functions="unrelated, sly")
     caller, other = server.connect(), server.connect()
-    caller.rows(call.format("set lock_timeout = 3000"))
+    caller.rows(call.format("'lock_timeout', '3000', false"))
     assert other.value("show lock_timeout") == "0"
     assert caller.value("show lock_timeout") == "3s"
 
-    caller.rows(call.format("create temp table mine ()"))
-    waiter = Waiter(server, "select to_regclass('mine')")
-    assert not waiter.client.has_input(within=0.2)
-    caller.rows(call.format("drop table mine"))
-    assert waiter.rows() == [(None,)]
+
+def test_harmless_functions(one_backend, postgres):
+    postgres.ask(
+        "create or replace function run(sql text) returns void"
+        " language plpgsql as 'begin execute sql; end'"
+    )
+    server = one_backend(harmless_functions="public.RUN")
+    server.connect().rows("select run('select 1')")
+    assert server.value("select 1") == "1"
 
 
 def test_a_custom_setting_follows_the_caller_of_a_suspect_function(one_backend, postgres):

@@ -32,10 +32,11 @@ static void a_plain_transaction_only_relays(void **unused)
 static void no_request_passes_settings_that_may_be_refused(void **unused)
 {
     (void)unused;
-    enum lease_state syncing = AFTER(LEASE_BEGIN, LEASE_AWAIT_SYNC);
+    enum lease_state syncing = AFTER(LEASE_BEGIN, LEASE_AWAIT_REPLAY);
     assert_true(lease_state_holds_requests(syncing) && lease_state_is_unused(syncing));
     assert_int_equal(lease_next_state(syncing, LEASE_REQUEST_OFFERED), LEASE_STATES);
-    assert_int_equal(AFTER(LEASE_BEGIN, LEASE_AWAIT_SYNC, LEASE_AT_REST, REQUEST), LEASE_RELAYING);
+    assert_int_equal(AFTER(LEASE_BEGIN, LEASE_AWAIT_REPLAY, LEASE_AT_REST, REQUEST),
+                     LEASE_RELAYING);
 }
 
 static void a_first_request_that_waits_keeps_its_backend(void **unused)
@@ -70,7 +71,7 @@ static void a_held_ready_outlasts_our_own_queries(void **unused)
 static void a_used_lease_never_becomes_unused(void **unused)
 {
     (void)unused;
-    for (enum lease_state state = LEASE_SYNCING; state < LEASE_STATES; state++) {
+    for (enum lease_state state = LEASE_REPLAYING; state < LEASE_STATES; state++) {
         assert_int_equal(lease_next_state(state, LEASE_END), LEASE_NONE);
         assert_int_equal(lease_next_state(state, LEASE_BEGIN), LEASE_STATES);
         assert_false(lease_state_is_unused(lease_next_state(state, LEASE_REQUEST_OFFERED)));

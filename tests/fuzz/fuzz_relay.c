@@ -18,6 +18,7 @@
  * client's tag.
  */
 #include "base/clock.h"
+#include "io/socket_owner.h"
 #include "relay/engines.h"
 #include "relay/server.h"
 #include "support.h"
@@ -248,6 +249,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct span rest = span_of(data, size);
     struct reader first_line = reader_over(fuzz_take_until(&rest, '\n'));
     engines_prepare();
+    socket_owner_prepare();
     int descriptors = lowest_free_descriptors();
     for (size_t i = 0; i < ARRAY_LENGTH(visitors); i++)
         visitors[i] = (struct visitor){ .peer.fd = -1 };

@@ -5,22 +5,23 @@
 static void require_same(const struct sql_result *a, const struct sql_result *b)
 {
     REQUIRE(a->flags == b->flags && a->fingerprint == b->fingerprint &&
-            a->fact_count == b->fact_count);
+            a->fact_count == b->fact_count && a->names.count == b->names.count &&
+            a->is_exact == b->is_exact && a->block == b->block);
     for (size_t i = 0; i < a->fact_count; i++)
         REQUIRE(a->facts[i].kind == b->facts[i].kind &&
-                strcmp(a->facts[i].name, b->facts[i].name) == 0);
+                strcmp(a->facts[i].name, b->facts[i].name) == 0 &&
+                strcmp(a->facts[i].value, b->facts[i].value) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const suspects[] = { "app.f" };
+
     if (size < 2)
         return 0;
     const struct sql_scan_options options = {
         .encoding = (data[0] >> 1) % (SQL_ENCODING_JOHAB + 1),
         .backslash_escapes = data[0] & 1,
-        .suspect_functions = suspects,
-        .suspect_function_count = 1,
+
     };
     struct span text = span_of(data + 2, size - 2);
     struct sql_result whole = sql_scan_text(text, &options);
@@ -30,6 +31,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct span first = sql_first_statement(text, &options);
     REQUIRE(first.size == 0 || (first.data == text.data && first.size <= text.size &&
                                 first.data[first.size - 1] == ';'));
+
+    struct sql_result routine = sql_scan_routine(text, &options);
+    REQUIRE(!(routine.flags & ~(SQL_EFFECTS | SQL_WRITES)));
+    sql_result_free(&routine);
 
     struct sql_scan scan;
     memset(&scan, data[1], sizeof scan);

@@ -13,8 +13,8 @@ static void describe_fact(const struct sql_fact *fact, struct buffer *out)
 {
     static const char *const kinds[] = { "set",        "reset",          "reset_all", "discard_all",
                                          "set_config", "may_set",        "prepare",   "execute",
-                                         "deallocate", "deallocate_all", "call",      "currval",
-                                         "database" };
+                                         "deallocate", "deallocate_all", "currval",   "database",
+                                         "lock",       "unlock",         "unlock_all" };
     buffer_printf(out, " %s%s(%s", fact->is_local ? "local_" : "", kinds[fact->kind], fact->name);
     if (fact->kind == SQL_FACT_SET_CONFIG)
         buffer_printf(out, ",%d,%d,%d%s", fact->name_parameter, fact->value_parameter,
@@ -25,10 +25,11 @@ static void describe_fact(const struct sql_fact *fact, struct buffer *out)
 static void assert_result(const char *sql, struct sql_result result, const char *expected)
 {
     static const char *const flags[] = {
-        "SETTINGS",     "RESETS",    "PREPARE", "DEALLOCATE", "EXECUTE",  "LISTEN",
-        "ADVISORY",     "TEMP",      "CREATES", "HOLD",       "RELEASES", "OPAQUE",
-        "LOAD",         "SEED",      "LASTVAL", "WRITES",     "COPY",     "DOUBT",
-        "POOL_COMMAND", "BATCHABLE", "FETCH",   "LOGINS",
+        "SETTINGS", "RESETS",   "PREPARE", "DEALLOCATE",   "EXECUTE",
+        "LISTEN",   "ADVISORY", "TEMP",    "CREATES",      "HOLD",
+        "RELEASES", "OPAQUE",   "LOAD",    "SEED",         "LASTVAL",
+        "WRITES",   "COPY",     "DOUBT",   "POOL_COMMAND", "BATCHABLE",
+        "FETCH",    "LOGINS",   "DEFINES", "DEFINES_CODE", "CUSTOM",
     };
     struct buffer text = { 0 };
     for (size_t i = 0; i < ARRAY_LENGTH(flags); i++)
@@ -98,15 +99,15 @@ static struct sql_result scan_repeated(const char *head, const char *middle, siz
 static void changes_to_logins_are_noticed(void **state)
 {
     (void)state;
-    check("alter role a nologin", "RELEASES WRITES LOGINS");
+    check("alter role a nologin", "RELEASES WRITES LOGINS DEFINES");
     check("DROP /* the */ USER a", "RELEASES WRITES LOGINS");
-    check("create group a", "CREATES WRITES LOGINS");
+    check("create group a", "CREATES WRITES LOGINS DEFINES");
     check("revoke connect on database d from a", "WRITES LOGINS");
     check("update pg_catalog.pg_database set datallowconn = false", "WRITES LOGINS");
     check("select pg_reload_conf()", "LOGINS");
     check("do $$ begin execute format('alter role %I nologin', 'a'); end $$",
-          "OPAQUE WRITES LOGINS");
-    check("alter table role add system int", "RELEASES WRITES");
+          "OPAQUE WRITES LOGINS DEFINES");
+    check("alter table role add system int", "RELEASES WRITES DEFINES");
     check("select role from pg_database", "BATCHABLE");
 }
 
@@ -115,10 +116,10 @@ static void databases_that_must_be_unused_are_named(void **state)
     (void)state;
     check("drop database \"A b\" with (force)", "RELEASES WRITES LOGINS database(A b)");
     check("DROP DATABASE IF EXISTS Shop", "RELEASES WRITES LOGINS database(if) database(shop)");
-    check("alter database shop rename to store", "RELEASES WRITES LOGINS database(shop)");
-    check("create database a", "CREATES WRITES LOGINS database(template1)");
+    check("alter database shop rename to store", "RELEASES WRITES LOGINS DEFINES database(shop)");
+    check("create database a", "CREATES WRITES LOGINS DEFINES database(template1)");
     check("create database a owner b template = 'Shop'",
-          "CREATES WRITES LOGINS database(template1) database(Shop)");
+          "CREATES WRITES LOGINS DEFINES database(template1) database(Shop)");
     check("drop table database", "RELEASES WRITES");
 }
 
@@ -222,7 +223,7 @@ static void set_and_reset(void **state)
     check("set seed = 0.5", "SETTINGS SEED set(seed)");
     check("set local seed = 0.5", "SEED");
     check("update t set a = 1", "WRITES");
-    check("alter role x set a = 1", "RELEASES WRITES LOGINS");
+    check("alter role x set a = 1", "RELEASES WRITES LOGINS DEFINES");
     check("update only pg_catalog.pg_settings set setting = 1", "SETTINGS WRITES");
     check("with x as (select 1) update \"pg_settings\" set setting = 1", "SETTINGS WRITES");
     check("update t set a = (select 1 from pg_settings)", "WRITES");
@@ -261,8 +262,8 @@ static void set_config(void **state)
     check("select set_config('a', array[1, true]::text, false)", "SETTINGS set(a)");
     check("select set_config('a', null::text, false)", "SETTINGS RESETS reset(a)");
     check("select set_config('a', null, true)", "RESETS local_reset(a)");
-    check("select set_config('a', 'b', true), set_config($1, $2, ('TRUE'::boolean))", "");
-    check("select set_config(k, v, true) from t", "");
+    check("select set_config('a', 'b', true), set_config($1, $2, ('TRUE'::boolean))", "BATCHABLE");
+    check("select set_config(k, v, true) from t", "BATCHABLE");
     check("select set_config('a', 'b', true and x)", "SETTINGS set(a)");
     check("select set_config('a', 'b', not true)", "SETTINGS set(a)");
     check("select set_config($1::text, cast($2 as character varying), $13)",
@@ -292,10 +293,10 @@ static void prepared_statements(void **state)
     check("execute a(1); execute b", "EXECUTE WRITES execute(a) execute(b)");
     check("execute execute", "EXECUTE WRITES execute(execute)");
     check("explain (analyze, costs off) execute a", "EXECUTE WRITES execute(a)");
-    check("create table t as execute a (1)", "EXECUTE CREATES WRITES execute(a)");
+    check("create table t as execute a (1)", "EXECUTE CREATES WRITES DEFINES execute(a)");
     check("explain select execute from t", "WRITES");
     check("grant execute on function f to x", "WRITES LOGINS");
-    check("create trigger t after insert on t execute function f()", "CREATES WRITES");
+    check("create trigger t after insert on t execute function f()", "CREATES WRITES DEFINES");
     check("deallocate prepare a", "DEALLOCATE RELEASES WRITES deallocate(a)");
     check("deallocate prepare", "DEALLOCATE RELEASES WRITES deallocate(prepare)");
     check("deallocate \"all\"", "DEALLOCATE RELEASES WRITES deallocate(all)");
@@ -310,17 +311,17 @@ static void prepared_statements(void **state)
 static void what_pins_and_releases(void **state)
 {
     (void)state;
-    check("select pg_advisory_lock(1)", "ADVISORY");
+    check("select pg_advisory_lock(1)", "ADVISORY lock(1)");
     check("select pg_catalog.pg_try_advisory_lock_shared(1)", "ADVISORY");
     check("select (1::bigint).pg_advisory_lock", "ADVISORY");
-    check("select pg_advisory_xact_lock(1)", "");
-    check("select pg_advisory_unlock_all()", "RELEASES");
+    check("select pg_advisory_xact_lock(1)", "BATCHABLE");
+    check("select pg_advisory_unlock_all()", "RELEASES unlock_all()");
     check("create temp table t()", "TEMP CREATES WRITES");
     check("create or replace local temporary view v as select 1", "TEMP CREATES WRITES");
     check("select 1 into global temp t", "TEMP CREATES WRITES");
     check("select 1 as insert into temp t", "TEMP CREATES WRITES");
     check("select 1 into t", "CREATES WRITES");
-    check("create table t(temp int)", "CREATES WRITES");
+    check("create table t(temp int)", "CREATES WRITES DEFINES");
     check("with x as (select 1) insert into temp select temp from t", "WRITES");
     check("select temp, pg_temperature from t", "BATCHABLE");
     check("select * from \"pg_temp_3\".t", "TEMP");
@@ -334,31 +335,143 @@ static void what_pins_and_releases(void **state)
     check("load 'x'", "LOAD WRITES");
     check("select setseed(0)", "SEED");
     check("select dblink_connect('')", "DOUBT");
-    check("call p()", "OPAQUE WRITES call(p)");
+    check("call p()", "WRITES");
     check("select lastval()", "LASTVAL");
     check("select currval('s'), nextval('s')", "LASTVAL WRITES currval(s)");
     check("select currval('s'::regclass), currval(('s'))", "LASTVAL currval(s)");
     check("select currval(pg_catalog.pg_get_serial_sequence('t', 'n'))", "LASTVAL currval(t)");
     check("select currval('s' || 'x')", "LASTVAL currval()");
     check("do $$begin execute 'select currval(' || s || ')'; end$$",
-          "OPAQUE LASTVAL WRITES currval()");
+          "OPAQUE LASTVAL WRITES DOUBT DEFINES DEFINES_CODE currval()");
     check("select pg_backup_start('x')", "DOUBT");
-    check("call a.\"P\"(f(1)); call a.\"P\"()", "OPAQUE WRITES call(a.P)");
+
     check("fetch c", "WRITES FETCH");
     check("begin; savepoint a; rollback to a; release a; show a; end", "");
     check("select 1; copy t from stdin", "WRITES COPY");
     check("select copy, load, listen from t", "BATCHABLE");
 }
 
-static void suspect_functions(void **state)
+/* `expected` has + for a name that is mentioned, ! for an object, ~ for an inert one, or -. */
+static void check_names(const char *sql, const char *expected)
+{
+    struct sql_result scan = sql_scan_text(span_of_text(sql), &standard);
+    for (const char *at = expected; *at; at += strcspn(at, " "), at += *at == ' ') {
+        uint32_t key = name_key(at + 1, strcspn(at + 1, " "));
+        char found = '-';
+        for (uint32_t position = 0, entry; (entry = name_set_next(&scan.names, &position));)
+            if ((entry & ~(uint32_t)NAME_USES) == key && found != '!')
+                found = (char)(entry & NAME_IS_INERT ? '~' : entry & NAME_IS_OBJECT ? '!' : '+');
+        if (found != *at)
+            fail_msg("%s\n    gave %c for %s", sql, found, at);
+    }
+    sql_result_free(&scan);
+}
+
+static void names_are_collected(void **state)
 {
     (void)state;
-    const char *const names[] = { "app.Log_In", "other" };
-    const struct sql_scan_options options = { .suspect_functions = names,
-                                              .suspect_function_count = 2 };
-    check_with(&options, "select log_in(1)", "OPAQUE");
-    check_with(&options, "select * from s.\"other\"()", "OPAQUE");
-    check_with(&options, "select log_in2('other')", "");
+    check_names("select a, s.F(b), 'g()' from s.\"T\" x, u where c::d ### 1, (e).h",
+                "+a !f +b -g !T -t -s +u !d +# !h");
+    check_names("select \"caf\xC3\xA9\"()", "!caf\xE9");
+    check_names("select " A31 A31 "bc()", "!" A31 A31 "b");
+    check_names("drop function f(); select g()", "+drop ~f !g");
+    check_names("create or replace function f() as $$ select g() $$", "+create ~f ~g");
+    check_names("create table t as select g()", "!t !g");
+    check_names("do $$ begin perform f(); raise 'g()'; end $$", "!f -g");
+    check_names("do $$ begin execute 'select g()'; end $$", "!g");
+}
+
+static void too_many_names_stand_for_any(void **state)
+{
+    (void)state;
+    struct name_set set = { 0 };
+    for (uint32_t key = 1; key <= NAME_SET_LIMIT; key++)
+        name_set_add(&set, name_key_of_hash(key * 2654435761U));
+    assert_int_equal(set.count, NAME_SET_LIMIT);
+    name_set_add(&set, KEY_OF_EVERY_STATEMENT);
+    assert_int_equal(name_set_next(&set, &(uint32_t){ 0 }), KEY_OF_ANY_NAME);
+    name_set_clear(&set);
+}
+
+static void check_routine(const char *body, const char *expected)
+{
+    assert_result(body, sql_scan_routine(span_of_text(body), &standard), expected);
+}
+
+static void routines_have_just_their_own_effects(void **state)
+{
+    (void)state;
+    check_routine("declare n int; begin select a into n from t; call p(); return n; end", "");
+    check_routine("begin update t set a = 1; set local a.b = 1; end", "WRITES");
+    check_routine("select set_config('a.b', $1, false)", "CUSTOM may_set(a.b)");
+    check_routine("begin if x then set role r; else listen c; end if; end", "SETTINGS LISTEN");
+    check_routine("begin create temp table t(); end", "TEMP CREATES WRITES");
+    check_routine("begin execute format('select %L, %1$L', x) using y; end", "");
+    check_routine("begin execute 'select ' || quote_literal(f(x)) into y; end", "");
+    check_routine("begin execute format('table %I', x); end", "OPAQUE WRITES");
+    check_routine("begin grant execute on function f to r; end", "LOGINS");
+    const char *anything = "WRITES DOUBT DEFINES DEFINES_CODE";
+    check_routine("begin execute x; end", anything);
+    check_routine("begin execute format('select %s', x); end", anything);
+    check_routine("begin execute 'select ' || x; end", anything);
+    check_routine("begin execute 'select f' || 'g()'; end", anything);
+}
+
+/* NULL if the first fact has no value that can be relied on. */
+static void check_value(const char *sql, const char *expected)
+{
+    struct sql_result scan = sql_scan_text(span_of_text(sql), &standard);
+    bool is_known = scan.is_exact && scan.fact_count && scan.facts[0].has_value;
+    if (is_known != (expected != NULL) || (expected && strcmp(scan.facts[0].value, expected) != 0))
+        fail_msg("%s\n    gave: %s", sql, is_known ? scan.facts[0].value : "nothing");
+    sql_result_free(&scan);
+}
+
+static void plain_values_are_known(void **state)
+{
+    (void)state;
+    check_value("set a.b = 'X y'", "X y");
+    check_value("set a to Off", "off");
+    check_value("set a = -1.50", "-1.50");
+    check_value("set search_path = A, \"B\", '$user'", SQL_LIST_MARK "'a','B','$user'");
+    check_value("select pg_catalog.set_config('a.b', 7::text, false) as c", "7");
+    static const char *const unknown[] = {
+        "set a = 007",
+        "set a = 1e3",
+        "set a = 0x10",
+        "set a = b, c",
+        "set a = 'it''s'",
+        "set a = '\xC3\xA9'",
+        "set a from current",
+        "select set_config('a', 'b' || 'c', false)",
+        "select set_config('a', 'yes'::bool::text, false)",
+        "select set_config('a', 'b', x)",
+        "select set_config('a', 'b', false) where x",
+        "select set_config('a', 'b', false) limit 0",
+        "explain select set_config('a', 'b', false)",
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(unknown); i++)
+        check_value(unknown[i], NULL);
+}
+
+static enum sql_block block_after(const char *sql)
+{
+    struct sql_result scan = sql_scan_text(span_of_text(sql), &standard);
+    enum sql_block block = scan.block;
+    sql_result_free(&scan);
+    return block;
+}
+
+static void the_end_of_a_block_is_claimed_only_if_sure(void **state)
+{
+    (void)state;
+    assert_int_equal(block_after("select case when a then 1 end"), SQL_BLOCK_STAYS);
+    assert_int_equal(block_after("do $$ begin end $$"), SQL_BLOCK_STAYS);
+    assert_int_equal(block_after("create function f() begin atomic select; end"), SQL_BLOCK_STAYS);
+    assert_int_equal(block_after("begin; select 1; end"), SQL_BLOCK_ENDS);
+    assert_int_equal(block_after("commit; start transaction"), SQL_BLOCK_MAY_OPEN);
+    assert_int_equal(block_after("commit and chain"), SQL_BLOCK_MAY_OPEN);
+    assert_int_equal(block_after("rollback work to a"), SQL_BLOCK_MAY_OPEN);
 }
 
 static void bodies_of_do(void **state)
@@ -375,8 +488,9 @@ static void bodies_of_do(void **state)
     check("do $$begin set local a.b = 1; update t set c.d = 1; load := 1; end$$", "OPAQUE WRITES");
     check("do $$begin load 'x'; perform setseed(0); end$$", "OPAQUE LOAD SEED WRITES");
     check("do $$begin execute format('load %L', x); end$$", "OPAQUE LOAD WRITES");
-    check("do $$begin execute 'set ' || x; end$$", "OPAQUE WRITES DOUBT");
-    check("do $$begin execute format('set a.%s = 1', x); end$$", "OPAQUE WRITES DOUBT");
+    check("do $$begin execute 'set ' || x; end$$", "OPAQUE WRITES DOUBT DEFINES DEFINES_CODE");
+    check("do $$begin execute format('set a.%s = 1', x); end$$",
+          "OPAQUE WRITES DOUBT DEFINES DEFINES_CODE");
     check("do $$begin perform set_config(x, '', false); end$$", "OPAQUE WRITES DOUBT");
     check("do $$begin raise notice 'set % rows', n; end$$", "OPAQUE WRITES");
     check("do $$begin end$$; select 'set a.b = 1'", "OPAQUE WRITES");
@@ -401,18 +515,6 @@ static void batchable_reads(void **state)
     check("(select count(*) filter (where a in (1)), pg_catalog.lower(b) from t)", "BATCHABLE");
     check("with x as (select 1) select a::numeric(5) from x where exists (select)", "BATCHABLE");
     check("select 1; select 2", "");
-    check("select pg_sleep(1)", "");
-    check("select app.lower(a)", "");
-    check("select coalesce(a, trim(b)), \"lower\"(c) from t", "BATCHABLE");
-    check("select \"coalesce\"(a)", "");
-    check("select a at time zone (b), c::character varying(3) from t join (table u) v on true"
-          " where d not like (e) and f[1] ilike (g) group by (a)",
-          "BATCHABLE");
-    check("select zone(a)", "");
-    check("select 1, join(a, b)", "");
-    check("select a from t order by like(a)", "");
-    check("select \"in\"(1)", "");
-    check("select filter(1)", "");
     check("select 1 from t for update", "");
     check("select 1 from t for no key update", "");
     check("select 1 from t for key share", "");
@@ -473,7 +575,11 @@ int main(void)
         cmocka_unit_test(set_config),
         cmocka_unit_test(prepared_statements),
         cmocka_unit_test(what_pins_and_releases),
-        cmocka_unit_test(suspect_functions),
+        cmocka_unit_test(names_are_collected),
+        cmocka_unit_test(too_many_names_stand_for_any),
+        cmocka_unit_test(routines_have_just_their_own_effects),
+        cmocka_unit_test(plain_values_are_known),
+        cmocka_unit_test(the_end_of_a_block_is_claimed_only_if_sure),
         cmocka_unit_test(bodies_of_do),
         cmocka_unit_test(pool_commands),
         cmocka_unit_test(batchable_reads),

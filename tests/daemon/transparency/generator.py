@@ -1,4 +1,4 @@
-"""Random scripts: several clients' statements, protocol messages, errors and disconnects.
+"""Random scripts: several clients' statements, stored code, DDL, messages, errors and disconnects.
 
 A script is made while it is run against PostgreSQL, whose answers say who is in a transaction.
 Steps run one after another and never wait for a lock or a backend, so a seed fixes the outcome.
@@ -11,6 +11,7 @@ import random
 import wire
 from wire import SYNC
 
+from . import stored_code
 from .script import COLLECT, PINNED, UNPINNED, admin, by, leave, login, unread, until
 
 CLIENTS = "ABCDE"
@@ -57,6 +58,9 @@ class ScriptGenerator:
         self._add(
             admin("create table public.shifting as select 1; grant all on shifting to public")
         )
+        # A client makes it, since droverd needs a moment to notice DDL from elsewhere.
+        self._add(stored_code.SCHEMA)
+        self._leave()
         while len(self.steps) < length:
             self._take_turn()
         while holders := self._holders():
@@ -94,6 +98,7 @@ class ScriptGenerator:
             self._unpin: 5,
             self._reset: 5,
             self._alter: 5,
+            self._change_stored_code: 8,
             self._leave: 4,
         }
         self.random.choices(list(turns), list(turns.values()))[0]()
@@ -109,6 +114,13 @@ class ScriptGenerator:
             f"do $$ begin set {name} = '{value}'; end $$",
             f"select set_config('{name}', '{value}', {self._pick('true', 'false')})",
         )
+
+    def _resetting(self):
+        name = self.random.choice(list(SETTINGS))
+        return self._pick("reset all", f"reset {name}", f"set {name} to default")
+
+    def _stored(self, choices=stored_code.USES):
+        return self._pick(*choices).format(self._pick("b", "c", "ü"))
 
     def _on_a_name(self):
         name = self._pick(*filter(None, NAMES))
@@ -131,6 +143,7 @@ class ScriptGenerator:
             f"listen c{key}",
             f"notify c{key}",
             "unlisten *",
+            *(sql.format(key) for sql in stored_code.PINNING),
         )
 
     def _sql(self, simple=False):
@@ -141,6 +154,9 @@ class ScriptGenerator:
             lambda: self._pick(*CONTROL): 18,
             lambda: self._pick(*ERRORS): 5,
             self._setting: 16,
+            self._stored: 20,
+            # What a prepared RESET does under SQL's EXECUTE is a limit.
+            self._resetting: 5 if simple else 0,
             # Prepared, an EXECUTE could run itself.
             self._on_a_name: 8 if simple else 0,
             self._pinning: 20 if simple and self.run.sessions[self.who].pinned else 0,
@@ -223,6 +239,8 @@ class ScriptGenerator:
             return
         for self.who in readers:
             sql = self._pick(*READS, *ERRORS, f"select '{self.who}'")
+            if self.random.random() < 0.3:
+                sql = self._stored(stored_code.READS)
             self._add(unread(self._pick(wire.query(sql), wire.extended(sql) + SYNC)))
         for self.who in readers:
             self._add(COLLECT)
@@ -237,12 +255,25 @@ class ScriptGenerator:
         self._add(UNPINNED)
 
     def _reset(self):
-        """In a query of its own: what a reset startup setting reads in the same one is a limit."""
-        name = self.random.choice(list(SETTINGS))
-        self._add(self._pick("reset all", f"reset {name}", f"set {name} to default"))
+        self._add(self._resetting())
+
+    def _is_any_in_transaction(self):
+        return any(session.in_transaction for session in self.run.sessions.values())
+
+    def _change_stored_code(self):
+        """The DDL's transaction ends within the turn, so that nobody waits for its locks."""
+        if self._is_any_in_transaction():
+            return
+        ddl, use = self._pick(*stored_code.DDL), self._stored()
+        end = self._pick("commit", "commit", "rollback")
+        pipeline = b"".join(map(wire.extended, [*ddl.split("; "), use])) + SYNC
+        for step in self._pick(
+            [ddl], [ddl], [f"{ddl}; {use}"], [pipeline], ["begin", ddl, use, end]
+        ):
+            self._add(step)
 
     def _alter(self):
-        if not any(session.in_transaction for session in self.run.sessions.values()):
+        if not self._is_any_in_transaction():
             self._add(admin(f"alter table shifting {'drop w' if self.is_wide else 'add w int'}"))
             self.is_wide = not self.is_wide
 

@@ -278,15 +278,15 @@ HIDDEN = {
         B(run("s") + SYNC),
     ],
     "a procedure that sets": [
-        admin("create procedure p() language sql as 'set lock_timeout = 3000'"),
-        "call p()",
+        admin("create procedure sets_timeout() language sql as 'set lock_timeout = 3000'"),
+        "call sets_timeout()",
         B("show lock_timeout"),
         "show lock_timeout",
     ],
     **{
         f"a procedure that sets a custom setting: {name}": [
-            admin(f'create procedure "P"(v text) {definition}'),
-            """call public."P"('a')""",
+            admin(f'create procedure "P {name}"(v text) {definition}'),
+            f"""call public."P {name}"('a')""",
             UNPINNED,
             B("select coalesce(current_setting('app.a.b', true), '')"),
             "show app.a.b",

@@ -1,0 +1,1 @@
+drover_layer(catalog PUBLIC drover_backend)

@@ -1,0 +1,221 @@
+#include "catalog/catalog_sql.h"
+
+#include "backend/internal_query.h"
+#include "catalog/suspects.h"
+#include "sql/sql_words.h"
+#include "wire/pairs.h"
+
+_Static_assert(WHEN_NAMED == 0 && WHEN_WRITTEN == 1 && WHEN_CALLED == 2, "as in the SQL below");
+
+#define IS_USERS " oid >= 16384"
+#define BYTES(text) "convert_to(" text ", getdatabaseencoding())"
+
+/* `t.f` calls f(t), if f takes a row. */
+#define ROUTE_OF_ROUTINE                                                               \
+    "CASE WHEN (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = proargtypes[0])" \
+    " THEN 0 ELSE 2 END"
+
+/*
+ * For a `class` and an `id`, as pg_depend has them: the names and routes through which that object
+ * runs, and whether it passes a write on. `of_relation` says that a relation is what it uses.
+ */
+#define OWNERS                                                                                     \
+    " LATERAL (SELECT relname, route, writes FROM pg_class c, ("                                   \
+    "  SELECT ev_class, route, route = 1 FROM pg_rewrite, (VALUES (0), (1)) r(route)"              \
+    "   WHERE class = 'pg_rewrite'::regclass AND oid = id AND (route = 1 OR ev_type = '1')"        \
+    "  UNION ALL SELECT polrelid, 0, false FROM pg_policy"                                         \
+    "   WHERE class = 'pg_policy'::regclass AND oid = id"                                          \
+    "  UNION ALL SELECT tgrelid, 1, false FROM pg_trigger"                                         \
+    "   WHERE class = 'pg_trigger'::regclass AND oid = id AND NOT of_relation"                     \
+    "  UNION ALL SELECT adrelid, 1, false FROM pg_attrdef"                                         \
+    "   WHERE class = 'pg_attrdef'::regclass AND oid = id AND NOT of_relation"                     \
+    "  UNION ALL SELECT conrelid, 1, false FROM pg_constraint"                                     \
+    "   WHERE class = 'pg_constraint'::regclass AND oid = id AND NOT of_relation"                  \
+    "  UNION ALL SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = id), id), 0,"   \
+    "   false WHERE class = 'pg_class'::regclass AND NOT of_relation"                              \
+    " ) r(relation, route, writes) WHERE c.oid = relation"                                         \
+    " UNION ALL SELECT typname, 0, false FROM pg_type t, ("                                        \
+    "  SELECT id WHERE class = 'pg_type'::regclass AND NOT of_relation"                            \
+    "  UNION ALL SELECT contypid FROM pg_constraint"                                               \
+    "   WHERE class = 'pg_constraint'::regclass AND oid = id AND NOT of_relation"                  \
+    "  UNION ALL SELECT unnest(ARRAY[castsource, casttarget]) FROM pg_cast"                        \
+    "   WHERE class = 'pg_cast'::regclass AND oid = id"                                            \
+    " ) r(type) WHERE t.oid = type AND type >= 16384"                                              \
+    " UNION ALL SELECT '', 0, false FROM pg_cast WHERE class = 'pg_cast'::regclass AND oid = id"   \
+    "  AND castsource < 16384 AND casttarget < 16384"                                              \
+    " UNION ALL SELECT proname, " ROUTE_OF_ROUTINE ", of_relation FROM pg_proc"                    \
+    "  WHERE class = 'pg_proc'::regclass AND oid = id"                                             \
+    " UNION ALL SELECT unnest(ARRAY[oprname] || CASE WHEN oprname ~ '^([<>=]+|!?~~?[*]?)$' THEN"   \
+    "  '{!,in,between,case,nullif,distinct,using,natural,like,ilike,similar}'::name[] END),"       \
+    "  0, false FROM pg_operator"                                                                  \
+    "  WHERE class = 'pg_operator'::regclass AND oid = id"                                         \
+    " UNION ALL SELECT verb, 0, false FROM pg_event_trigger,"                                      \
+    "  unnest('{create,alter,drop,grant,revoke,comment,refresh,security,import,reindex}'::name[])" \
+    "  verb WHERE class = 'pg_event_trigger'::regclass AND oid = id AND evtevent <> 'login'"       \
+    ") owner(name, route, writes)"
+
+/* The client's settings must neither stop these queries, nor make them wait, nor redirect them. */
+static void begin_query(struct backend *backend)
+{
+    internal_query_add(backend, INTERNAL_ISOLATION);
+    internal_query_add(backend,
+                       "SELECT WHERE pg_catalog.concat("
+                       "pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),"
+                       " pg_catalog.set_config('statement_timeout', '0', true),"
+                       " pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),"
+                       " pg_catalog.set_config('jit', 'off', true)) IS NULL");
+}
+
+void catalog_sql_ask_fingerprint(struct backend *backend)
+{
+    /* A relation's row type is renamed with it. pg_class would change at every TRUNCATE. */
+    static const char *const parts[] = {
+        "pg_proc WHERE" IS_USERS,
+        "pg_rewrite WHERE" IS_USERS,
+        "pg_policy",
+        "pg_trigger WHERE NOT tgisinternal",
+        "pg_attrdef",
+        "pg_constraint WHERE" IS_USERS " AND contype IN ('c', 'f')",
+        "pg_inherits",
+        "pg_type WHERE" IS_USERS " AND typarray <> 0 AND typnamespace <> pg_my_temp_schema()"
+        " AND NOT pg_is_other_temp_schema(typnamespace)",
+        "pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid >= 16384",
+        "pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid >= 16384 AND objsubid > 0",
+        "pg_database WHERE datname = current_database()",
+    };
+    struct buffer sql = { 0 };
+    begin_query(backend);
+    buffer_append_text(&sql, "SELECT count(*), sum(hashtextextended(xmin::text, 0)) FROM (");
+    for (size_t i = 0; i < ARRAY_LENGTH(parts); i++)
+        buffer_printf(&sql, "%sSELECT xmin FROM %s", i ? " UNION ALL " : "", parts[i]);
+    buffer_append_text(&sql, ") rows");
+    internal_query_add_buffer(backend, &sql);
+}
+
+static void ask_for_routines(struct backend *backend)
+{
+    /* These libraries come with PostgreSQL or PostGIS, and keep nothing in a session. */
+    static const char harmless[] = "(^|/)(pgcrypto|uuid-ossp|pg_stat_statements|moddatetime|"
+                                   "insert_username|lo|postgis[-_a-z0-9.]*)$";
+    struct buffer sql = { 0 };
+    buffer_printf(
+        &sql,
+        "SELECT DISTINCT kind, " ROUTE_OF_ROUTINE ", " BYTES("proname") ", " BYTES(
+            "CASE kind WHEN %d THEN prosrc ELSE '' END") " FROM (SELECT p.*, CASE"
+                                                         " WHEN p.oid < 16384 THEN CASE "
+                                                         "provolatile WHEN 'v' THEN %d END"
+                                                         " WHEN lanname IN ('sql', 'plpgsql') THEN "
+                                                         "%d"
+                                                         " WHEN provolatile = 'i' OR probin ~ '%s' "
+                                                         "THEN NULL"
+                                                         " WHEN lanname IN ('c', 'internal') THEN "
+                                                         "CASE provolatile WHEN 'v' THEN %d END"
+                                                         " WHEN provolatile = 'v' THEN %d ELSE %d "
+                                                         "END"
+                                                         " AS kind FROM pg_proc p JOIN pg_language "
+                                                         "l ON l.oid = prolang) p WHERE kind IS "
+                                                         "NOT NULL",
+        CATALOG_SOURCE, CATALOG_VOLATILE, CATALOG_SOURCE, harmless, CATALOG_NATIVE,
+        CATALOG_OTHER_LANGUAGE, CATALOG_NATIVE);
+    internal_query_add_buffer(backend, &sql);
+}
+
+/* pg_depend leaves out what is built in. */
+static void ask_for_calls(struct backend *backend)
+{
+    const char *version = pairs_find(atom_span(backend->parameters), "server_version");
+    struct buffer sql = { 0 };
+    buffer_append_text(&sql, "WITH pattern(call) AS (SELECT ':funcid (' ||"
+                             " string_agg(oid::text, '|') || ') ' FROM pg_proc"
+                             " WHERE oid < 16384 AND proname = ANY ('{-");
+    size_t position = 0;
+    for (struct span name; (name = sql_next_function_with_effects(&position)).size;)
+        buffer_printf(&sql, ",%.*s", (int)name.size, (const char *)name.data);
+    buffer_printf(
+        &sql,
+        "}')) SELECT DISTINCT %d, route, " BYTES("name") ", " BYTES(
+            "concat((SELECT proname FROM pg_proc WHERE oid = found[1]::oid), ' ', "
+            "found[2])") " FROM (SELECT class, id, false AS of_relation, "
+                         "regexp_matches(tree, (TABLE pattern) ||"
+                         " E'[^{]*(?:\\\\{CONST [^[]*\\\\[ ([-0-9 ]+)\\\\])?', 'g') AS "
+                         "found FROM ("
+                         "SELECT tableoid, oid, ev_action::text FROM pg_rewrite "
+                         "WHERE" IS_USERS " UNION ALL SELECT tableoid, oid, "
+                         "concat(polqual, polwithcheck) FROM pg_policy"
+                         " UNION ALL SELECT tableoid, oid, adbin::text FROM pg_attrdef"
+                         " UNION ALL SELECT tableoid, oid, conbin::text FROM pg_constraint"
+                         " UNION ALL SELECT tableoid, oid, tgqual::text FROM pg_trigger"
+                         " UNION ALL SELECT tableoid, oid, typdefaultbin::text FROM pg_type"
+                         " UNION ALL SELECT tableoid, oid, concat(proargdefaults%s) FROM "
+                         "pg_proc WHERE" IS_USERS
+                         ") trees(class, id, tree) WHERE tree ~ (TABLE pattern)) calls,",
+        CATALOG_CALL, version && strtol(version, NULL, 10) < 14 ? "" : ", prosqlbody");
+    buffer_append_text(&sql, OWNERS);
+    internal_query_add_buffer(backend, &sql);
+}
+
+/* The entries are compared without regard to case, and so must be looked up. */
+static void ask_for_listed(struct backend *backend, const struct string_list *listed)
+{
+    struct buffer sql = { 0 };
+    buffer_printf(&sql,
+                  "SELECT DISTINCT %d, 0, " BYTES(
+                      "name") ", ''::bytea FROM (SELECT proname FROM"
+                              " pg_proc UNION ALL SELECT relname FROM pg_class) names(name)"
+                              " WHERE lower(name) IN (''",
+                  CATALOG_LISTED);
+    for (size_t i = 0; i < listed->count; i++) {
+        const char *dot = strrchr(listed->items[i], '.');
+        buffer_append_text(&sql, ", lower(");
+        write_sql_literal(&sql, dot ? dot + 1 : listed->items[i]);
+        buffer_append_text(&sql, "::name)");
+    }
+    buffer_append_text(&sql, ")");
+    internal_query_add_buffer(backend, &sql);
+}
+
+void catalog_sql_ask_code(struct backend *backend, const struct string_list *listed)
+{
+    begin_query(backend);
+    ask_for_routines(backend);
+    ask_for_calls(backend);
+    if (listed->count)
+        ask_for_listed(backend, listed);
+}
+
+void catalog_sql_ask_users(struct backend *backend, struct span names)
+{
+    struct buffer sql = { 0 };
+    begin_query(backend);
+    buffer_append_text(&sql, "WITH asked(used) AS (SELECT unnest(ARRAY[''");
+    for (struct reader reader = reader_over(names); reader.rest.size;) {
+        buffer_append_text(&sql, ", ");
+        write_sql_literal(&sql, read_text(&reader));
+    }
+    buffer_append_text(
+        &sql,
+        "]::name[])), objects(catalog, object, used) AS ("
+        "SELECT p.tableoid, oid, used FROM asked JOIN pg_proc p ON proname = used"
+        " UNION ALL SELECT c.tableoid, oid, used FROM asked JOIN pg_class c ON relname = used"
+        " UNION ALL SELECT t.tableoid, oid, used FROM asked JOIN pg_type t ON typname = used"
+        " UNION ALL SELECT o.tableoid, oid, used FROM asked JOIN pg_operator o ON oprname = used),"
+        " uses(name, route, writes, used) AS (SELECT name, route, writes, used FROM ("
+        "SELECT classid, objid, refclassid = 'pg_class'::regclass, used FROM objects"
+        " JOIN pg_depend ON refclassid = catalog AND refobjid = object"
+        ") depend(class, id, of_relation, used),");
+    buffer_append_text(&sql, OWNERS);
+    /* A parent reaches its children. A key's action, or TRUNCATE ... CASCADE, goes the other way.
+     */
+    buffer_printf(&sql,
+                  " UNION SELECT relname, route, route = 1, used FROM objects"
+                  " JOIN pg_inherits ON inhrelid = object JOIN pg_class c ON c.oid = inhparent,"
+                  " (VALUES (0), (1)) r(route) WHERE catalog = 'pg_class'::regclass"
+                  " UNION SELECT CASE WHEN confupdtype IN ('a', 'r') AND confdeltype IN ('a', 'r')"
+                  " THEN 'cascade' ELSE relname END, 1, true, used FROM objects"
+                  " JOIN pg_constraint ON conrelid = object JOIN pg_class c ON c.oid = confrelid"
+                  " WHERE catalog = 'pg_class'::regclass)"
+                  " SELECT CASE WHEN writes THEN %d ELSE %d END, route, " BYTES("name") ", " BYTES(
+                      "used") " FROM uses",
+                  CATALOG_WRITES, CATALOG_READS);
+    internal_query_add_buffer(backend, &sql);
+}

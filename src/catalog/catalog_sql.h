@@ -1,0 +1,29 @@
+/*
+ * catalog_sql.h - the queries that read a database's catalog, and the rows that they return.
+ * Any role may run them, and none takes a lock on a user's table: expressions are read as the trees
+ * that the server stores, not deparsed. Each call adds statements to an internal query.
+ */
+#pragma once
+
+#include "backend/backend.h"
+
+/* A row is a kind, a route_to_code, a name and a text. */
+enum catalog_row_kind {
+    CATALOG_SOURCE,
+    CATALOG_NATIVE,         /* a function that may do anything that the server can be asked about */
+    CATALOG_OTHER_LANGUAGE, /* one that may also keep state in its interpreter */
+    CATALOG_VOLATILE,       /* one that is built in */
+    CATALOG_LISTED,         /* in suspect_functions */
+    CATALOG_CALL,           /* a built-in function, a space, and the bytes of its first argument */
+    CATALOG_READS,          /* the text is the name that is used */
+    CATALOG_WRITES,
+};
+
+/* Rows that change whenever the answers to the other two may have. */
+void catalog_sql_ask_fingerprint(struct backend *backend);
+
+/* All routines, and the expressions that call a built-in function with effects. */
+void catalog_sql_ask_code(struct backend *backend, const struct string_list *listed);
+
+/* Whatever uses an object with one of those names, which each have their terminator. */
+void catalog_sql_ask_users(struct backend *backend, struct span names);

@@ -1,0 +1,38 @@
+#include "catalog/suspects.h"
+
+static const struct effects *effects_for(const struct suspects *suspects, uint32_t entry)
+{
+    return suspects->slots[suspects_slot_for(suspects, entry & ~(uint32_t)NAME_USES)].effects;
+}
+
+struct effects suspects_reached_by(const struct suspects *suspects, const struct name_set *names,
+                                   uint32_t use)
+{
+    if (!suspects)
+        return (struct effects){ 0 };
+    struct effects effects = effects_for(suspects, KEY_OF_EVERY_STATEMENT)[WHEN_NAMED];
+    for (uint32_t position = 0, entry; (entry = name_set_next(names, &position));)
+        if (!(entry & NAME_IS_INERT))
+            effects_add(&effects, effects_of_use(effects_for(suspects, entry), entry | use));
+    return effects;
+}
+
+bool suspects_include_any(const struct suspects *suspects, const struct name_set *names)
+{
+    for (uint32_t position = 0, entry; suspects && (entry = name_set_next(names, &position));)
+        if (effects_of_use(effects_for(suspects, entry), NAME_USES).flags & SQL_EFFECTS)
+            return true;
+    return false;
+}
+
+const char *suspects_next_setting(const struct suspects *suspects, uint64_t mask,
+                                  struct setting_cursor *cursor)
+{
+    while (suspects && cursor->number < suspects->setting_count) {
+        const char *name = suspects_text(suspects, cursor->at);
+        cursor->at += (uint32_t)strlen(name) + 1;
+        if (mask & suspects_setting_bit(cursor->number++))
+            return name;
+    }
+    return NULL;
+}

@@ -1,0 +1,260 @@
+#include "session/forecast.h"
+
+#include "session/bind_message.h"
+#include "session/learned.h"
+#include "wire/pairs.h"
+
+#include <ctype.h>
+
+enum { MAX_SETTINGS_BYTES = 16 * 1024, MAX_DEFERRED_BYTES = 512 };
+enum { OF_SETTINGS = SQL_SETTINGS | SQL_RESETS, OF_LOCKS = SQL_ADVISORY | SQL_RELEASES };
+
+/* Settings */
+
+static bool takes_any_value(const struct pool *pool, const char *name)
+{
+    return strcmp(name, "search_path") == 0 ||
+           learned_has(pool, LESSON_IS_CUSTOM, span_of_text(name));
+}
+
+/* Whether setting it again to the same text, as the login user, is sure to do the same. */
+static bool can_be_replayed(const struct forecast_input *input, struct span settings,
+                            const char *name)
+{
+    /* These depend on what they were, are quoted by SET, are aliases, or last one transaction. */
+    static const char special[] = " client_encoding datestyle role session_authorization seed"
+                                  " local_preload_libraries session_preload_libraries"
+                                  " temp_tablespaces sort_mem vacuum_mem transaction_isolation"
+                                  " transaction_read_only transaction_deferrable ";
+    size_t length = strlen(name);
+    for (const char *at = special; length && (at = strstr(at, name)); at++)
+        if (at[-1] == ' ' && at[length] == ' ')
+            return false;
+    if (takes_any_value(input->pool, name))
+        return true;
+    return !settings_depend_on_role(settings) &&
+           (!strchr(name, '.') ||
+            learned_has(input->pool, LESSON_WAS_LOOKED_UP, span_of_text(name)));
+}
+
+/* Only such text is the same in the client's encoding and in the server's. */
+static bool copy_bound_text(const struct message *bind, uint16_t number, struct buffer *out)
+{
+    struct span text;
+    if (!bind_find_value(bind, number, &text) || !text.data || text.size > MAX_SETTINGS_BYTES)
+        return false;
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] < ' ' || text.data[i] > '~')
+            return false;
+    buffer_append_span(out, text);
+    return !out->failed;
+}
+
+/* Whatever its type, its cast to text leaves it as it is. */
+static bool is_plain_integer(const struct message *bind, uint16_t number, const char *text)
+{
+    return bind_is_text(bind, number) && text[0] >= '1' && text[0] <= '9' &&
+           !text[strspn(text, "0123456789")] && strlen(text) < 7;
+}
+
+static bool apply_set(const struct forecast_input *input, const struct sql_fact *fact,
+                      struct buffer *settings)
+{
+    struct buffer bound_name = { 0 }, bound_value = { 0 };
+    const struct message *bind = input->bind;
+    enum bound_truth is_local =
+        fact->local_parameter ? bind_find_truth(bind, fact->local_parameter) : BOUND_FALSE;
+    if (is_local != BOUND_FALSE)
+        return is_local == BOUND_TRUE;
+    bool is_known =
+        fact->has_value &&
+        (!fact->name_parameter || copy_bound_text(bind, fact->name_parameter, &bound_name)) &&
+        (!fact->value_parameter || copy_bound_text(bind, fact->value_parameter, &bound_value));
+    const char *name = fact->name_parameter ? buffer_text(&bound_name) : fact->name;
+    const char *value = fact->value_parameter ? buffer_text(&bound_value) : fact->value;
+    is_known = is_known && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.")] &&
+               can_be_replayed(input, buffer_span(settings), name) &&
+               (!fact->value_parameter || !fact->value_is_cast ||
+                is_plain_integer(bind, fact->value_parameter, value));
+    if (is_known)
+        pairs_set(settings, name, value);
+    buffer_free(&bound_name);
+    buffer_free(&bound_value);
+    return is_known;
+}
+
+/* The startup settings are put back along with the RESET: see startup_resets.h. */
+static void apply_reset_all(const struct session *session, bool role_too, struct buffer *settings)
+{
+    struct buffer old = *settings;
+    *settings = (struct buffer){ .failed = old.failed };
+    buffer_append_span(settings, atom_span(session->startup));
+    for (size_t i = 0; !role_too && i < ARRAY_LENGTH(role_settings); i++)
+        pairs_set(settings, role_settings[i], pairs_find(buffer_span(&old), role_settings[i]));
+    buffer_free(&old);
+}
+
+static bool apply_to_settings(const struct forecast_input *input, const struct sql_fact *fact,
+                              struct buffer *settings)
+{
+    switch (fact->kind) {
+    case SQL_FACT_SET:
+    case SQL_FACT_SET_CONFIG:
+        return fact->is_local || apply_set(input, fact, settings);
+    case SQL_FACT_RESET:
+        if (fact->is_local || !can_be_replayed(input, buffer_span(settings), fact->name))
+            return fact->is_local;
+        pairs_set(settings, fact->name, pairs_find(atom_span(input->session->startup), fact->name));
+        return true;
+    case SQL_FACT_RESET_ALL:
+    case SQL_FACT_DISCARD_ALL:
+        apply_reset_all(input->session, fact->kind == SQL_FACT_DISCARD_ALL, settings);
+        return true;
+    default:
+        return fact->kind != SQL_FACT_EXECUTE && fact->kind != SQL_FACT_PREPARE;
+    }
+}
+
+static bool foresee_settings(struct forecast *forecast, const struct forecast_input *input)
+{
+    const struct sql_result *scan = input->scan;
+    struct buffer settings = { 0 };
+    bool is_known = scan->fact_count > 0;
+    buffer_append_span(
+        &settings,
+        atom_span(forecast->flags & OF_SETTINGS ? forecast->settings : input->session->settings));
+    for (uint32_t i = 0; is_known && i < scan->fact_count; i++)
+        is_known = apply_to_settings(input, &scan->facts[i], &settings);
+    settings.failed |= !is_known || buffer_size(&settings) > MAX_SETTINGS_BYTES;
+    forecast->shape = scan->is_single && !input->bind ? scan->fingerprint : 0;
+    return atom_take(&forecast->settings, &settings);
+}
+
+/* Advisory locks */
+
+/* 0 if the key is NULL, or out of sight. */
+static uint64_t key_of_lock(const struct sql_fact *fact, const struct message *bind)
+{
+    const uint16_t parameters[] = { fact->name_parameter, fact->value_parameter };
+    uint64_t key = hash_bytes(span_of_text(fact->name));
+    for (size_t i = 0; i < ARRAY_LENGTH(parameters); i++) {
+        struct span value = span_of_text("");
+        if (parameters[i] && (!bind_find_value(bind, parameters[i], &value) || !value.data))
+            return 0;
+        key = hash_more(key, value);
+    }
+    return key | 1;
+}
+
+static bool apply_to_locks(struct forecast *forecast, const struct sql_fact *fact,
+                           const struct message *bind)
+{
+    if (fact->kind == SQL_FACT_UNLOCK_ALL || fact->kind == SQL_FACT_DISCARD_ALL)
+        forecast->lock_count = 0;
+    if (fact->kind != SQL_FACT_LOCK && fact->kind != SQL_FACT_UNLOCK)
+        return fact->kind != SQL_FACT_EXECUTE;
+    uint64_t key = key_of_lock(fact, bind);
+    if (key && fact->kind == SQL_FACT_LOCK && forecast->lock_count < FORECAST_MAX_LOCKS) {
+        forecast->locks[forecast->lock_count++] = key;
+        return true;
+    }
+    for (uint32_t i = 0; fact->kind == SQL_FACT_UNLOCK && i < forecast->lock_count; i++) {
+        if (forecast->locks[i] == key) {
+            forecast->locks[i] = forecast->locks[--forecast->lock_count];
+            return true;
+        }
+    }
+    return false;
+}
+
+/* SQL_RELEASES stands for the end of any pin, so there must be no other. */
+static bool foresee_locks(struct forecast *forecast, const struct forecast_input *input)
+{
+    uint32_t pins = input->session->pins;
+    bool is_known = !(input->in_doubt & (OF_LOCKS | SQL_OPAQUE)) &&
+                    (!pins || (pins == PIN_ADVISORY_LOCK && forecast->lock_count));
+    for (uint32_t i = 0; is_known && i < input->scan->fact_count; i++)
+        is_known = apply_to_locks(forecast, &input->scan->facts[i], input->bind);
+    return is_known;
+}
+
+uint32_t forecast_add(struct forecast *forecast, const struct forecast_input *input)
+{
+    const struct sql_result *scan = input->scan;
+    bool may_hold = scan->is_exact && !scan->rolls_back;
+    uint32_t known = 0;
+    if (scan->flags & OF_SETTINGS && may_hold && !(input->in_doubt & OF_SETTINGS) &&
+        foresee_settings(forecast, input))
+        known |= scan->flags & OF_SETTINGS;
+    if (scan->flags & OF_LOCKS && may_hold && foresee_locks(forecast, input))
+        known |= scan->flags & OF_LOCKS;
+    forecast->flags |= known;
+    return known;
+}
+
+uint32_t forecast_void(struct forecast *forecast)
+{
+    uint32_t flags = forecast->flags;
+    atom_assign(&forecast->settings, NULL);
+    forecast->flags = 0;
+    forecast->shape = 0;
+    return flags;
+}
+
+uint32_t forecast_fulfil(struct forecast *forecast, struct session *session,
+                         struct backend *backend)
+{
+    uint32_t pins = session->pins;
+    if (forecast->flags & OF_SETTINGS) {
+        atom_assign(&session->settings, forecast->settings);
+        atom_assign(&backend->state.settings, forecast->settings);
+    }
+    if (forecast->shape)
+        learned_add(pool_of(backend), LESSON_SET_IS_VALID,
+                    span_of(&forecast->shape, sizeof forecast->shape));
+    if (forecast->flags & OF_LOCKS)
+        pins =
+            forecast->lock_count ? pins | PIN_ADVISORY_LOCK : pins & ~(uint32_t)PIN_ADVISORY_LOCK;
+    forecast_void(forecast);
+    return pins;
+}
+
+/* Deferring */
+
+/* A fingerprint does not tell one kind of literal from another, nor a whole one from a broken one.
+ */
+static bool has_only_plain_literals(struct span text)
+{
+    bool in_string = false;
+    for (size_t i = 0; i + 1 < text.size; i++) {
+        uint8_t c = text.data[i];
+        bool has_prefix = i > 0 && (isalnum(text.data[i - 1]) || text.data[i - 1] == '&');
+        if (c > '~' || c == '\\' || !c ||
+            (!in_string && (c == '\'' ? has_prefix : !isalnum(c) && !strchr(" \n\t_.,=;\"", c))))
+            return false;
+        in_string ^= c == '\'';
+    }
+    return !in_string && text.data[text.size - 1] == '\0';
+}
+
+bool forecast_defer_set(const struct pool *pool, struct session *session, struct span query)
+{
+    static const struct sql_scan_options any = { 0 };
+    if (query.size > MAX_DEFERRED_BYTES || !has_only_plain_literals(query))
+        return false;
+    struct sql_result scan = sql_scan_text(query, &any);
+    const struct sql_fact *fact = scan.facts;
+    struct forecast forecast = { 0 };
+    bool is_deferred =
+        scan.flags == SQL_SETTINGS && scan.fact_count == 1 && fact->kind == SQL_FACT_SET &&
+        takes_any_value(pool, fact->name) &&
+        !pairs_find(atom_span(session->parameters), fact->name) &&
+        learned_has(pool, LESSON_SET_IS_VALID,
+                    span_of(&scan.fingerprint, sizeof scan.fingerprint)) &&
+        forecast_add(&forecast, &(struct forecast_input){ pool, session, &scan, NULL, 0 });
+    if (is_deferred)
+        atom_assign(&session->settings, forecast.settings);
+    forecast_void(&forecast);
+    sql_result_free(&scan);
+    return is_deferred;
+}

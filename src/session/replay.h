@@ -1,0 +1,65 @@
+/*
+ * replay.h - makes a backend's settings and role those of a session, by replaying them as SET
+ * commands. A shared backend is opened without any, since startup options would outlive DISCARD
+ * ALL.
+ */
+#pragma once
+
+#include "session/tracker.h"
+
+/* Whether another client may have left a setting there that we do not know of. */
+static inline bool replay_is_dirty(const struct backend *backend, const struct session *session)
+{
+    return backend->state.dirtied_by && (!session || session->id != backend->state.dirtied_by);
+}
+
+/* Makes the next replay set everything again, so that the server judges the right to each. */
+static inline void replay_distrust(struct backend *backend)
+{
+    if (backend->state.settings)
+        backend->state.dirtied_by = UINT64_MAX;
+}
+
+/* Makes the next lease begin with a replay, even if there is nothing to set. */
+static inline void replay_force(struct backend *backend)
+{
+    backend->state.dirtied_by = UINT64_MAX;
+}
+
+static inline bool replay_is_due(const struct tracker *tracker)
+{
+    return tracker->backend->state.settings != tracker->session->settings ||
+           replay_is_dirty(tracker->backend, tracker->session);
+}
+
+/*
+ * Whether it can go in a prologue, so that the client need not wait for it: it would fail on any
+ * other backend as well, and does not change the encoding.
+ */
+bool replay_can_go_ahead(const struct tracker *tracker);
+
+/* Appends its statements for a prologue, and takes it for done. */
+void replay_list_ahead(struct tracker *tracker, struct buffer *statements);
+
+/*
+ * Starts it as an internal query, for which the client waits; that may take a second one. With
+ * `same_client`, the backend has just served that session. `done` must pass its error, if only an
+ * empty one, to the next call.
+ */
+void replay_start(struct tracker *tracker, bool same_client, internal_query_handler *done,
+                  void *context);
+void replay_finish(struct tracker *tracker, struct span error);
+
+/* On a backend that has just been reset. `done` gets the backend. */
+void replay_after_reset(struct backend *backend, struct atom *settings,
+                        internal_query_handler *done);
+
+/* The same as the text of one Query. */
+void replay_write_script(struct buffer *sql, struct span settings);
+
+/*
+ * Appends the statements that put back the startup settings in `resets` (see session_list_reset()),
+ * each with its terminator. Returns their number.
+ */
+uint32_t replay_list_startup(struct buffer *statements, const struct session *session,
+                             struct span resets);

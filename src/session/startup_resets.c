@@ -1,0 +1,188 @@
+#include "session/startup_resets.h"
+
+#include "backend/internal_query.h"
+#include "session/replay.h"
+#include "wire/pairs.h"
+
+struct splice {
+    uint32_t first, count;   /* of our statements, among all in the Query */
+    uint32_t position, size; /* in characters, in the text that is sent */
+};
+
+/* Within a Query */
+
+static void list_resets(const struct session *session, const struct sql_result *scan,
+                        struct buffer *resets)
+{
+    for (uint32_t i = 0; i < scan->fact_count; i++) {
+        const struct sql_fact *fact = &scan->facts[i];
+        if (fact->kind == SQL_FACT_RESET)
+            session_list_reset(session, fact->name, fact->is_local, resets);
+        else if (fact->kind == SQL_FACT_RESET_ALL)
+            session_list_reset_all(session, false, resets);
+        else if (fact->kind == SQL_FACT_SET)
+            pairs_set(resets, fact->name, NULL);
+    }
+}
+
+/* In an encoding of several bytes other than UTF-8, an error's position may come out wrong. */
+static uint32_t count_characters(struct span text, enum sql_encoding encoding)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += encoding != SQL_ENCODING_UTF8 || (text.data[i] & 0xC0) != 0x80;
+    return count;
+}
+
+/* The client's last statement may end in a comment, or without a semicolon. */
+static void append_ours(struct tracker *tracker, struct span resets, struct splice *splice,
+                        struct buffer *out)
+{
+    struct buffer statements = { 0 };
+    size_t start = buffer_size(out);
+    splice->count = replay_list_startup(&statements, tracker->session, resets);
+    splice->position = count_characters(buffer_span(out), tracker->backend->scan_options.encoding);
+    buffer_append_text(out, "\n;");
+    for (struct reader reader = reader_over(buffer_span(&statements)); reader.rest.size;) {
+        buffer_append_text(out, read_text(&reader));
+        buffer_append_byte(out, ';');
+    }
+    splice->size = (uint32_t)(buffer_size(out) - start);
+    buffer_append(&tracker->splices.list, splice, sizeof *splice);
+    out->failed |= statements.failed || tracker->splices.list.failed;
+    buffer_free(&statements);
+}
+
+bool startup_resets_splice(struct tracker *tracker, struct span text, const struct sql_result *scan,
+                           struct buffer *out)
+{
+    const struct sql_scan_options *options = &tracker->backend->scan_options;
+    if (!(scan->flags & SQL_RESETS) || !tracker->session->startup || scan->is_nested ||
+        !text.size || memchr(text.data, 0, text.size) != text.data + text.size - 1)
+        return false;
+    buffer_free(&tracker->splices.list);
+    tracker->splices.completed = 0;
+    bool has_all = true;
+    struct splice splice = { 0 };
+    for (text.size--; text.size;) {
+        struct span statement = sql_first_statement(text, options);
+        statement = statement.size ? statement : text;
+        text = span_after(text, statement.size);
+        buffer_append_span(out, statement);
+
+        struct sql_result part = sql_scan_text(statement, options);
+        struct buffer resets = { 0 };
+        list_resets(tracker->session, &part, &resets);
+        splice.first += part.is_single;
+        bool is_sure = part.is_exact && !(part.flags & SQL_PREPARE);
+        has_all &= !(part.flags & SQL_RESETS) ||
+                   (is_sure && part.fact_count && part.facts[0].kind != SQL_FACT_DISCARD_ALL);
+        if (is_sure && buffer_size(&resets)) {
+            append_ours(tracker, buffer_span(&resets), &splice, out);
+            splice.first += splice.count;
+        }
+        out->failed |= resets.failed;
+        buffer_free(&resets);
+        sql_result_free(&part);
+    }
+    buffer_append_byte(out, '\0');
+    if (has_all && !(scan->flags & SQL_EXECUTE))
+        buffer_free(&tracker->changes.resets);
+    return buffer_size(&tracker->splices.list) > 0;
+}
+
+static bool next_splice(struct reader *list, struct splice *splice)
+{
+    if (list->rest.size < sizeof *splice)
+        return false;
+    memcpy(splice, read_bytes(list, sizeof *splice).data, sizeof *splice);
+    return true;
+}
+
+bool startup_resets_note_complete(struct tracker *tracker)
+{
+    uint32_t next = ++tracker->splices.completed;
+    struct reader list = reader_over(buffer_span(&tracker->splices.list));
+    for (struct splice splice; next_splice(&list, &splice);)
+        if (next >= splice.first && next < splice.first + splice.count)
+            return true;
+    return false;
+}
+
+static unsigned long position_for_client(const struct tracker *tracker, unsigned long position)
+{
+    unsigned long ours = 0;
+    struct reader list = reader_over(buffer_span(&tracker->splices.list));
+    for (struct splice splice; next_splice(&list, &splice) && position > splice.position;)
+        ours +=
+            position > splice.position + splice.size ? splice.size : position - splice.position - 1;
+    return position - ours;
+}
+
+void startup_resets_correct_error(const struct tracker *tracker, struct span fields,
+                                  struct buffer *out)
+{
+    struct reader reader = reader_over(fields);
+    for (uint8_t code; (code = read_u8(&reader));) {
+        const char *text = read_text(&reader);
+        buffer_append_byte(out, code);
+        if (code == 'P')
+            buffer_printf(out, "%lu", position_for_client(tracker, strtoul(text, NULL, 10)));
+        else
+            buffer_append_text(out, text);
+        buffer_append_byte(out, '\0');
+    }
+    buffer_append_byte(out, '\0');
+}
+
+/* As messages of their own */
+
+static size_t add_statements(struct tracker *tracker)
+{
+    struct buffer statements = { 0 };
+    size_t count =
+        replay_list_startup(&statements, tracker->session, buffer_span(&tracker->changes.resets));
+    internal_query_add_all(tracker->backend, &statements);
+    return count;
+}
+
+void startup_resets_restore_in_transaction(struct tracker *tracker, internal_query_handler *done,
+                                           void *context)
+{
+    add_statements(tracker);
+    internal_query_send(tracker->backend, done, context);
+    buffer_free(&tracker->changes.resets);
+}
+
+/* Should it fail, the session's state is read, and what the startup settings lack is put back. */
+static void on_restored(void *tracker, struct span rows, struct span error)
+{
+    (void)rows;
+    if (error.size)
+        tracker_note_failed_restore(tracker);
+}
+
+void startup_resets_follow_query(struct tracker *tracker, const struct sql_result *scan)
+{
+    if (!buffer_size(&tracker->changes.resets) || !scan->is_single || !scan->fact_count ||
+        scan->facts[0].kind != SQL_FACT_DISCARD_ALL || tracker->backend->pending.status != 'I')
+        return;
+    internal_query_add(tracker->backend, INTERNAL_ISOLATION);
+    startup_resets_restore_in_transaction(tracker, on_restored, tracker);
+}
+
+void startup_resets_follow_execute(struct tracker *tracker, struct binding binding)
+{
+    struct backend *backend = tracker->backend;
+    if (!buffer_size(&tracker->changes.resets))
+        return;
+    /* DISCARD ALL has committed by itself, and the next statement may need to be first, too. */
+    if (binding.discards_all)
+        internal_query_add(backend, "BEGIN ISOLATION LEVEL READ COMMITTED");
+    size_t count = binding.is_open && !binding.is_exact ? 0 : add_statements(tracker);
+    if (binding.discards_all)
+        internal_query_add(backend, "COMMIT");
+    internal_query_join_group(backend, tracker->session, count + (binding.discards_all ? 2 : 0));
+    if (binding.is_exact)
+        buffer_free(&tracker->changes.resets);
+}

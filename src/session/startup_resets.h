@@ -1,0 +1,36 @@
+/*
+ * startup_resets.h - makes RESET return to a client's startup settings. To a shared backend those
+ * are ordinary SETs, which a RESET takes away, so they are set again right behind it: within the
+ * client's Query, or as hidden messages in its group. Where it is not sure that the RESET runs,
+ * they are put back at the end of the request.
+ */
+#pragma once
+
+#include "session/tracker.h"
+
+/*
+ * Writes a Query's text with our statements in it, and its terminator. False if it needs none.
+ * Call it once the tracker has noted the text. No other spliced Query may be pending.
+ */
+bool startup_resets_splice(struct tracker *tracker, struct span text, const struct sql_result *scan,
+                           struct buffer *out);
+
+/* A statement of that Query is complete. Returns whether the next one is ours. */
+bool startup_resets_note_complete(struct tracker *tracker);
+
+/* Copies the fields of an error in that Query, with the position as in the client's own text. */
+void startup_resets_correct_error(const struct tracker *tracker, struct span fields,
+                                  struct buffer *out);
+
+/* A Query has been sent. DISCARD ALL must stand alone in one, so this follows it. */
+void startup_resets_follow_query(struct tracker *tracker, const struct sql_result *scan);
+
+/* An Execute has been sent; `binding` is from tracker_note_execute(). */
+void startup_resets_follow_execute(struct tracker *tracker, struct binding binding);
+
+/*
+ * At the end of a request in a transaction. Reading the session's state there would take the
+ * transaction's snapshot, so the scanner's word is taken.
+ */
+void startup_resets_restore_in_transaction(struct tracker *tracker, internal_query_handler *done,
+                                           void *context);

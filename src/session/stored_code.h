@@ -1,0 +1,55 @@
+/*
+ * stored_code.h - what a lease's statements can reach through the names in them.
+ *
+ * Each statement is judged at once, by whatever the pool knows of the catalog. The names are kept,
+ * and judged again if that knowledge changes before the backend is given up. It is not given up
+ * until a check of the catalog is recent enough for them: newer than they are, if one of them has
+ * not been met before.
+ */
+#pragma once
+
+#include "backend_pool/pool.h"
+
+/* All zero is none. */
+struct stored_code {
+    struct name_set names;
+    uint32_t generation;   /* of the catalog by which all of them have been judged */
+    int64_t checked_since; /* the check that they need was sent then or later; 0 if not settled */
+    bool has_new_names;
+    bool has_failed; /* so a name in it may not exist yet */
+};
+
+static inline bool stored_code_is_involved(const struct stored_code *code)
+{
+    return code->names.count > 0;
+}
+
+/* What that text can reach, as far as is known. */
+static inline struct effects stored_code_effects_of(const struct catalog *catalog,
+                                                    const struct sql_result *scan)
+{
+    return suspects_reached_by(suspects_of(catalog->suspects), &scan->names,
+                               scan->flags & SQL_WRITES ? NAME_IS_WRITTEN : 0);
+}
+
+/* For a statement that is about to run. */
+void stored_code_add(struct stored_code *code, const struct catalog *catalog,
+                     const struct name_set *names, bool writes);
+
+/* Whether those statements can be judged without a check, for a text that stands alone. */
+bool stored_code_is_known(struct catalog *catalog, const struct name_set *names, int64_t now);
+
+/* No more statements are to come before the judgement. With `may_help`, also if it is ageing. */
+bool stored_code_needs_check(struct stored_code *code, struct catalog *catalog, bool may_help);
+
+/* DDL may have been committed while they ran. */
+static inline void stored_code_note_end(struct stored_code *code, const struct catalog *catalog)
+{
+    if (code->checked_since && code->checked_since < catalog->record->changed_at)
+        code->checked_since = catalog->record->changed_at;
+}
+
+/* Once no check is needed. Returns what had been overlooked, if anything, and forgets the names. */
+struct effects stored_code_conclude(struct stored_code *code, const struct catalog *catalog);
+
+void stored_code_clear(struct stored_code *code);

@@ -1,0 +1,70 @@
+#include "sql/name_set.h"
+
+#include "sql/sql_words.h"
+
+#include <stdlib.h>
+
+uint32_t name_key(const char *name, size_t length)
+{
+    size_t used = 0;
+    while (used < length && used < SQL_MAX_IDENTIFIER && (uint8_t)name[used] < 0x80)
+        used++;
+    return name_key_of_hash(sql_word_hash(name, used));
+}
+
+void name_set_clear(struct name_set *set)
+{
+    if (set->capacity)
+        free(set->table);
+    set->count = set->capacity = 0;
+    set->has_overflowed = false;
+}
+
+/* Returns whether it is new. The table has room. */
+static bool put(uint32_t *table, uint32_t capacity, uint32_t entry)
+{
+    uint32_t at = entry >> 8;
+    while (table[at % capacity] && table[at % capacity] != entry)
+        at++;
+    bool is_new = !table[at % capacity];
+    table[at % capacity] = entry;
+    return is_new;
+}
+
+static bool grow(struct name_set *set)
+{
+    uint32_t capacity = set->capacity ? 4 * set->capacity : 4 * NAME_SET_INLINE;
+    uint32_t *table = set->count < NAME_SET_LIMIT ? calloc(capacity, sizeof *table) : NULL;
+    if (!table)
+        return false;
+    for (uint32_t position = 0, entry; (entry = name_set_next(set, &position));)
+        put(table, capacity, entry);
+    if (set->capacity)
+        free(set->table);
+    set->table = table;
+    set->capacity = capacity;
+    return true;
+}
+
+void name_set_add(struct name_set *set, uint32_t entry)
+{
+    if (set->has_overflowed)
+        return;
+    for (uint32_t i = 0; !set->capacity && i < set->count; i++)
+        if (set->few[i] == entry)
+            return;
+    if (!set->capacity && set->count < NAME_SET_INLINE) {
+        set->few[set->count++] = entry;
+    } else if (2 * set->count < set->capacity || grow(set)) {
+        set->count += put(set->table, set->capacity, entry);
+    } else {
+        name_set_clear(set);
+        *set = (struct name_set){ .count = 1, .has_overflowed = true, .few = { KEY_OF_ANY_NAME } };
+    }
+}
+
+void name_set_merge(struct name_set *set, const struct name_set *other, uint32_t use)
+{
+    for (uint32_t position = 0, entry; (entry = name_set_next(other, &position));)
+        name_set_add(set, entry | use);
+}
