@@ -96,6 +96,15 @@ static bool is_request(const struct pending_reply *entry)
     return entry->kind == PENDING_SYNC || entry->kind == PENDING_QUERY;
 }
 
+bool pending_may_bring_rows(const struct pending *pending)
+{
+    for (size_t i = pending_count(pending); i-- > 0;)
+        if (pending_at(pending, i)->kind == PENDING_EXECUTE ||
+            pending_at(pending, i)->kind == PENDING_QUERY)
+            return true;
+    return pending->reply_left > 0;
+}
+
 size_t pending_count_requests(const struct pending *pending)
 {
     size_t count = 0;

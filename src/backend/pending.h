@@ -134,6 +134,9 @@ void pending_end_copy(struct pending *pending);
 /* Nothing that a client has asked is pending. */
 bool pending_is_all_internal(const struct pending *pending);
 
+/* Whether a statement of a client's has yet to be answered. */
+bool pending_may_bring_rows(const struct pending *pending);
+
 /* How many entries are a client's Query or Sync. */
 size_t pending_count_requests(const struct pending *pending);
 

@@ -351,6 +351,8 @@ static bool on_reply(struct backend *backend, const struct pending_reply *head,
         return take_unasked_error(lease, reply);
 
     lease->run.reply_bytes += reply->body.size;
+    if (reply->type == 'D' && !head->hidden)
+        tracker_note_rows(&lease->tracker, message_bytes(reply));
     enum reply_event event = reply_take(backend, &lease->tracker, reply);
     if (event == REPLY_READY)
         take_ready(lease);
@@ -365,6 +367,7 @@ static void on_data(struct backend *backend, void *session, struct span bytes)
 {
     struct lease *lease = backend->borrower;
     lease->run.reply_bytes += bytes.size;
+    tracker_note_rows(&lease->tracker, bytes);
     reply_forward_data(client_of_session(session), bytes);
 }
 

@@ -38,16 +38,21 @@ static bool can_be_replayed(const struct forecast_input *input, struct span sett
 }
 
 /* Only such text is the same in the client's encoding and in the server's. */
-static bool copy_bound_text(const struct message *bind, uint16_t number, struct buffer *out)
+static bool copy_plain_text(struct span text, struct buffer *out)
 {
-    struct span text;
-    if (!bind_find_value(bind, number, &text) || !text.data || text.size > MAX_SETTINGS_BYTES)
+    if (!text.data || text.size > MAX_SETTINGS_BYTES)
         return false;
     for (size_t i = 0; i < text.size; i++)
         if (text.data[i] < ' ' || text.data[i] > '~')
             return false;
     buffer_append_span(out, text);
     return !out->failed;
+}
+
+static bool copy_bound_text(const struct message *bind, uint16_t number, struct buffer *out)
+{
+    struct span text;
+    return bind_find_value(bind, number, &text) && copy_plain_text(text, out);
 }
 
 /* Whatever its type, its cast to text leaves it as it is. */
@@ -115,6 +120,31 @@ static bool apply_to_settings(const struct forecast_input *input, const struct s
     }
 }
 
+/* A lone set_config of a computed value. Were that NULL, a startup setting would have to return. */
+static bool shows_its_value(const struct forecast_input *input)
+{
+    const struct sql_fact *fact = input->scan->facts;
+    return input->is_next && input->scan->is_single && input->scan->fact_count == 1 &&
+           fact->is_call && !fact->name_parameter && !fact->local_parameter &&
+           !(input->scan->flags & SQL_RESETS) && takes_any_value(input->pool, fact->name) &&
+           !pairs_find(atom_span(input->session->startup), fact->name);
+}
+
+bool forecast_take_rows(struct forecast *forecast, struct span rows)
+{
+    struct message row;
+    struct buffer value = { 0 }, settings = { 0 };
+    bool is_shown = message_peek(rows, &row) == FRAMING_OK && message_is_whole(&row);
+    struct reader reader = reader_over(is_shown ? row.body : span_of(NULL, 0));
+    is_shown = is_shown && read_u16(&reader) == 1 && copy_plain_text(read_value(&reader), &value);
+    buffer_append_span(&settings, atom_span(forecast->settings));
+    pairs_set(&settings, buffer_text(&forecast->awaited), buffer_text(&value));
+    settings.failed |= !is_shown || forecast->awaited.failed;
+    buffer_free(&value);
+    buffer_free(&forecast->awaited);
+    return atom_take(&forecast->settings, &settings);
+}
+
 static bool foresee_settings(struct forecast *forecast, const struct forecast_input *input)
 {
     const struct sql_result *scan = input->scan;
@@ -125,6 +155,8 @@ static bool foresee_settings(struct forecast *forecast, const struct forecast_in
         atom_span(forecast->flags & OF_SETTINGS ? forecast->settings : input->session->settings));
     for (uint32_t i = 0; is_known && i < scan->fact_count; i++)
         is_known = apply_to_settings(input, &scan->facts[i], &settings);
+    if (!is_known && (is_known = shows_its_value(input)))
+        buffer_append_text(&forecast->awaited, scan->facts[0].name);
     settings.failed |= !is_known || buffer_size(&settings) > MAX_SETTINGS_BYTES;
     forecast->shape = scan->is_single && !input->bind ? scan->fingerprint : 0;
     return atom_take(&forecast->settings, &settings);
@@ -196,6 +228,8 @@ uint32_t forecast_void(struct forecast *forecast)
 {
     uint32_t flags = forecast->flags;
     atom_assign(&forecast->settings, NULL);
+    if (forecast->awaited.data || forecast->awaited.failed)
+        buffer_free(&forecast->awaited);
     forecast->flags = 0;
     forecast->shape = 0;
     return flags;
@@ -251,7 +285,8 @@ bool forecast_defer_set(const struct pool *pool, struct session *session, struct
         !pairs_find(atom_span(session->parameters), fact->name) &&
         learned_has(pool, LESSON_SET_IS_VALID,
                     span_of(&scan.fingerprint, sizeof scan.fingerprint)) &&
-        forecast_add(&forecast, &(struct forecast_input){ pool, session, &scan, NULL, 0 });
+        forecast_add(&forecast,
+                     &(struct forecast_input){ .pool = pool, .session = session, .scan = &scan });
     if (is_deferred)
         atom_assign(&session->settings, forecast.settings);
     forecast_void(&forecast);

@@ -15,6 +15,7 @@ struct forecast {
     uint32_t flags;        /* SQL_*: those that it answers for */
     struct atom *settings; /* if those include SQL_SETTINGS */
     uint64_t shape;        /* the fingerprint of the last text, if that was one SET */
+    struct buffer awaited; /* the name of a setting whose value the next row will show */
     /* With any of these, they are all that the session holds. They outlast the transaction. */
     uint64_t locks[FORECAST_MAX_LOCKS];
     uint32_t lock_count;
@@ -25,11 +26,15 @@ struct forecast_input {
     const struct session *session;
     const struct sql_result *scan;
     const struct message *bind; /* NULL for a Query */
+    bool is_next;               /* no other statement's rows are still to come */
     uint32_t in_doubt;          /* SQL_*: what the server is to be asked anyway */
 };
 
 /* For a statement that is about to run. Returns the flags of it that need no question. */
 uint32_t forecast_add(struct forecast *forecast, const struct forecast_input *input);
+
+/* Takes the rows that have come while a value is awaited. False if they do not show it. */
+bool forecast_take_rows(struct forecast *forecast, struct span rows);
 
 /* Returns the flags that it had answered for. */
 uint32_t forecast_void(struct forecast *forecast);

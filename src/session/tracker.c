@@ -260,6 +260,12 @@ void tracker_note_failed_restore(struct tracker *tracker)
     tracker->changes.startup_was_reset = true;
 }
 
+void tracker_note_awaited_rows(struct tracker *tracker, struct span rows)
+{
+    if (!forecast_take_rows(&tracker->forecast, rows))
+        void_forecast(tracker);
+}
+
 void tracker_note_error(struct tracker *tracker)
 {
     void_forecast(tracker);
@@ -307,7 +313,7 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
         tracker->changes.wrote = true;
         return;
     }
-    if (tracker->binding.is_open || scan->rolls_back)
+    if (tracker->binding.is_open || scan->rolls_back || buffer_size(&tracker->forecast.awaited))
         void_forecast(tracker);
     tracker->binding.is_open = false;
     if (scan->block == SQL_BLOCK_MAY_OPEN || (scan->block == SQL_BLOCK_ENDS && !bind))
@@ -317,7 +323,11 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
     if (!scan->fact_count && !(scan->flags & ~(SQL_WRITES | SQL_BATCHABLE)))
         return;
     uint32_t flags = scan->fact_count ? note_facts(tracker, scan, bind) : scan->flags;
-    struct forecast_input input = { pool_of(tracker->backend), tracker->session, scan, bind,
+    struct forecast_input input = { pool_of(tracker->backend),
+                                    tracker->session,
+                                    scan,
+                                    bind,
+                                    !pending_may_bring_rows(&tracker->backend->pending),
                                     tracker->changes.flags };
     bool needs_forecast = tracker_tracks_state(tracker) &&
                           flags & (SQL_SETTINGS | SQL_RESETS | SQL_ADVISORY | SQL_RELEASES);
@@ -339,8 +349,11 @@ void tracker_note_bind(struct tracker *tracker, const struct sql_result *scan, u
 struct binding tracker_note_execute(struct tracker *tracker, uint64_t portal)
 {
     struct binding binding = tracker->binding;
-    if (!binding.is_open || binding.portal != portal)
+    if (!binding.is_open || binding.portal != portal) {
+        if (buffer_size(&tracker->forecast.awaited))
+            void_forecast(tracker);
         return (struct binding){ 0 };
+    }
     tracker->binding.is_open = false;
     if (binding.block != SQL_BLOCK_STAYS)
         tracker->changes.block = binding.block;
@@ -438,6 +451,8 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))
         note_flags(tracker, SQL_OPAQUE);
     atom_assign(&tracker->changes.parameters_before, NULL);
+    if (is_last && buffer_size(&tracker->forecast.awaited))
+        void_forecast(tracker);
     if (is_last && tracker->forecast.flags)
         tracker_set_pins(tracker,
                          forecast_fulfil(&tracker->forecast, tracker->session, tracker->backend));

@@ -120,6 +120,14 @@ struct binding tracker_note_execute(struct tracker *tracker, uint64_t portal);
 /* A Parse in a pool that does not track state, whose Binds will go unnoticed. */
 void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan);
 void tracker_note_error(struct tracker *tracker);
+void tracker_note_awaited_rows(struct tracker *tracker, struct span rows);
+
+/* Whole DataRows, or a part of one, are on their way to the client. */
+static inline void tracker_note_rows(struct tracker *tracker, struct span rows)
+{
+    if (buffer_size(&tracker->forecast.awaited))
+        tracker_note_awaited_rows(tracker, rows);
+}
 
 /* Startup settings that were to be put back behind a RESET have not been. */
 void tracker_note_failed_restore(struct tracker *tracker);

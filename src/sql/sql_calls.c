@@ -123,6 +123,7 @@ static void end_set_config(struct sql_classifier *classifier, struct sql_call *c
         .value_parameter = parameter_of(call, VALUE),
         .local_parameter = parameter_of(call, IS_LOCAL),
         .value_is_null = call->kinds[VALUE] == ARGUMENT_NULL,
+        .is_call = true,
         .value_is_cast = call->value_is_cast,
     };
     bool is_literal =

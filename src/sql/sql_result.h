@@ -77,6 +77,7 @@ struct sql_fact {
     char name[SQL_MAX_TEXT + 1];
     /* Of a setting, if it is a plain literal and is sure to be set for the session. */
     bool has_value;
+    bool is_call;       /* of set_config, which returns the value */
     bool value_is_cast; /* so a parameter may be of any type */
     char value[SQL_MAX_TEXT + 1];
 };

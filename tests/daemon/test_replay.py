@@ -166,3 +166,14 @@ def test_an_error_behind_a_reset_has_its_own_position(drover, mode, postgres):
         for server in (postgres, drover())
     ]
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("value", ["'t' || 7", "chr(233)", "null::text || 'x'", "repeat('x', 99999)"])
+def test_a_computed_value_follows_its_client(drover, postgres, value):
+    server = drover(pool_mode="transaction", pool_size=1)
+    client, other = server.connect(), server.connect()
+    client.rows("set app.tenant = 'before'")
+    shown = client.value(f"select set_config('app.tenant', {value}, false)")
+    other.rows("select set_config('app.tenant', 'oth' || 'er', false)")
+    assert client.value("show app.tenant") == shown
+    assert other.value("show app.tenant") == "other"
