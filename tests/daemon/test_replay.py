@@ -89,7 +89,7 @@ def test_a_deferrable_role_does_not_wait_for_a_writer_to_set(
     second.rows("set app.tenant = 'b'")
     assert first.value("show lock_timeout") == "2s"
     assert second.value("show lock_timeout") == "1s"
-    for sql in ("reset all", "listen news", "unlisten *"):
+    for sql in ("reset all", "set role reporter", "reset role"):
         first.rows(sql)
     assert second.value("show app.tenant") == "b"
     assert first.value("show lock_timeout") == "1s"
@@ -168,7 +168,9 @@ def test_an_error_behind_a_reset_has_its_own_position(drover, mode, postgres):
     assert errors[0] == errors[1]
 
 
-@pytest.mark.parametrize("value", ["'t' || 7", "chr(233)", "null::text || 'x'", "repeat('x', 99999)"])
+@pytest.mark.parametrize(
+    "value", ["'t' || 7", "chr(233)", "null::text || 'x'", "repeat('x', 99999)"]
+)
 def test_a_computed_value_follows_its_client(drover, postgres, value):
     server = drover(pool_mode="transaction", pool_size=1)
     client, other = server.connect(), server.connect()

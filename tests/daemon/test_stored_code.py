@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 import wire
 from observe import on_each_worker, wait_until_read
-from operator_tools import ADMIN, console, table, wait_for_row
+from operator_tools import ADMIN, console, table
 from roads import ROADS, UNNAMED_ROADS, common_schema, function, road, trigger, with_own_names
 from servers import Database, Drover
 from traffic import ONE_AT_A_TIME
