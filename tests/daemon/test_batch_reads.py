@@ -33,7 +33,7 @@ SCHEMA = """
         $$ begin raise notice 'for %', id; return id; end $$;
     create function act(id int, v text) returns text language plpgsql as $$ begin
         if v = 'zone' then perform set_config('TimeZone', 'Asia/Tokyo', false); end if;
-        
+
         if v = 'lastval' then return lastval(); end if;
         return id;
     end $$;
