@@ -94,7 +94,7 @@ struct client {
     bool reply_is_cut : 1;  /* it has been sent only a part of a message */
     bool cancel_is_due : 1; /* once its statement is the one that its backend is running */
 
-    /* A request that is too large to be handled whole: see request.c. */
+    /* A request that is too large to be handled whole: see request.c and query.c. */
     bool body_is_sent : 1; /* its rest goes to the backend */
     uint32_t body_left;
     struct long_message *long_scan; /* if it holds SQL */

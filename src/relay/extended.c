@@ -1,6 +1,7 @@
 #include "relay/extended.h"
 
 #include "backend/internal_query.h"
+#include "relay/query.h"
 #include "session/ensure_prepared.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
@@ -89,7 +90,7 @@ static enum step parse_untracked(struct client *client, const struct message *re
 {
     pass(client, request, PENDING_PARSE);
     if (!message_is_whole(request)) {
-        request_scan_rest(client, 'P', name, body);
+        query_scan_rest(client, 'P', name, body);
         return STEP_TAKEN;
     }
     struct span text = span_of(body.data, strnlen((const char *)body.data, body.size));

@@ -64,6 +64,13 @@ static inline void lease_note_statement(struct lease *lease, const struct sql_re
     lease->run.fingerprint = counts ? scan->fingerprint : 0;
 }
 
+/* A Query or a Sync has been sent. */
+static inline void lease_note_sync(struct lease *lease)
+{
+    if (tracker_note_sync(&lease->tracker))
+        lease_step(lease, LEASE_HOLD_REQUESTS);
+}
+
 /* The client has logged in on its backend, and keeps it. */
 void lease_keep_after_login(struct lease *lease);
 

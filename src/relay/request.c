@@ -2,15 +2,12 @@
 
 #include "relay/batch.h"
 #include "relay/extended.h"
+#include "relay/query.h"
 #include "relay/reply.h"
 #include "relay/temp_buffers.h"
 #include "relay/timeouts.h"
-#include "session/aborted_transaction.h"
 #include "session/ensure_prepared.h"
 #include "session/prepared.h"
-#include "session/sequences.h"
-#include "session/sql_names.h"
-#include "session/startup_resets.h"
 
 #include <strings.h>
 #include <sys/param.h>
@@ -26,77 +23,6 @@ void request_forward(struct client *client, const struct message *request)
     client->body_is_sent = true;
 }
 
-static void note_sync(struct lease *lease)
-{
-    if (tracker_note_sync(&lease->tracker))
-        lease_step(lease, LEASE_HOLD_REQUESTS);
-}
-
-static void note_query_sent(struct lease *lease, const struct sql_result *scan)
-{
-    startup_resets_follow_query(&lease->tracker, scan);
-    note_sync(lease);
-    bool has_names = sql_names_are_involved(&lease->tracker, scan);
-    if (has_names)
-        sql_names_expect_tags(&lease->tracker, scan);
-    if (scan->flags & SQL_COPY || has_names)
-        lease_step(lease, LEASE_HOLD_REQUESTS);
-}
-
-/* A message that is too large to be handled whole is scanned as it passes */
-
-struct long_message {
-    struct sql_scan scan;
-
-    uint8_t type;
-    bool text_ended;
-    char name[NAME_SIZE];
-};
-
-static void feed_scan(struct long_message *message, struct span part)
-{
-    const uint8_t *end = memchr(part.data, 0, part.size);
-    if (!message->text_ended)
-        sql_scan_feed(&message->scan, end ? span_of(part.data, (size_t)(end - part.data)) : part);
-    message->text_ended |= end != NULL;
-}
-
-void request_scan_rest(struct client *client, uint8_t type, const char *name, struct span text)
-{
-    struct long_message *message = calloc(1, sizeof *message);
-    if (!message) {
-        backend_out_of_memory(client->backend);
-        return;
-    }
-    message->type = type;
-
-    name_copy(message->name, name);
-    sql_scan_init(&message->scan, &client->backend->scan_options);
-    feed_scan(message, text);
-    client->long_scan = message;
-}
-
-static void finish_scan(struct client *client)
-{
-    struct long_message *message = client->long_scan;
-    struct sql_result scan = sql_scan_finish(&message->scan);
-    if (client->lease && message->type == 'Q') {
-        /* It is too late to send anything ahead of it: see on_query(). */
-        if (tracker_flags_of(&client->lease->tracker, &scan) & SQL_LASTVAL)
-            peers_announce_lastval(&client->pool->peers);
-        scan.is_exact &= !(scan.flags & SQL_RESETS);
-        tracker_note(&client->lease->tracker, &scan, NULL);
-        note_query_sent(client->lease, &scan);
-    } else if (client->lease) {
-        tracker_note_parse(&client->lease->tracker, &scan);
-        prepared_remember_scan(&client->session, message->name, &scan);
-    }
-    sql_result_free(&scan);
-
-    free(message);
-    client->long_scan = NULL;
-}
-
 static size_t continue_body(struct client *client, struct span input)
 {
     struct span part = span_of(input.data, MIN(input.size, client->body_left));
@@ -108,88 +34,13 @@ static size_t continue_body(struct client *client, struct span input)
     }
     client->body_left -= (uint32_t)part.size;
     if (client->long_scan)
-        feed_scan(client->long_scan, part);
+        query_feed_scan(client->long_scan, part);
     if (client->long_scan && !client->body_left)
-        finish_scan(client);
+        query_finish_scan(client);
     return part.size;
 }
 
 /* The messages that need a backend */
-
-/* `scan` is NULL if the text is not all here. */
-static void send_query(struct client *client, const struct message *request,
-                       const struct sql_result *scan)
-{
-    struct tracker *tracker = &client->lease->tracker;
-    bool tracks = tracker_tracks_state(tracker);
-    struct buffer text = { 0 };
-    tracker_note(tracker, scan, NULL);
-    bool is_spliced = scan && scan->flags & SQL_RESETS &&
-                      startup_resets_splice(tracker, request->body, scan, &text);
-    if (is_spliced)
-        write_message(backend_output(client->backend), 'Q', buffer_span(&text));
-    else
-        request_forward(client, request);
-    if (text.failed)
-        backend_out_of_memory(client->backend);
-    if (text.data)
-        buffer_free(&text);
-    backend_expect(client->backend,
-                   (struct pending_reply){ .kind = PENDING_QUERY,
-                                           .effect = tracks ? EFFECT_UNNAMED_REPLACED : 0,
-                                           .is_spliced = is_spliced,
-                                           .session = &client->session });
-}
-
-/* Sends what must run ahead of a Query. */
-static enum step send_ahead_of_query(struct tracker *tracker, struct span text,
-                                     const struct sql_result *scan)
-{
-    struct backend *backend = tracker->backend;
-    bool has_names = sql_names_are_involved(tracker, scan);
-    uint32_t flags = tracker_flags_of(tracker, scan);
-    bool checks = sequences_need_check(tracker, flags);
-    if ((has_names || checks) && !backend_await(backend))
-        return STEP_LATER;
-    bool executes = has_names && scan->flags & SQL_EXECUTE && tracker->session->prepared;
-    bool is_lifted = (executes || checks) && aborted_transaction_lift(backend, text);
-    if (has_names)
-        sql_names_borrow(tracker, scan, is_lifted || backend->pending.status != 'E');
-    if (scan->flags & SQL_EXECUTE)
-        sql_names_check_runs(tracker, scan);
-    if (flags & SQL_LASTVAL)
-        sequences_check(tracker, scan, NULL);
-    else if (scan->may_draw)
-        sequences_prepare_draw(tracker);
-    if (is_lifted)
-        aborted_transaction_restore(backend);
-    return STEP_TAKEN;
-}
-
-static enum step on_query(struct client *client, const struct message *request)
-{
-    struct lease *lease = client->lease;
-    if (!message_is_whole(request)) {
-        if (lease_must_await_prologue(lease, NULL))
-            return STEP_LATER;
-        /* Whether it names lastval will be known only once it has been sent. */
-        sequences_discard_stale(&lease->tracker);
-        send_query(client, request, NULL);
-        request_scan_rest(client, 'Q', "", request->body);
-        return STEP_TAKEN;
-    }
-    struct sql_result scan = sql_scan_text(request->body, &client->backend->scan_options);
-    enum step step = lease_must_await_prologue(lease, &scan)
-                         ? STEP_LATER
-                         : send_ahead_of_query(&lease->tracker, request->body, &scan);
-    if (step == STEP_TAKEN) {
-        lease_note_statement(lease, &scan);
-        send_query(client, request, &scan);
-        note_query_sent(lease, &scan);
-    }
-    sql_result_free(&scan);
-    return step;
-}
 
 static enum step on_function_call(struct client *client, const struct message *request)
 {
@@ -204,14 +55,14 @@ static void expect_sync(struct client *client)
 {
     backend_expect(client->backend,
                    (struct pending_reply){ .kind = PENDING_SYNC, .session = &client->session });
-    note_sync(client->lease);
+    lease_note_sync(client->lease);
 }
 
 static enum step send_to_backend(struct client *client, const struct message *request)
 {
     switch (request->type) {
     case 'Q':
-        return on_query(client, request);
+        return query_send(client, request);
     case 'P':
         return extended_parse(client, request);
     case 'B':
@@ -552,7 +403,7 @@ static void on_closing(struct client *client)
     else if (client->backend)
         batch_abandon(client);
     if (client->long_scan)
-        finish_scan(client);
+        query_finish_scan(client);
     extended_drop_reservation(client);
     if (client->intercepted)
         client->relay->interceptor->closing(client);

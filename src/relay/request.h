@@ -10,11 +10,8 @@
 /* The states of a client that has logged in. At the console the interceptor takes every request. */
 extern const struct client_ops relay_ops, console_ops;
 
-/* For extended.c. Sends a message on as it is, and its rest after it. */
+/* For query.c and extended.c. Sends a message on as it is, and its rest after it. */
 void request_forward(struct client *client, const struct message *request);
-
-/* The rest of the message that was just sent on holds more of the SQL that starts with `text`. */
-void request_scan_rest(struct client *client, uint8_t type, const char *name, struct span text);
 
 /* For the interceptor. Whether it may answer now: every earlier reply has gone to the client. */
 bool request_may_be_answered(struct client *client);
