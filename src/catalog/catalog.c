@@ -155,7 +155,8 @@ void catalog_publish(struct catalog *catalog, struct catalog_stamp stamp, struct
     catalog_catch_up(catalog);
     if (stamp.checked_at < catalog->stamp.checked_at ||
         (table.size ? !adopt(catalog, table, hash_bytes(table))
-                    : stamp.fingerprint != catalog->stamp.fingerprint))
+                    : stamp.fingerprint != catalog->stamp.fingerprint) ||
+        !catalog->suspects)
         return;
     catalog->stamp = stamp;
     if (catalog->generation != generation ||

@@ -154,10 +154,14 @@ static void check_catalog(struct tracker *tracker)
         catalog_check_start(tracker_catalog(tracker), tracker->backend, NULL, NULL);
 }
 
-/* A client that keeps its backend anyway is judged when it leaves: see reset.h. */
+/*
+ * A client that keeps its backend anyway is judged when it leaves (see reset.h), unless stored code
+ * could reset its startup settings.
+ */
 static bool judges_stored_code(const struct tracker *tracker)
 {
-    return tracker_tracks_state(tracker) && !(tracker->session->pins & PINS_FOR_GOOD);
+    return tracker->session->has_own_defaults ||
+           (tracker_tracks_state(tracker) && !(tracker->session->pins & PINS_FOR_GOOD));
 }
 
 typedef void own_query(struct tracker *tracker);

@@ -219,7 +219,7 @@ static bool has_short_timeout(struct span settings)
 {
     const char *value = pairs_find(settings, "statement_timeout");
     char *unit;
-    double number = value ? strtod(value, &unit) : 0;
+    double number = strtod(value ? value : "0", &unit);
     if (number <= 0)
         return false;
     unit += strspn(unit, " ");

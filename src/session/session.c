@@ -11,6 +11,10 @@ bool session_start(struct session *session, struct span startup)
 {
     if (!atom_set(&session->startup, startup))
         return false;
+    session->has_own_defaults = false;
+    for (struct pair pair; pairs_next(&startup, &pair);)
+        session->has_own_defaults |=
+            strcmp(pair.name, "application_name") != 0 && strcmp(pair.name, "client_encoding") != 0;
     atom_assign(&session->settings, session->startup);
     return true;
 }
@@ -180,7 +184,7 @@ bool session_decode(struct session *session, struct span bytes)
     session->id = read_u64(&in);
     session->lease_count = read_u64(&in);
     session->pins = read_u32(&in);
-    whole = whole && atom_set(&session->startup, read_value(&in)) &&
+    whole = whole && session_start(session, read_value(&in)) &&
             atom_set(&session->settings, read_value(&in)) &&
             atom_set(&session->parameters, read_value(&in));
     for (uint32_t count = read_u32(&in); whole && count > 0; count--)

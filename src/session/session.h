@@ -21,8 +21,9 @@ struct session {
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    uint32_t pins;        /* enum pin: why it cannot leave its backend */
-    uint8_t unread_draws; /* see sequences.h */
+    uint32_t pins;         /* enum pin: why it cannot leave its backend */
+    bool has_own_defaults; /* startup settings beyond its name and its encoding */
+    uint8_t unread_draws;  /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */

@@ -14,8 +14,8 @@ uint32_t name_key(const char *name, size_t length)
 
 void name_set_clear(struct name_set *set)
 {
-    if (set->capacity)
-        free(set->table);
+    free(set->table);
+    set->table = NULL;
     set->count = set->capacity = 0;
     set->has_overflowed = false;
 }
@@ -39,8 +39,7 @@ static bool grow(struct name_set *set)
         return false;
     for (uint32_t position = 0, entry; (entry = name_set_next(set, &position));)
         put(table, capacity, entry);
-    if (set->capacity)
-        free(set->table);
+    free(set->table);
     set->table = table;
     set->capacity = capacity;
     return true;
@@ -50,12 +49,12 @@ void name_set_add(struct name_set *set, uint32_t entry)
 {
     if (set->has_overflowed)
         return;
-    for (uint32_t i = 0; !set->capacity && i < set->count; i++)
+    for (uint32_t i = 0; !set->table && i < set->count; i++)
         if (set->few[i] == entry)
             return;
-    if (!set->capacity && set->count < NAME_SET_INLINE) {
+    if (!set->table && set->count < NAME_SET_INLINE) {
         set->few[set->count++] = entry;
-    } else if (2 * set->count < set->capacity || grow(set)) {
+    } else if ((set->table && 2 * set->count < set->capacity) || grow(set)) {
         set->count += put(set->table, set->capacity, entry);
     } else {
         name_set_clear(set);

@@ -26,10 +26,8 @@ enum { NAME_SET_INLINE = 16, NAME_SET_LIMIT = 8192 };
 struct name_set {
     uint32_t count, capacity; /* of `table`; 0 while `few` is enough */
     bool has_overflowed;
-    union {
-        uint32_t few[NAME_SET_INLINE];
-        uint32_t *table;
-    };
+    uint32_t few[NAME_SET_INLINE];
+    uint32_t *table;
 };
 
 /* Only a name's ASCII start counts, so that its key is the same in every encoding. */
@@ -49,7 +47,7 @@ void name_set_merge(struct name_set *set, const struct name_set *other, uint32_t
 /* Goes through the entries: *position starts at 0. Returns 0 at the end. */
 static inline uint32_t name_set_next(const struct name_set *set, uint32_t *position)
 {
-    if (!set->capacity)
+    if (!set->table)
         return *position < set->count ? set->few[(*position)++] : 0;
     while (*position < set->capacity)
         if (set->table[(*position)++])

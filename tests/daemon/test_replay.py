@@ -179,3 +179,14 @@ def test_a_computed_value_follows_its_client(drover, postgres, value):
     other.rows("select set_config('app.tenant', 'oth' || 'er', false)")
     assert client.value("show app.tenant") == shown
     assert other.value("show app.tenant") == "other"
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_stored_code_resets_to_the_startup_setting(drover, mode, postgres, prepared):
+    postgres.ask("create or replace procedure forget() language sql as 'reset search_path'")
+    client = drover().connect(startup={"search_path": "tenant"})
+    client.exchange(wire.parse("call public.forget()", "s") + SYNC).check()
+    client.rows("set search_path = other")
+    call = wire.bind("s") + wire.execute() + SYNC
+    client.exchange(call if prepared else wire.query("call public.forget()")).check()
+    assert client.value("show search_path") == "tenant"
