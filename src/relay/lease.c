@@ -11,10 +11,17 @@
 #include "session/sql_names.h"
 #include "session/startup_resets.h"
 
+#include <sys/param.h>
+
 /* How often a lease looks whether somebody else has finished reading the catalog. */
 #define CATALOG_POLL_US (2 * US_PER_MS)
-/* A client that draws numbers without a pause keeps a backend from others for no longer. */
+/*
+ * A client that draws numbers without a pause gives its backend up once it has had its turn and has
+ * read the last one, or at the latest after three turns.
+ */
 #define DRAWING_TURN_US (100 * US_PER_MS)
+/* A client that has read one number may read another. */
+#define KEEP_AFTER_READING_US (5 * US_PER_MS)
 
 static const struct pool_policy *policy_of(const struct lease *lease)
 {
@@ -208,6 +215,21 @@ void lease_ask_ahead(struct lease *lease)
         lease_step(lease, LEASE_HOLD_REQUESTS);
 }
 
+/* For lastval(): see sequences.h. Requests that neither draw nor read leave the time as it is. */
+static void note_draws(struct lease *lease, int64_t now)
+{
+    struct tracker *tracker = &lease->tracker;
+    if (tracker->changes.has_read_number) {
+        bool has_had_turn = !lease->kept_until || now - lease->first_kept_at > DRAWING_TURN_US;
+        lease->kept_until = has_had_turn ? now : now + KEEP_AFTER_READING_US;
+    } else if (tracker->changes.has_drawn && policy_of(lease)->releases_after_transaction) {
+        lease->first_kept_at = lease->kept_until > now ? lease->first_kept_at : now;
+        lease->kept_until =
+            MIN(now + sequences_time_to_keep(tracker), lease->first_kept_at + 3 * DRAWING_TURN_US);
+    }
+    tracker->changes.has_drawn = tracker->changes.has_read_number = false;
+}
+
 static void send_ready(struct lease *lease)
 {
     struct client *client = lease->client;
@@ -221,10 +243,7 @@ static void send_ready(struct lease *lease)
     if (client->intercepted)
         client->relay->interceptor->transaction_ended(client);
     int64_t now = clock_now_us();
-    bool has_drawn =
-        lease->tracker.changes.has_drawn && policy_of(lease)->releases_after_transaction;
-    lease->kept_until = has_drawn ? now + sequences_time_to_keep(&lease->tracker) : 0;
-    lease->tracker.changes.has_drawn = false;
+    note_draws(lease, now);
     if (lease->run.started_at)
         histogram_add(&backend->owner->record->transactions, now - lease->run.started_at);
     fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run, RUN_SUCCEEDED);
@@ -248,10 +267,6 @@ static void take_ready(struct lease *lease)
 static bool is_kept_for_a_moment(struct lease *lease, int64_t now)
 {
     if (now >= lease->kept_until || lease->client->backend->fence != FENCE_USABLE)
-        return false;
-    if (!lease->first_kept_at)
-        lease->first_kept_at = now;
-    if (now - lease->first_kept_at > DRAWING_TURN_US)
         return false;
     backend_check_rest_after(lease->client->backend, lease->kept_until - now);
     return true;

@@ -13,28 +13,29 @@ enum { OF_SETTINGS = SQL_SETTINGS | SQL_RESETS, OF_LOCKS = SQL_ADVISORY | SQL_RE
 
 static bool takes_any_value(const struct pool *pool, const char *name)
 {
-    return strcmp(name, "search_path") == 0 ||
-           learned_has(pool, LESSON_IS_CUSTOM, span_of_text(name));
+    return strcmp(name, "search_path") == 0 || learned_is_custom(pool, name);
 }
 
-/* Whether setting it again to the same text, as the login user, is sure to do the same. */
-static bool can_be_replayed(const struct forecast_input *input, struct span settings,
-                            const char *name)
+static bool is_special(const char *name)
 {
     /* These depend on what they were, are quoted by SET, are aliases, or last one transaction. */
     static const char special[] = " client_encoding datestyle role session_authorization seed"
                                   " local_preload_libraries session_preload_libraries"
                                   " temp_tablespaces sort_mem vacuum_mem transaction_isolation"
+                                  " default_text_search_config"
                                   " transaction_read_only transaction_deferrable ";
     size_t length = strlen(name);
     for (const char *at = special; length && (at = strstr(at, name)); at++)
         if (at[-1] == ' ' && at[length] == ' ')
-            return false;
-    if (takes_any_value(input->pool, name))
-        return true;
-    return !settings_depend_on_role(settings) &&
-           (!strchr(name, '.') ||
-            learned_has(input->pool, LESSON_WAS_LOOKED_UP, span_of_text(name)));
+            return true;
+    return false;
+}
+
+/* Whether setting it again to the same text, as the login user, is sure to do the same. */
+static bool can_be_replayed(const struct pool *pool, const char *name)
+{
+    return takes_any_value(pool, name) ||
+           (!is_special(name) && learned_has(pool, LESSON_NEEDS_NO_ROLE, span_of_text(name)));
 }
 
 /* Only such text is the same in the client's encoding and in the server's. */
@@ -78,7 +79,7 @@ static bool apply_set(const struct forecast_input *input, const struct sql_fact 
     const char *name = fact->name_parameter ? buffer_text(&bound_name) : fact->name;
     const char *value = fact->value_parameter ? buffer_text(&bound_value) : fact->value;
     is_known = is_known && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.")] &&
-               can_be_replayed(input, buffer_span(settings), name) &&
+               can_be_replayed(input->pool, name) &&
                (!fact->value_parameter || !fact->value_is_cast ||
                 is_plain_integer(bind, fact->value_parameter, value));
     if (is_known)
@@ -107,7 +108,9 @@ static bool apply_to_settings(const struct forecast_input *input, const struct s
     case SQL_FACT_SET_CONFIG:
         return fact->is_local || apply_set(input, fact, settings);
     case SQL_FACT_RESET:
-        if (fact->is_local || !can_be_replayed(input, buffer_span(settings), fact->name))
+        if (fact->is_local || is_special(fact->name) ||
+            (settings_depend_on_role(buffer_span(settings)) &&
+             !can_be_replayed(input->pool, fact->name)))
             return fact->is_local;
         pairs_set(settings, fact->name, pairs_find(atom_span(input->session->startup), fact->name));
         return true;

@@ -4,7 +4,8 @@
 #include "backend_pool/pool.h"
 
 enum lesson {
-    LESSON_WAS_LOOKED_UP, /* a dotted name has been sought in pg_settings */
+    LESSON_NEEDS_NO_ROLE, /* the login user may make that setting */
+    LESSON_IS_MODULE,     /* a prefix of settings, on some backend */
     LESSON_IS_CUSTOM,     /* no module defines it, so it takes any value from any role */
     LESSON_SET_IS_VALID,  /* the fingerprint of a SET that has succeeded */
 };
@@ -23,4 +24,15 @@ static inline bool learned_has(const struct pool *pool, enum lesson lesson, stru
 static inline void learned_add(const struct pool *pool, enum lesson lesson, struct span subject)
 {
     sightings_add(&pool->owner.process->shared->sightings, lesson_hash(pool, lesson, subject));
+}
+
+static inline struct span prefix_of_setting(const char *name)
+{
+    return span_of(name, strcspn(name, "."));
+}
+
+static inline bool learned_is_custom(const struct pool *pool, const char *name)
+{
+    return learned_has(pool, LESSON_IS_CUSTOM, span_of_text(name)) &&
+           !learned_has(pool, LESSON_IS_MODULE, prefix_of_setting(name));
 }

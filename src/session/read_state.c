@@ -44,7 +44,7 @@ static bool candidates_are_custom(const struct tracker *tracker)
 {
     struct span rest = buffer_span(&tracker->changes.candidates);
     for (struct pair pair; pairs_next(&rest, &pair);)
-        if (!learned_has(pool_of(tracker->backend), LESSON_IS_CUSTOM, span_of_text(pair.name)))
+        if (!learned_is_custom(pool_of(tracker->backend), pair.name))
             return false;
     return true;
 }
@@ -149,7 +149,7 @@ static void ask_whether_any(struct buffer *sql, int kind, const char *rows)
 
 struct findings {
     uint32_t pins;
-    bool has_our_statements;
+    bool has_our_statements, needs_role;
     struct buffer settings, defined;
 };
 
@@ -181,6 +181,7 @@ static void take_setter(const struct tracker *tracker, struct findings *found, c
 {
     struct buffer setter = { 0 };
     buffer_printf(&setter, "%s" SETTER_SUFFIX, name);
+    found->needs_role |= strcmp(role, tracker->backend->owner->key.user) != 0;
     if (!role[0])
         found->pins |= PIN_UNKNOWN_STATE;
     else if (strcmp(role, tracker->backend->owner->key.user) != 0)
@@ -245,14 +246,18 @@ static bool adopt_settings(struct tracker *tracker, struct buffer *settings)
 
 static void learn_names(const struct tracker *tracker, const struct findings *found)
 {
+    const struct pool *pool = pool_of(tracker->backend);
     struct span rest = buffer_span(&tracker->changes.candidates);
-    for (struct pair pair; pairs_next(&rest, &pair);) {
-        if (!strchr(pair.name, '.'))
-            continue;
-        learned_add(pool_of(tracker->backend), LESSON_WAS_LOOKED_UP, span_of_text(pair.name));
-        if (!pairs_find(buffer_span(&found->defined), pair.name))
-            learned_add(pool_of(tracker->backend), LESSON_IS_CUSTOM, span_of_text(pair.name));
-    }
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (strchr(pair.name, '.') && !pairs_find(buffer_span(&found->defined), pair.name))
+            learned_add(pool, LESSON_IS_CUSTOM, span_of_text(pair.name));
+    rest = buffer_span(&found->defined);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if (strchr(pair.name, '.'))
+            learned_add(pool, LESSON_IS_MODULE, prefix_of_setting(pair.name));
+    rest = atom_span(tracker->backend->state.settings);
+    for (struct pair pair; !found->needs_role && pairs_next(&rest, &pair);)
+        learned_add(pool, LESSON_NEEDS_NO_ROLE, span_of_text(pair.name));
 }
 
 static bool adopt_findings(struct tracker *tracker, struct span rows)
@@ -267,7 +272,7 @@ static bool adopt_findings(struct tracker *tracker, struct span rows)
     }
     bool has_settings = questions & (ASK_SETTINGS | ASK_CUSTOM_SETTINGS);
     bool adopted = !has_settings || adopt_settings(tracker, &found.settings);
-    if (questions & ASK_SETTINGS)
+    if (questions & ASK_SETTINGS && adopted)
         learn_names(tracker, &found);
     buffer_free(&found.settings);
     buffer_free(&found.defined);

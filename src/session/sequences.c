@@ -160,6 +160,7 @@ void sequences_check(struct tracker *tracker, const struct sql_result *scan,
         return;
     peers_announce_lastval(&pool_of(tracker->backend)->peers);
     tracker->session->unread_draws = 0;
+    tracker->changes.has_read_number = true;
     if (!tracker->backend->state.sequences_are_stale)
         return;
     if (tracker->backend->pending.status == 'I' && !tracker->changes.has_run)

@@ -108,7 +108,7 @@ void tracker_add_custom_settings(struct tracker *tracker, uint64_t mask)
     const struct suspects *suspects = suspects_of(tracker_catalog(tracker)->suspects);
     struct setting_cursor cursor = { 0 };
     for (const char *name; mask && (name = suspects_next_setting(suspects, mask, &cursor));)
-        add_candidate_as(tracker, name, PERHAPS_SET);
+        add_candidate_as(tracker, name, mask == UINT64_MAX ? PERHAPS_SET : "");
 }
 
 static void note_set(struct tracker *tracker, const char *name, bool local)
@@ -235,6 +235,7 @@ static void note_names(struct tracker *tracker, const struct sql_result *scan)
     stored_code_add(&tracker->stored_code, catalog, &scan->names, scan->flags & SQL_WRITES);
     note_effects(tracker, stored_code_effects_of(catalog, scan));
     tracker->changes.has_drawn |= scan->may_draw;
+    tracker->changes.has_read_number &= !scan->may_draw || scan->flags & SQL_LASTVAL;
 }
 
 void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan)

@@ -12,7 +12,7 @@
 /* Under it, a query in a serializable, read-only transaction waits for other transactions. */
 #define DEFERRABLE_SETTING "default_transaction_deferrable"
 
-/* The value of a candidate that code may only perhaps have set. */
+/* The value of a candidate that only code which cannot be read may have set. */
 #define PERHAPS_SET "?"
 
 struct tracker {
@@ -34,8 +34,9 @@ struct tracker {
         bool startup_was_reset;
         bool affects_logins;
         bool affects_catalog;
-        bool has_drawn; /* a number from a sequence, perhaps, in this transaction */
-        uint8_t block;  /* enum sql_block: of what has been sent since the last ReadyForQuery */
+        bool has_read_number; /* with lastval() or currval(), since the last draw */
+        bool has_drawn;       /* a number from a sequence, perhaps, in this transaction */
+        uint8_t block; /* enum sql_block: of what has been sent since the last ReadyForQuery */
     } changes;
     struct forecast forecast;
     struct stored_code stored_code;

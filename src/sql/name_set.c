@@ -58,7 +58,8 @@ void name_set_add(struct name_set *set, uint32_t entry)
         set->count += put(set->table, set->capacity, entry);
     } else {
         name_set_clear(set);
-        *set = (struct name_set){ .count = 1, .has_overflowed = true, .few = { KEY_OF_ANY_NAME } };
+        set->few[set->count++] = KEY_OF_ANY_NAME;
+        set->has_overflowed = true;
     }
 }
 

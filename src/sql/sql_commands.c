@@ -156,7 +156,8 @@ static void end_set(struct sql_classifier *classifier)
     classifier->findings->dynamic.awaits_value = command->assigns && !command->value_tokens;
     if (command->assigns && !command->garbled)
         note_change(classifier, command->value == KW_DEFAULT, NULL);
-    else if (end_special_form(classifier) || command->words[0] == KW_LOCAL)
+    else if (end_special_form(classifier) || command->words[0] == KW_LOCAL ||
+             (classifier->level > 1 && classifier->findings->dynamic.is_update))
         return;
     else /* a syntax error, unless it is a piece from which code builds the statement */
         sql_flag(classifier, classifier->level > 0 ? SQL_DOUBT : SQL_SETTINGS);

@@ -88,17 +88,17 @@ void sql_dynamic_feed(struct sql_classifier *classifier, const struct sql_term *
     enum sql_keyword verb = classifier->statement.verb, keyword = term->meaning.keyword;
     if (classifier->level > 1) {
         findings->dynamic.awaits_value = false;
+        findings->dynamic.is_update |= keyword == KW_UPDATE;
         if (classifier->level == 2 && findings->dynamic.is_open && findings->dynamic.in_format)
             feed_format(classifier, term);
     } else if (term->symbol == ';') {
-        findings->dynamic.is_open = false;
+        findings->dynamic = (struct sql_dynamic){ 0 };
     } else if (findings->dynamic.is_open) {
         feed_expression(classifier, term);
     } else if (keyword == KW_EXECUTE && verb != KW_CREATE && verb != KW_GRANT &&
                verb != KW_ALTER_OR_DROP) {
-        findings->executes_strings = true;
         findings->dynamic = (struct sql_dynamic){ .is_open = true };
     } else if (keyword == KW_DO && verb == KW_DO) {
-        findings->executes_strings = true;
+        findings->dynamic.in_do = true;
     }
 }

@@ -6,6 +6,13 @@
 #include <stdlib.h>
 #include <strings.h>
 
+/* A string in a body is mere data unless it is given to EXECUTE or DO. */
+static bool is_data(const struct sql_classifier *classifier)
+{
+    const struct sql_dynamic *dynamic = &classifier->findings->dynamic;
+    return classifier->level > 1 && !dynamic->is_open && !dynamic->in_do;
+}
+
 void sql_flag(struct sql_classifier *classifier, uint32_t flags)
 {
     static const uint32_t invisible = SQL_RESETS | SQL_LOAD | SQL_SEED | SQL_LASTVAL | SQL_DOUBT |
@@ -24,7 +31,8 @@ void sql_flag(struct sql_classifier *classifier, uint32_t flags)
         flags = flags & SQL_EFFECTS ? SQL_DEFINES_CODE : 0;
     else
         flags &= SQL_EFFECTS | SQL_WRITES;
-    *(classifier->level == 1 ? &findings->result.flags : &findings->flags_if_executed) |= flags;
+    if (!is_data(classifier))
+        findings->result.flags |= flags;
 }
 
 void sql_mention(struct sql_classifier *classifier, uint32_t key)
@@ -32,8 +40,8 @@ void sql_mention(struct sql_classifier *classifier, uint32_t key)
     struct sql_findings *findings = classifier->findings;
     bool is_inert = classifier->statement.is_inert ||
                     (classifier->level > 0 && findings->body == BODY_IS_DEFINED);
-    name_set_add(classifier->level > 1 ? &findings->names_if_executed : &findings->result.names,
-                 key | (is_inert ? NAME_IS_INERT : 0));
+    if (!is_data(classifier))
+        name_set_add(&findings->result.names, key | (is_inert ? NAME_IS_INERT : 0));
 }
 
 bool sql_token_is_plain(const struct sql_token *token)

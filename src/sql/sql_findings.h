@@ -9,6 +9,7 @@
 /* For sql_dynamic.c. */
 struct sql_dynamic {
     bool is_open, in_format, after_percent;
+    bool in_do, is_update;
     bool awaits_value;               /* the last literal was a SET that lacks only that */
     bool after_literal, within_word; /* the last piece was a literal; and it may end in a word */
     unsigned arguments_depth;        /* of arguments that will be quoted; or 0 */
@@ -28,10 +29,6 @@ struct sql_findings {
     unsigned statements;
     bool pool_command, unbatchable, is_inexact;
     enum sql_body body; /* of the statement that is being read */
-    /* A string in a body is mere data unless the body can run strings. */
-    uint32_t flags_if_executed;
-    struct name_set names_if_executed;
-    bool executes_strings;
     struct sql_dynamic dynamic;
 };
 

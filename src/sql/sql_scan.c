@@ -90,11 +90,8 @@ struct sql_result sql_scan_finish(struct sql_scan *scan)
     sql_classifier_finish(&scan->levels[0].classifier);
     if (scan->levels[0].lexer.lost)
         result->flags |= SQL_DOUBT | SQL_OPAQUE | SQL_WRITES;
-    if (findings->executes_strings) {
-        result->flags |= findings->flags_if_executed;
-        name_set_merge(&result->names, &findings->names_if_executed, 0);
-    }
-    name_set_clear(&findings->names_if_executed);
+
+    findings->is_inexact |= result->is_nested && result->fact_count;
     /* Such as a view that calls set_config. */
     if (result->flags & SQL_DEFINES && findings->is_inexact)
         result->flags |= SQL_DEFINES_CODE;

@@ -190,3 +190,37 @@ def test_stored_code_resets_to_the_startup_setting(drover, mode, postgres, prepa
     call = wire.bind("s") + wire.execute() + SYNC
     client.exchange(call if prepared else wire.query("call public.forget()")).check()
     assert client.value("show search_path") == "tenant"
+
+
+def test_a_setting_made_under_a_local_role_follows(drover, postgres):
+    postgres.ask("create role chief superuser; grant chief to app")
+    server = drover(pool_mode="transaction", pool_size=1)
+    client, other = server.connect(), server.connect()
+    for value in ("ddl", "mod"):
+        client.rows(f"begin; set local role chief; set log_statement = '{value}'; commit")
+        assert other.value("show log_statement") == "none"
+        assert client.value("show log_statement") == value
+    postgres.ask("drop role chief")
+
+
+def test_stored_code_that_blanks_a_default_does_so_for_its_caller_alone(drover, postgres):
+    postgres.ask(
+        "create role lodger login; alter role lodger set app.tenant = 'public';"
+        "create function blank() returns text return set_config('app.tenant', '', false)"
+    )
+    server = drover(pool_mode="transaction", pool_size=1)
+    client, other = server.connect("lodger"), server.connect("lodger")
+    client.rows("select blank()")
+    assert other.value("show app.tenant") == "public"
+    assert client.value("show app.tenant") == ""
+
+
+def test_requests_between_a_draw_and_its_reading_keep_the_backend(drover, clock, postgres):
+    postgres.ask("create sequence tickets; grant all on tickets to app")
+    server = drover(env=clock.env, pool_mode="transaction", pool_size=1, num_workers=1)
+    client, other = server.connect(), server.connect()
+    number = client.value("select nextval('tickets')")
+    other.send(wire.query("select nextval('tickets')"))
+    client.exchange(wire.parse("select lastval()", "s") + SYNC).check()
+    assert client.exchange(wire.bind("s") + wire.execute() + SYNC).rows == [(number,)]
+    assert client.value("select currval('tickets')") == number

@@ -410,6 +410,10 @@ static void routines_have_just_their_own_effects(void **state)
     check_routine("begin execute 'select ' || quote_literal(f(x)) into y; end", "");
     check_routine("begin execute format('table %I', x); end", "OPAQUE WRITES");
     check_routine("begin grant execute on function f to r; end", "LOGINS");
+    check_routine("begin raise 'Set it, or load %', x; execute 'select 1'; end", "");
+    check_routine("begin execute 'update t ' || quote_ident(a) || ' set ' || quote_ident(b); end",
+                  "OPAQUE WRITES");
+    check_routine("begin do 'begin listen a; end'; end", "LISTEN OPAQUE");
     const char *anything = "WRITES DOUBT DEFINES DEFINES_CODE";
     check_routine("begin execute x; end", anything);
     check_routine("begin execute format('select %s', x); end", anything);
@@ -449,6 +453,7 @@ static void plain_values_are_known(void **state)
         "select set_config('a', 'b', false) where x",
         "select set_config('a', 'b', false) limit 0",
         "explain select set_config('a', 'b', false)",
+        "create function f() begin atomic select 1; select set_config('a', 'b', false); end",
     };
     for (size_t i = 0; i < ARRAY_LENGTH(unknown); i++)
         check_value(unknown[i], NULL);
