@@ -191,7 +191,8 @@ START_TEST(a_leak_in_a_child_is_reported_if_the_build_has_leak_sanitizer)
     ck_assert_int_eq(command(DROVER_COMMAND_STOP_SMART), 0);
     ck_assert_int_eq(count_in_log("LeakSanitizer: detected memory leaks"),
                      __lsan_do_leak_check != NULL);
-    ck_assert_int_eq(count_in_log(" in misbehave "), __lsan_do_leak_check != NULL);
+    /* The compiler may make several call sites of one, and each gets a report. */
+    ck_assert_int_eq(count_in_log(" in misbehave ") > 0, __lsan_do_leak_check != NULL);
     unlink("log");
 }
 END_TEST
