@@ -81,7 +81,8 @@ static void send_query(struct client *client, const struct message *request,
     bool tracks = tracker_tracks_state(tracker);
     struct buffer text = { 0 };
     tracker_note(tracker, scan, NULL);
-    bool is_spliced = scan && scan->flags & SQL_RESETS &&
+    bool is_spliced = scan && tracker->changes.affects_lexing &&
+                      tracker_flags_of(tracker, scan) & SQL_RESETS &&
                       startup_resets_splice(tracker, request->body, scan, &text);
     if (is_spliced)
         write_message(backend_output(client->backend), 'Q', buffer_span(&text));

@@ -156,13 +156,15 @@ struct findings {
 /* The server shows "not set" and "set to nothing" alike; what was seen to be reset decides. */
 static bool candidate_is_set(const struct tracker *tracker, const char *name, const char *value)
 {
-    bool was_reset = pairs_find(buffer_span(&tracker->changes.resets), name);
+    /* Code does not say which it has reset. */
+    bool was_reset =
+        pairs_find(buffer_span(&tracker->changes.resets), name) ||
+        (tracker->changes.code_has_reset && pairs_find(atom_span(tracker->session->startup), name));
     if (!setting_is_role(name)) {
         const char *mark = pairs_find(buffer_span(&tracker->changes.candidates), name);
         bool is_perhaps = mark && strcmp(mark, PERHAPS_SET) == 0 &&
                           !pairs_find(atom_span(tracker->session->settings), name);
-        return value[0] ||
-               !(was_reset || is_perhaps || (mark && tracker->changes.startup_was_reset));
+        return value[0] || !(was_reset || is_perhaps);
     }
     if (strcmp(name, "session_authorization") == 0)
         return strcmp(value, tracker->backend->owner->key.user) != 0;

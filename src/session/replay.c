@@ -153,6 +153,26 @@ uint32_t replay_list_startup(struct buffer *statements, const struct session *se
     return count;
 }
 
+void replay_list_lost_startup(struct buffer *statements, const struct session *session)
+{
+    struct walk walk = { .all = atom_span(session->startup), .rest = atom_span(session->startup) };
+    const char *separator = "";
+    buffer_append_text(statements,
+                       "SELECT pg_catalog.set_config(n, v, false) IS NULL FROM (VALUES ");
+    for (struct pair pair; walk_next(&walk, &pair); separator = "), ") {
+        buffer_printf(statements, "%s(", separator);
+        write_sql_literal(statements, pair.name);
+        buffer_append_text(statements, ", ");
+        write_sql_literal(statements, pair.value);
+    }
+    /* pg_settings has neither the role nor custom settings. */
+    write_text(statements,
+               ")) startup(n, v) WHERE coalesce((SELECT source OPERATOR(pg_catalog.<>) 'session'"
+               " FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name)" SQL_IS "n),"
+               " pg_catalog.current_setting(n, true)" SQL_IS "CASE WHEN n" SQL_IS "'role'"
+               " THEN 'none' ELSE '' END)");
+}
+
 /* Whether nothing changes but settings that any role may make. */
 static bool keeps_role(struct span now, struct span wanted)
 {

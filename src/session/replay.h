@@ -63,3 +63,9 @@ void replay_write_script(struct buffer *sql, struct span settings);
  */
 uint32_t replay_list_startup(struct buffer *statements, const struct session *session,
                              struct span resets);
+
+/*
+ * Appends one statement that puts back whichever startup settings turn
+ * out to have been reset. It takes a snapshot.
+ */
+void replay_list_lost_startup(struct buffer *statements, const struct session *session);

@@ -34,13 +34,15 @@ static uint32_t count_characters(struct span text, enum sql_encoding encoding)
     return count;
 }
 
-/* The client's last statement may end in a comment, or without a semicolon. */
+/* With no `resets`, the server finds them. The client's statement may end in a comment. */
 static void append_ours(struct tracker *tracker, struct span resets, struct splice *splice,
                         struct buffer *out)
 {
     struct buffer statements = { 0 };
     size_t start = buffer_size(out);
-    splice->count = replay_list_startup(&statements, tracker->session, resets);
+    splice->count = resets.size ? replay_list_startup(&statements, tracker->session, resets) : 1;
+    if (!resets.size)
+        replay_list_lost_startup(&statements, tracker->session);
     splice->position = count_characters(buffer_span(out), tracker->backend->scan_options.encoding);
     buffer_append_text(out, "\n;");
     for (struct reader reader = reader_over(buffer_span(&statements)); reader.rest.size;) {
@@ -57,8 +59,13 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-    if (!(scan->flags & SQL_RESETS) || !tracker->session->startup || scan->is_nested ||
-        !text.size || memchr(text.data, 0, text.size) != text.data + text.size - 1)
+    /* A statement that stands alone may commit, as a CALL may, and must stay alone. */
+    bool may_follow_code =
+        tracker->session->has_own_defaults &&
+        (!scan->is_single || (tracker->backend->pending.status == 'T' &&
+                              pending_is_all_internal(&tracker->backend->pending)));
+    if (!tracker->session->startup || scan->is_nested || !text.size ||
+        memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;
     buffer_free(&tracker->splices.list);
     tracker->splices.completed = 0;
@@ -77,7 +84,12 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
         bool is_sure = part.is_exact && !(part.flags & SQL_PREPARE);
         has_all &= !(part.flags & SQL_RESETS) ||
                    (is_sure && part.fact_count && part.facts[0].kind != SQL_FACT_DISCARD_ALL);
-        if (is_sure && buffer_size(&resets)) {
+        bool runs_code =
+            stored_code_effects_of(tracker_catalog(tracker), &part).flags & SQL_RESETS ||
+            (part.flags & SQL_RESETS && part.flags & SQL_OPAQUE);
+        if (!is_sure)
+            buffer_free(&resets);
+        if (buffer_size(&resets) || (runs_code && may_follow_code)) {
             append_ours(tracker, buffer_span(&resets), &splice, out);
             splice.first += splice.count;
         }

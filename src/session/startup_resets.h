@@ -10,7 +10,8 @@
 
 /*
  * Writes a Query's text with our statements in it, and its terminator. False if it needs none.
- * Call it once the tracker has noted the text. No other spliced Query may be pending.
+ * Call it once the tracker has noted the text, if that may reset anything. No other spliced Query
+ * may be pending.
  */
 bool startup_resets_splice(struct tracker *tracker, struct span text, const struct sql_result *scan,
                            struct buffer *out);

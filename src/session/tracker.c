@@ -186,7 +186,7 @@ static void note_flags_except(struct tracker *tracker, uint32_t flags, uint32_t 
     tracker->changes.affects_lexing |= (flags & SQL_RESETS) != 0;
     tracker->backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
     if (flags & SQL_RESETS && flags & SQL_OPAQUE) /* the resets of code have no facts */
-        tracker->changes.startup_was_reset = true;
+        tracker->changes.startup_was_reset = tracker->changes.code_has_reset = true;
     if (flags & SQL_LOAD)
         tracker_add_pins(tracker, PIN_LOAD);
     if (flags & SQL_SEED)
@@ -206,7 +206,8 @@ static void note_effects(struct tracker *tracker, struct effects effects)
         return;
     note_flags(tracker, effects.flags & ~(uint32_t)SQL_VOLATILE);
     tracker_add_custom_settings(tracker, effects.settings);
-    tracker->changes.startup_was_reset |= (effects.flags & SQL_RESETS) != 0;
+    if (effects.flags & SQL_RESETS)
+        tracker->changes.startup_was_reset = tracker->changes.code_has_reset = true;
     tracker->changes.affects_parsing |= (effects.flags & SQL_SETTINGS) != 0;
     tracker->backend->state.may_defer |= (effects.flags & SQL_SETTINGS) != 0;
     tracker->changes.affects_catalog |= (effects.flags & SQL_DEFINES) != 0;
@@ -464,6 +465,6 @@ void tracker_note_state_read(struct tracker *tracker)
     if (tracker->questions & PIN_ADVISORY_LOCK)
         tracker->forecast.lock_count = 0;
     tracker->changes.flags = 0;
-    tracker->changes.startup_was_reset = false;
+    tracker->changes.startup_was_reset = tracker->changes.code_has_reset = false;
     buffer_free(&tracker->changes.resets);
 }

@@ -31,7 +31,7 @@ struct tracker {
         bool affects_parsing; /* a setting that gives a text its meaning may have changed */
         /* standard_conforming_strings or client_encoding may have, and is not yet reported. */
         bool affects_lexing;
-        bool startup_was_reset;
+        bool startup_was_reset, code_has_reset;
         bool affects_logins;
         bool affects_catalog;
         bool has_read_number; /* with lastval() or currval(), since the last draw */

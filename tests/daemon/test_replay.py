@@ -224,3 +224,30 @@ def test_requests_between_a_draw_and_its_reading_keep_the_backend(drover, clock,
     client.exchange(wire.parse("select lastval()", "s") + SYNC).check()
     assert client.exchange(wire.bind("s") + wire.execute() + SYNC).rows == [(number,)]
     assert client.value("select currval('tickets')") == number
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+@pytest.mark.parametrize("verb", ["call public.forget_all()", "do $$ begin {} end $$"])
+def test_the_statement_after_code_that_resets_has_the_startup_settings(
+    drover, mode, postgres, verb, in_transaction
+):
+    resets = "reset search_path; reset app.tenant; reset role;"
+    postgres.ask(f"create or replace procedure forget_all() language sql as '{resets}'")
+    startup = {"search_path": "tenant", "app.tenant": "a", "role": "app", "work_mem": "5MB"}
+    names = ", ".join(f"current_setting('{name}')" for name in startup)
+    client = drover().connect("postgres", startup=startup)
+    client.rows("set search_path = other; set app.tenant = b; set work_mem = '6MB'")
+    if in_transaction:
+        client.rows("begin")
+        assert len(client.query(verb.format(resets)).check().tags) == 1
+    sql = f"select {names}" if in_transaction else f"{verb.format(resets)}; select {names}"
+    assert client.rows(sql) == [("tenant", "a", "app", "6MB")]
+    client.rows("commit")
+    assert client.rows(f"select {names}") == [("tenant", "a", "app", "6MB")]
+
+
+def test_code_that_resets_the_role_returns_to_the_startup_role(drover, mode, postgres):
+    postgres.ask("create or replace procedure step_down() language sql as 'reset role'")
+    client = drover().connect("postgres", startup={"role": "app"})
+    client.exchange(wire.extended("call public.step_down()") + SYNC).check()
+    assert client.value("select current_user") == "app"
