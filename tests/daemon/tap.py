@@ -60,6 +60,10 @@ class Tap:
         yield
         self._listener.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)
 
+    def wait_until_closed(self):
+        """Until the end of every connection has been passed on."""
+        wait_for(lambda: all(each.fileno() < 0 for each in self._connections), "the tap to close")
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:

@@ -213,6 +213,7 @@ def test_writes_recover_when_one_address_has_led_to_a_standby(
             assert reached(server) == primary.port
             tap.target = standby
             primary.end_backends(primary.backends("usename = 'app'"))
+            tap.wait_until_closed()
         lasting = server.connect()
         assert lasting.value("select pg_is_in_recovery()") == "t"
         if not has_met_a_primary:
