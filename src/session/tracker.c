@@ -246,9 +246,10 @@ void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan)
 
 void tracker_conclude_stored_code(struct tracker *tracker)
 {
-    if (stored_code_is_involved(&tracker->stored_code))
-        note_effects(tracker,
-                     stored_code_conclude(&tracker->stored_code, tracker_catalog(tracker)));
+    if (!stored_code_is_involved(&tracker->stored_code))
+        return;
+    note_effects(tracker, stored_code_conclude(&tracker->stored_code, tracker_catalog(tracker)));
+    note_commit(tracker); /* of what was overlooked */
 }
 
 static void void_forecast(struct tracker *tracker)

@@ -268,3 +268,14 @@ def test_a_drivers_login_needs_no_backend_however_old_the_pool(drover, postgres)
     hold(server, **routine)
     postgres.ask("select pg_sleep(0.1)")
     assert server.connect(**routine).parameters["application_name"] == "shop"
+
+
+def test_a_role_change_in_stored_code_counts_at_once(drover, own_postgres):
+    """The caller's pool has not read the catalog yet, and keeps its backend after the call."""
+    postgres = own_postgres()
+    postgres.ask("create procedure bar() language sql as 'alter role app nologin'")
+    server = drover(postgres, pool_mode="transaction", auth_cache_ttl="1h")
+    assert server.value("select 1") == "1"
+    server.connect("postgres").rows("call bar()")
+    with pytest.raises(wire.ServerError, match="not permitted to log in"):
+        server.connect()
