@@ -1,4 +1,4 @@
-#include "droverd/options.h"
+#include "proxy/options.h"
 
 #include <errno.h>
 #include <getopt.h>

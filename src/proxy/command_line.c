@@ -1,0 +1,133 @@
+#include "proxy/command_line.h"
+
+#include "admin/status_print.h"
+#include "proxy/daemon.h"
+#include "proxy/options.h"
+
+#include <drover/server.h>
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void print_problems(const struct problems *problems, bool with_warnings)
+{
+    size_t unlisted = problems->errors + problems->warnings - problems->count;
+    for (size_t i = 0; i < problems->count; i++) {
+        const struct problem *problem = &problems->items[i];
+        if (problem->is_error || with_warnings)
+            (void)fprintf(stderr, "%s: %s\n", problem->is_error ? "error" : "warning",
+                          problem->text);
+    }
+    if (unlisted > 0)
+        (void)fprintf(stderr, "%zu more problems are not listed\n", unlisted);
+}
+
+static int check(const struct options *options)
+{
+    struct problems problems = { 0 };
+    config_unref(config_load(&options->source, NULL, &problems));
+    print_problems(&problems, true);
+    const char *file = options->source.settings.file;
+    size_t errors = problems.errors, warnings = problems.warnings;
+    printf("%s is %s", file ? file : "the configuration", errors ? "not valid" : "valid");
+    if (errors)
+        printf(", with %zu error%s", errors, errors == 1 ? "" : "s");
+    if (warnings)
+        printf("%s %zu warning%s", errors ? " and" : ", with", warnings, warnings == 1 ? "" : "s");
+    printf("\n");
+    problems_free(&problems);
+    return errors ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int run(const struct options *options)
+{
+    struct problems problems = { 0 };
+    struct config *config = config_load(&options->source, NULL, &problems);
+    if (!config) {
+        print_problems(&problems, true);
+        drover_decline_upgrade(problems_first_error(&problems));
+        problems_free(&problems);
+        return EXIT_FAILURE;
+    }
+    const struct log_options *log = &config->settings->log;
+    log_configure(log);
+    problems_log(&problems);
+    problems_free(&problems);
+    if (!options->foreground && log->destinations == LOG_TO_STDERR && isatty(STDERR_FILENO))
+        log_message(LEVEL_WARNING, "the log is lost once droverd detaches: redirect stderr to a "
+                                   "file, set log_destination = syslog, or use -n");
+    return daemon_run(config, !options->foreground);
+}
+
+static enum drover_command command_of(const struct options *options)
+{
+    if (options->command == COMMAND_STOP)
+        return options->stop_fast ? DROVER_COMMAND_STOP_FAST : DROVER_COMMAND_STOP_SMART;
+    return options->command == COMMAND_RELOAD ? DROVER_COMMAND_RELOAD : DROVER_COMMAND_UPGRADE;
+}
+
+static bool send_command(const struct options *options, const struct settings *settings)
+{
+    const char *pid_file = settings->pid_file_name;
+    if (options->command == COMMAND_STATUS)
+        return status_print(settings, options->json);
+    if (*pid_file == '\0') {
+        (void)fputs("droverd: pid_file_name is empty, so the daemon cannot be found; set it, or "
+                    "send the daemon a signal\n",
+                    stderr);
+        return false;
+    }
+    char message[2048];
+    int error = drover_control(pid_file, command_of(options), message, sizeof message);
+    (void)fprintf(error ? stderr : stdout, "droverd: %s\n", message);
+    return error == 0;
+}
+
+/*
+ * Only the pid file is needed, so a daemon can be stopped while its settings are broken. A file
+ * that cannot be read is another matter: the default pid file might be some other daemon's.
+ */
+static int control(const struct options *options)
+{
+    const struct settings_source *source = &options->source.settings;
+    struct problems problems = { 0 };
+    struct files *files = files_new();
+    struct settings *settings = files ? settings_load(source, NULL, files, &problems) : NULL;
+    bool is_sure = settings && !settings->pid_file_is_a_guess;
+    bool done = is_sure && send_command(options, settings);
+    if (!done)
+        print_problems(&problems, false);
+    if (!is_sure)
+        (void)fputs("droverd: cannot tell which daemon is meant; mend the settings, or give "
+                    "-c pid_file_name=FILE\n",
+                    stderr);
+    settings_free(settings);
+    files_free(files);
+    problems_free(&problems);
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* Else a client's socket could become descriptor 2, and be sent the log. */
+static bool open_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
+int command_line_run(int argc, char **argv)
+{
+    if (!open_standard_descriptors())
+        return EXIT_FAILURE;
+    struct options options;
+    int status = options_parse(&options, argc, argv);
+    if (status == OPTIONS_GO_ON && options.command == COMMAND_RUN)
+        status = run(&options);
+    else if (status == OPTIONS_GO_ON)
+        status = options.command == COMMAND_CHECK ? check(&options) : control(&options);
+    options_free(&options);
+    return status;
+}
