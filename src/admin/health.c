@@ -42,7 +42,7 @@ static void on_result(const struct probe_result *result, void *context)
     nodes_note_attempt(health->process->shared, reached);
     if (!reached)
         log_message(LEVEL_WARNING, "/health cannot reach the primary: %s", result->reason);
-    if (result->outcome == PROBE_STANDBY && !health->process->settings->fixed_primary)
+    if (result->outcome == PROBE_STANDBY && !health->process->settings->numbered.fixed_primary)
         conclude(health, "no node is a primary");
     else
         conclude(health, reached ? NULL : "PostgreSQL cannot be reached");

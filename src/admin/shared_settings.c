@@ -26,7 +26,8 @@ void shared_settings_post(struct shared_settings *shared, const struct settings 
     posted->pool_mode = settings->pool_mode;
     posted->streaming = settings->backend_clustering_mode == CLUSTERING_STREAMING;
     posted->nodes_are_watched = nodes_are_watched(settings);
-    posted->fixed_primary = settings->fixed_primary ? settings->fixed_primary->id : NO_NODE;
+    posted->fixed_primary =
+        settings->numbered.fixed_primary ? settings->numbered.fixed_primary->id : NO_NODE;
     posted->pool_size = settings->pool_size;
     posted->max_pool = settings->max_pool;
     posted->max_children = settings->pool_mode == POOL_MODE_SESSION
@@ -34,9 +35,9 @@ void shared_settings_post(struct shared_settings *shared, const struct settings 
                                : settings->num_workers;
     posted->max_client_conn = settings->max_client_conn;
     posted->max_backend_connections = settings->max_backend_connections;
-    posted->node_count = settings->node_count;
-    for (size_t i = 0; i < settings->node_count; i++) {
-        const struct node *node = &settings->nodes[i];
+    posted->node_count = settings->numbered.node_count;
+    for (size_t i = 0; i < settings->numbered.node_count; i++) {
+        const struct node *node = &settings->numbered.nodes[i];
         posted->nodes[i] =
             (struct posted_node){ .id = node->id, .port = node->port, .weight = node->weight };
         (void)snprintf(posted->nodes[i].hostname, HOST_SIZE, "%s", node->hostname);

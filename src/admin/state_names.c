@@ -56,5 +56,6 @@ const char *node_status_name(enum node_status status)
 
 const char *pool_mode_name(enum pool_mode mode)
 {
-    return mode == POOL_MODE_SESSION ? "session" : "transaction";
+    static const char *const names[] = { "session", "transaction", "statement" };
+    return names[mode];
 }

@@ -281,8 +281,8 @@ void backend_cancel(struct backend *backend, int ack)
     }
     /* The node only lends its name and timeout, so after a reload another will do. */
     const struct settings *settings = backend->process->settings;
-    const struct node *node = settings_node(settings, backend->record->node);
-    struct dial_request request = { .node = node ? node : settings->nodes,
+    const struct node *node = cluster_node(&settings->numbered, backend->record->node);
+    struct dial_request request = { .node = node ? node : settings->numbered.nodes,
                                     .user = backend->owner->key.user,
                                     .database = backend->owner->key.database,
                                     .endpoint = &backend->login.endpoint,

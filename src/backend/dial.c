@@ -466,7 +466,7 @@ static bool find_primary(struct dial *dial)
             set_timer(dial, PRIMARY_POLL_US);
         return false;
     }
-    if (!process->settings->fixed_primary || !fence_is_silent(process->shared, dial->node))
+    if (!process->settings->numbered.fixed_primary || !fence_is_silent(process->shared, dial->node))
         return true;
     dial->contact = DIAL_KNOWN_DOWN;
     fail(dial, DIAL_UNAVAILABLE,

@@ -57,7 +57,7 @@ int64_t standby_check_run(struct standby_check *check, struct backend_owner *own
 {
     /* Among several nodes the monitor finds the primary. */
     const struct destination *suspect =
-        owner->process->settings->fixed_primary ? find_suspect(check, owner, now) : NULL;
+        owner->process->settings->numbered.fixed_primary ? find_suspect(check, owner, now) : NULL;
     if (!suspect)
         return 0;
     if (check->dial || owner->process->shared->paused ||

@@ -18,3 +18,8 @@ uint64_t hash_more(uint64_t earlier, struct span bytes)
 {
     return XXH3_64bits_withSeed(bytes.data, bytes.size, secret_seed ^ earlier);
 }
+
+uint64_t hash_unseeded(uint64_t earlier, struct span bytes)
+{
+    return XXH3_64bits_withSeed(bytes.data, bytes.size, earlier);
+}

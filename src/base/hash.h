@@ -11,6 +11,9 @@ uint64_t hash_bytes(struct span bytes);
 /* A hash of `bytes` and of whatever `earlier` is the hash of. */
 uint64_t hash_more(uint64_t earlier, struct span bytes);
 
+/* The same in every daemon, and before there is a seed. Not for keys that peers choose. */
+uint64_t hash_unseeded(uint64_t earlier, struct span bytes);
+
 /* After an addition that ran out of memory, the element's hh.tbl is NULL. */
 #define HASH_NONFATAL_OOM 1
 #define HASH_FUNCTION(key, size, result) ((result) = (unsigned)hash_bytes(span_of(key, size)))

@@ -5,7 +5,7 @@
 
 bool nodes_are_watched(const struct settings *settings)
 {
-    return settings->node_count > 1 || settings->nodes[0].health_check_period > 0;
+    return settings->numbered.node_count > 1 || settings->numbered.nodes[0].health_check_period > 0;
 }
 
 /* The low byte is left for a node's number, plus one. */
@@ -49,15 +49,15 @@ int nodes_primary_id(const struct shared *shared)
 
 const struct node *nodes_primary(const struct shared *shared, const struct settings *settings)
 {
-    if (settings->fixed_primary)
-        return settings->fixed_primary;
+    if (settings->numbered.fixed_primary)
+        return settings->numbered.fixed_primary;
     uint64_t primary = shared->primary, address = address_in(primary);
-    const struct node *numbered = settings_node(settings, (uint8_t)primary - 1);
+    const struct node *numbered = cluster_node(&settings->numbered, (uint8_t)primary - 1);
     if (numbered && node_address(numbered) == address)
         return numbered;
-    for (size_t i = 0; i < settings->node_count; i++)
-        if (node_address(&settings->nodes[i]) == address)
-            return &settings->nodes[i];
+    for (size_t i = 0; i < settings->numbered.node_count; i++)
+        if (node_address(&settings->numbered.nodes[i]) == address)
+            return &settings->numbered.nodes[i];
     return numbered;
 }
 

@@ -6,6 +6,7 @@ add_library(drover_config STATIC
   hba_index.c
   passwd.c
   problems.c
+  routes.c
   secret.c
   settings.c
   settings_check.c

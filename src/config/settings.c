@@ -161,7 +161,7 @@ static void add_node(struct settings_loader *loader, int id)
 {
     struct settings *settings = loader->settings;
     const struct node_draft *draft = &loader->drafts[id];
-    struct node *node = &settings->nodes[settings->node_count++];
+    struct node *node = &settings->numbered.nodes[settings->numbered.node_count++];
     *node = settings->every_node;
     node->id = id;
     for (size_t row = 0; row < setting_count; row++) {
@@ -184,9 +184,9 @@ static void gather_nodes(struct settings_loader *loader)
         count += exists[id];
     }
     exists[0] |= count == 0;
-    loader->settings->nodes =
+    loader->settings->numbered.nodes =
         settings_allocate(loader->settings, MAX(count, 1) * sizeof(struct node));
-    for (int id = 0; loader->settings->nodes && id < MAX_NODES; id++) {
+    for (int id = 0; loader->settings->numbered.nodes && id < MAX_NODES; id++) {
         struct origin origin = loader->drafts[id].origin;
         if (exists[id])
             add_node(loader, id);
@@ -199,15 +199,16 @@ static void gather_nodes(struct settings_loader *loader)
 
 static const struct node *find_fixed_primary(struct settings *settings)
 {
-    for (size_t i = 0; i < settings->node_count; i++)
-        if (settings->nodes[i].flags & NODE_ALWAYS_PRIMARY)
-            return &settings->nodes[i];
+    for (size_t i = 0; i < settings->numbered.node_count; i++)
+        if (settings->numbered.nodes[i].flags & NODE_ALWAYS_PRIMARY)
+            return &settings->numbered.nodes[i];
     /* A logical subscriber calls itself a primary, but the others would never see its writes. */
-    if (settings->node_count > 0 && settings->backend_clustering_mode == CLUSTERING_LOGICAL)
-        settings->nodes[0].flags |= NODE_ALWAYS_PRIMARY;
-    else if (settings->node_count != 1)
+    if (settings->numbered.node_count > 0 &&
+        settings->backend_clustering_mode == CLUSTERING_LOGICAL)
+        settings->numbered.nodes[0].flags |= NODE_ALWAYS_PRIMARY;
+    else if (settings->numbered.node_count != 1)
         return NULL;
-    return &settings->nodes[0];
+    return &settings->numbered.nodes[0];
 }
 
 static int automatic_workers(void)
@@ -240,6 +241,33 @@ static void resolve_tls(struct settings_loader *loader)
                      verify ? ", here verify-ca," : "");
 }
 
+/* A reload cannot change the processes, so one that would need workers in place of children fails.
+ */
+static void resolve_process_model(struct settings_loader *loader, const struct settings *running)
+{
+    struct settings *settings = loader->settings;
+    struct origin origin = loader->origins[setting_row("process_model")];
+    bool needs_workers = settings->pool_mode != POOL_MODE_SESSION || settings->is_pgbouncer ||
+                         routes_need_workers(&settings->routes) || settings->max_db_connections ||
+                         settings->max_user_connections || settings->max_db_client_connections ||
+                         settings->max_user_client_connections;
+    enum process_model wanted = settings->process_model;
+    if (running)
+        settings->process_model = running->process_model;
+    else if (wanted == PROCESS_MODEL_AUTO)
+        settings->process_model = needs_workers ? PROCESS_MODEL_WORKERS : PROCESS_MODEL_CHILDREN;
+
+    if (needs_workers && settings->process_model == PROCESS_MODEL_CHILDREN)
+        problems_error(loader->problems, origin.file, origin.line,
+                       "children serve only session mode, and cannot keep to a route's or a "
+                       "user's sizes and caps: %s",
+                       wanted == PROCESS_MODEL_CHILDREN ? "set process_model to auto or workers"
+                                                        : "restart droverd, to run it on workers");
+    else if (wanted != PROCESS_MODEL_AUTO && wanted != settings->process_model)
+        problems_warning(loader->problems, origin.file, origin.line,
+                         "process_model needs a restart to change");
+}
+
 static void complete(struct settings_loader *loader, const struct settings *running)
 {
     struct settings *settings = loader->settings;
@@ -252,7 +280,9 @@ static void complete(struct settings_loader *loader, const struct settings *runn
     }
     resolve_tls(loader);
     gather_nodes(loader);
-    settings->fixed_primary = find_fixed_primary(settings);
+    settings->numbered.fixed_primary = find_fixed_primary(settings);
+    routes_complete(settings);
+    resolve_process_model(loader, running);
     if (settings->num_workers == 0)
         settings->num_workers = automatic_workers();
     /* pgpool-II's sample files spell the default out, and it creates the file if it is missing. */
@@ -310,10 +340,10 @@ static void each_field(const struct settings *settings, field_visitor *visit, vo
     for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
         if (row->scope != SCOPE_NODE)
             visit(row, row->name, setting_field(row, settings, NULL), context);
-        for (size_t i = 0; row->scope != SCOPE_GLOBAL && i < settings->node_count; i++) {
+        for (size_t i = 0; row->scope != SCOPE_GLOBAL && i < settings->numbered.node_count; i++) {
             char name[80];
-            (void)snprintf(name, sizeof name, "%s%d", row->name, settings->nodes[i].id);
-            visit(row, name, setting_field(row, settings, &settings->nodes[i]), context);
+            (void)snprintf(name, sizeof name, "%s%d", row->name, settings->numbered.nodes[i].id);
+            visit(row, name, setting_field(row, settings, &settings->numbered.nodes[i]), context);
         }
     }
 }

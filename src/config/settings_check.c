@@ -51,8 +51,8 @@ static void check_nodes(const struct checker *checker)
 {
     const struct settings *settings = checker->settings;
     size_t always_primary = 0;
-    for (size_t i = 0; i < settings->node_count; i++) {
-        const struct node *node = &settings->nodes[i];
+    for (size_t i = 0; i < settings->numbered.node_count; i++) {
+        const struct node *node = &settings->numbered.nodes[i];
         always_primary += (node->flags & NODE_ALWAYS_PRIMARY) != 0;
         if (node->port == settings->port &&
             (string_list_has(&settings->listen_addresses, node->hostname) ||
@@ -72,7 +72,7 @@ static void check_nodes(const struct checker *checker)
 static void check_sizes(const struct checker *checker)
 {
     const struct settings *settings = checker->settings;
-    if (settings->pool_mode == POOL_MODE_TRANSACTION) {
+    if (settings->process_model == PROCESS_MODEL_WORKERS) {
         if (settings->min_pool_size > settings->pool_size)
             refuse(checker, "min_pool_size", "must be at most pool_size (%d)", settings->pool_size);
         return;
@@ -150,7 +150,7 @@ static void check_changed_meanings(const struct checker *checker)
             "pgpool-II would: set backend_sslmode to verify-ca, or to prefer if that is "
             "what you want");
     struct origin weight = origin_of(checker, "backend_weight");
-    if (settings->node_count > 1 && weight.file)
+    if (settings->numbered.node_count > 1 && weight.file)
         problems_warning(checker->problems, weight.file, weight.line,
                          "backend_weight is only shown: droverd sends reads to the primary too");
 }

@@ -49,14 +49,6 @@ void settings_free(struct settings *settings)
     free(settings);
 }
 
-const struct node *settings_node(const struct settings *settings, int id)
-{
-    for (size_t i = 0; i < settings->node_count; i++)
-        if (settings->nodes[i].id == id)
-            return &settings->nodes[i];
-    return NULL;
-}
-
 bool string_list_has(const struct string_list *list, const char *item)
 {
     for (size_t i = 0; i < list->count; i++)

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "config/files.h"
+#include "config/routes.h"
 
 enum {
     MAX_NODES = 128,
@@ -17,7 +18,8 @@ enum {
     MAX_BACKEND_CONNECTIONS = 65536,
 };
 
-enum pool_mode { POOL_MODE_SESSION, POOL_MODE_TRANSACTION };
+enum pool_mode { POOL_MODE_SESSION, POOL_MODE_TRANSACTION, POOL_MODE_STATEMENT };
+enum process_model { PROCESS_MODEL_AUTO, PROCESS_MODEL_CHILDREN, PROCESS_MODEL_WORKERS };
 enum serialize_accept { SERIALIZE_AUTO, SERIALIZE_ON, SERIALIZE_OFF };
 enum accept_lock { ACCEPT_LOCK_POSIX, ACCEPT_LOCK_SYSV, ACCEPT_LOCK_EPOLL };
 enum process_management { PROCESSES_STATIC, PROCESSES_DYNAMIC };
@@ -45,7 +47,7 @@ struct string_list {
 
 /* One PostgreSQL server. What has no number of its own in the file is filled in from the rest. */
 struct node {
-    int id;               /* the N of backend_hostnameN */
+    int id;               /* the N of backend_hostnameN, or its place in a route's list */
     const char *hostname; /* never ""; a leading '/' means a socket directory */
     int port;
     double weight;
@@ -57,6 +59,9 @@ struct node {
 };
 
 struct settings {
+    bool is_pgbouncer; /* the file is a pgbouncer.ini */
+    struct routes routes;
+
     struct string_list listen_addresses, unix_socket_directories;
     int port;
     const char *unix_socket_group;
@@ -67,16 +72,16 @@ struct settings {
     int64_t tcp_keepalives_idle, tcp_keepalives_interval, tcp_user_timeout;
     int tcp_keepalives_count;
 
-    /* At least one, in the order of their ids. A reload may change all of it. */
-    struct node *nodes;
-    size_t node_count;
-    const struct node *fixed_primary; /* the only node, or one flagged ALWAYS_PRIMARY; or NULL */
-    struct node every_node; /* the unnumbered health_check_* and connect_timeout; use nodes[] */
+    struct cluster numbered; /* backend_hostnameN and its kin. A reload may change all of it. */
+    struct node every_node;  /* the unnumbered health_check_* and connect_timeout; */
     enum clustering_mode backend_clustering_mode;
     int64_t sr_check_period;
     const char *sr_check_user, *sr_check_password, *sr_check_database;
 
     enum pool_mode pool_mode;
+    enum process_model process_model; /* never "auto": that has been resolved */
+    int64_t query_timeout, transaction_timeout;
+    int64_t dns_max_ttl;
     int64_t connection_life_time, client_idle_limit, client_idle_in_transaction_limit;
     int64_t backend_life_time, pool_wait_timeout;
     int max_waiting_clients;
@@ -94,6 +99,10 @@ struct settings {
 
     int num_workers; /* never 0: "automatic" has been resolved */
     int max_client_conn, pool_size, min_pool_size, max_backend_connections;
+    int max_pinned_backends, reserve_pool_size;
+    int64_t reserve_pool_timeout;
+    int max_db_connections, max_user_connections;
+    int max_db_client_connections, max_user_client_connections;
     struct string_list prewarm; /* each is "user/database", split at the first '/' */
     int max_prepared_statements;
     int64_t max_prepared_bytes_per_client, max_prepared_bytes;
@@ -120,7 +129,7 @@ struct settings {
     const char *pid_file_name, *run_as_user;
     bool pid_file_is_a_guess; /* a mistake may have hidden the entry that names it or the port */
     int64_t shutdown_timeout;
-    struct string_list admin_users;
+    struct string_list admin_users, stats_users;
     int http_port;
     const char *http_listen_address;
 
@@ -138,9 +147,6 @@ struct settings_source {
     const char *const *overrides; /* each "name=value"; they win over the file */
     size_t override_count;
 };
-
-/* The node with that id, or NULL. */
-const struct node *settings_node(const struct settings *settings, int id);
 
 bool string_list_has(const struct string_list *list, const char *item);
 

@@ -10,7 +10,7 @@
 
 static void derive_connection_life_time(struct settings *settings)
 {
-    if (settings->pool_mode == POOL_MODE_TRANSACTION)
+    if (settings->pool_mode != POOL_MODE_SESSION)
         settings->connection_life_time = 600 * US_PER_S;
 }
 
@@ -33,7 +33,11 @@ static const struct choice clustering_modes[] = {
     { "native_replication", CLUSTERING_NATIVE }, { "snapshot_isolation", CLUSTERING_NATIVE },
     { 0 } };
 static const struct choice pool_modes[] = {
-    { "session", POOL_MODE_SESSION }, { "transaction", POOL_MODE_TRANSACTION }, { 0 } };
+    { "session", POOL_MODE_SESSION }, { "transaction", POOL_MODE_TRANSACTION },
+    { "statement", POOL_MODE_STATEMENT }, { 0 } };
+static const struct choice process_models[] = {
+    { "auto", PROCESS_MODEL_AUTO }, { "children", PROCESS_MODEL_CHILDREN },
+    { "workers", PROCESS_MODEL_WORKERS }, { 0 } };
 static const struct choice serialize_modes[] = {
     { "auto", SERIALIZE_AUTO }, { "on", SERIALIZE_ON }, { "off", SERIALIZE_OFF }, { 0 } };
 static const struct choice accept_locks[] = {
@@ -120,6 +124,9 @@ const struct setting setting_table[] = {
                      "native_replication and snapshot_isolation are refused." },
     { OF_ANY_NODE(connect_timeout), IS_TIME(US_PER_MS), .default_value = "10s",
       .description = "The longest that connecting to a backend may take. 0 means no limit." },
+    { GLOBAL(dns_max_ttl), IS_TIME(US_PER_S), .default_value = "15s",
+      .description = "How often a server's host name is looked up again while backends are open to "
+                     "it. Those on an address that it no longer has are replaced. 0 means never." },
 
     /* The upper limits are the kernel's. */
     { .section = "Dead peers",
@@ -168,7 +175,12 @@ const struct setting setting_table[] = {
 
     { .section = "Pooling",
       GLOBAL(pool_mode), IS_CHOICE(pool_modes), .default_value = "session", .needs_restart = true,
-      .description = "For how long a client has a backend: until it leaves, or for one transaction." },
+      .description = "For how long a client has a backend: until it leaves, for one "
+                     "transaction, or for one statement, which forbids transaction blocks." },
+    { GLOBAL(process_model), IS_CHOICE(process_models), .default_value = "auto",
+      .description = "A child serves one client at a time, in session mode only. A worker serves "
+                     "thousands, in any mode. auto takes children, unless pool_mode or a route "
+                     "needs workers. A change needs a restart." },
     { GLOBAL(reset_query_list), IS_LIST(';'), .default_value = "ABORT; DISCARD ALL",
       .description = "In session mode, the statements that clean a backend for its next client. "
                      "ABORT is run only inside a transaction." },
@@ -183,13 +195,18 @@ const struct setting setting_table[] = {
       .description = "A client that has been silent for this long is disconnected. 0 means never." },
     { GLOBAL(client_idle_in_transaction_limit), IS_TIME(US_PER_S), .default_value = "0",
       .description = "The same, for a client that is silent inside a transaction." },
+    { GLOBAL(query_timeout), IS_TIME(US_PER_S), .default_value = "0",
+      .description = "A client whose request has run for this long is disconnected, and the "
+                     "statement is cancelled. 0 means never." },
+    { GLOBAL(transaction_timeout), IS_TIME(US_PER_S), .default_value = "0",
+      .description = "The same, for a client whose transaction has lasted this long." },
     { GLOBAL(pool_wait_timeout), IS_TIME(US_PER_S), .default_value = "30s",
       .description = "A client that has waited this long for a child or a backend gets SQLSTATE "
                      "53300. 0 means never." },
     { GLOBAL(max_waiting_clients), IS_INT(0, 500000), .default_value = "10000",
       .description = "How many clients may wait at once. Further ones get SQLSTATE 53300." },
 
-    { .section = "Session mode",
+    { .section = "Children",
       GLOBAL(num_init_children), IS_INT(1, MAX_INIT_CHILDREN), .default_value = "32",
       .description = "The number of children, and so of clients served at once." },
     { GLOBAL(reserved_connections), IS_INT(0, MAX_INIT_CHILDREN), .default_value = "0",
@@ -222,7 +239,7 @@ const struct setting setting_table[] = {
     { GLOBAL(child_max_connections), IS_INT(0, INT_MAX), .default_value = "0",
       .description = "A child is replaced after this many clients. 0 means never." },
 
-    { .section = "Transaction mode",
+    { .section = "Workers",
       GLOBAL(num_workers), IS_INT(0, MAX_WORKERS), .default_value = "0",
       .description = "The number of processes that serve clients. 0 means one for every two cores, "
                      "up to 4." },
@@ -234,6 +251,21 @@ const struct setting setting_table[] = {
       .description = "How many backends a pool keeps open while it is not busy." },
     { GLOBAL(max_backend_connections), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
       .description = "The most backends for all pools together. 0 means no limit." },
+    { GLOBAL(max_pinned_backends), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
+      .description = "How many of a pool's pinned backends do not count against pool_size." },
+    { GLOBAL(reserve_pool_size), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
+      .description = "How many backends a pool may open beyond pool_size, for clients that have "
+                     "waited for reserve_pool_timeout." },
+    { GLOBAL(reserve_pool_timeout), IS_TIME(US_PER_S), .default_value = "5s",
+      .description = "The wait after which those are opened." },
+    { GLOBAL(max_db_connections), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
+      .description = "The most backends for all the pools of one database. 0 means no limit." },
+    { GLOBAL(max_user_connections), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
+      .description = "The most backends for all the pools of one user. 0 means no limit." },
+    { GLOBAL(max_db_client_connections), IS_INT(0, 500000), .default_value = "0",
+      .description = "The most clients of one database. 0 means no limit." },
+    { GLOBAL(max_user_client_connections), IS_INT(0, 500000), .default_value = "0",
+      .description = "The most clients of one user. 0 means no limit." },
     { GLOBAL(prewarm), IS_LIST(','), .default_value = "",
       .description = "Pools to open at the start, each as user/database." },
     { GLOBAL(max_prepared_statements), IS_INT(1, 5000), .default_value = "200",
@@ -330,6 +362,8 @@ const struct setting setting_table[] = {
     { GLOBAL(admin_users), IS_LIST(','), .default_value = "",
       .description = "The users who may connect to the database drover, and who see other users' "
                      "rows." },
+    { GLOBAL(stats_users), IS_LIST(','), .default_value = "",
+      .description = "The users who may connect there too, but only run SHOW." },
     { GLOBAL(http_port), IS_INT(0, 65535), .default_value = "0", .needs_restart = true,
       .description = "The port of the status page, /connections, /metrics and /health. 0 means "
                      "none." },

@@ -52,7 +52,7 @@ struct setting {
     bool takes_boolean;  /* a choice whose "on" and "off" may be spelt as any boolean */
 };
 
-enum { MAX_SETTINGS = 128 };
+enum { MAX_SETTINGS = 192 };
 extern const struct setting setting_table[];
 extern const size_t setting_count;
 

@@ -158,7 +158,7 @@ static int64_t first_choice_wait(const struct primary_watch *watch)
 /* Safe to call after any change. */
 static void choose(struct primary_watch *watch, bool may_wait)
 {
-    if (watch->config->settings->fixed_primary)
+    if (watch->config->settings->numbered.fixed_primary)
         return;
     const struct watched *current = find(watch, watch->current), *next = best_other_primary(watch);
     int64_t wait = next && !current && may_wait ? first_choice_wait(watch) : 0;
@@ -238,7 +238,7 @@ static int64_t period_of(const struct watched *watched)
 {
     const struct settings *settings = watched->watch->config->settings;
     int64_t health = watched->node->health_check_period;
-    int64_t role = settings->node_count > 1 ? settings->sr_check_period : 0;
+    int64_t role = settings->numbered.node_count > 1 ? settings->sr_check_period : 0;
     return health > 0 && role > 0 ? MIN(health, role) : MAX(health, role);
 }
 
@@ -274,7 +274,8 @@ static void on_result(const struct probe_result *result, void *context)
     tell_fence(watched, result);
 
     struct watched *current = find(watch, watch->current);
-    if (current == watched && is_primary(watched) && !watch->config->settings->fixed_primary)
+    if (current == watched && is_primary(watched) &&
+        !watch->config->settings->numbered.fixed_primary)
         warn_of_rival(watch);
     /* A promotion, or a split brain? Only a fresh answer from the current primary can tell. */
     else if (current && current != watched && watched->known.role == NODE_ROLE_PRIMARY &&
@@ -309,9 +310,9 @@ bool primary_watch_configure(struct primary_watch *watch)
     const struct settings *settings = config->settings;
     const struct node *primary = nodes_primary(watch->process->shared, settings);
     int current = primary ? primary->id : NO_NODE;
-    size_t count = nodes_are_watched(settings) ? settings->node_count : 0;
+    size_t count = nodes_are_watched(settings) ? settings->numbered.node_count : 0;
     const struct node *old =
-        watch->config ? settings_node(watch->config->settings, watch->current) : NULL;
+        watch->config ? cluster_node(&watch->config->settings->numbered, watch->current) : NULL;
     nodes_set_primary(watch->process, primary);
     if (old && node_address(old) != nodes_primary_address(watch->process->shared))
         former_node_watch(&watch->former, watch->process, watch->config, old);
@@ -321,7 +322,7 @@ bool primary_watch_configure(struct primary_watch *watch)
     if (!nodes)
         return false;
     for (size_t i = 0; i < count; i++) {
-        const struct node *node = &settings->nodes[i];
+        const struct node *node = &settings->numbered.nodes[i];
         nodes[i] = (struct watched){
             .watch = watch,
             .node = node,

@@ -9,7 +9,7 @@
 /* The kind of process that serves clients under these settings. */
 static inline enum process_role server_config_role(const struct settings *settings)
 {
-    return settings->pool_mode == POOL_MODE_SESSION ? PROCESS_CHILD : PROCESS_WORKER;
+    return settings->process_model == PROCESS_MODEL_CHILDREN ? PROCESS_CHILD : PROCESS_WORKER;
 }
 
 /*

@@ -63,7 +63,7 @@ static void a_child_rebuilds_the_same_without_the_disk(void **state)
     assert_int_equal(child->settings->port, 1);
     assert_int_equal(child->settings->max_pool, 7);
     assert_string_equal(child->settings->sr_check_password, "probe secret");
-    assert_string_equal(child->settings->nodes[0].health_check_password, "TEXTx");
+    assert_string_equal(child->settings->numbered.nodes[0].health_check_password, "TEXTx");
     assert_string_equal(passwd_find(child->passwords, "ann")->text, "second");
     assert_int_equal(hba_first_line_with(child->hba, HBA_MD5), 2);
     config_unref(child);

@@ -68,8 +68,8 @@ static void defaults_are_the_documented_ones(void **state)
     assert_string_equal(loaded->pool_passwd, scratch_path("pool_passwd"));
     assert_true(loaded->pool_passwd_is_default);
     assert_in_range(loaded->num_workers, 1, 4);
-    assert_int_equal(loaded->node_count, 1);
-    assert_int_equal(loaded->nodes[0].port, 5432);
+    assert_int_equal(loaded->numbered.node_count, 1);
+    assert_int_equal(loaded->numbered.nodes[0].port, 5432);
 
     /* A default that its own row refused would be left as zero. */
     for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
@@ -229,10 +229,10 @@ static void nodes_may_have_gaps_and_fall_back_on_plain_names(void **state)
     (void)state;
     load("health_check_period7 = 3\nbackend_hostname7 = b\nbackend_port2 = 6\n"
          "health_check_period = 9\nbackend_weight4 = 1");
-    assert_int_equal(loaded->node_count, 2);
-    assert_int_equal(settings_node(loaded, 2)->health_check_period, 9 * US_PER_S);
-    assert_int_equal(settings_node(loaded, 7)->health_check_period, 3 * US_PER_S);
-    assert_null(settings_node(loaded, 0));
+    assert_int_equal(loaded->numbered.node_count, 2);
+    assert_int_equal(cluster_node(&loaded->numbered, 2)->health_check_period, 9 * US_PER_S);
+    assert_int_equal(cluster_node(&loaded->numbered, 7)->health_check_period, 3 * US_PER_S);
+    assert_null(cluster_node(&loaded->numbered, 0));
     assert_holds(buffer_text(&said), ":5: the settings of node 4 are ignored");
 }
 
@@ -240,11 +240,11 @@ static void a_logical_publisher_is_always_the_primary(void **state)
 {
     (void)state;
     load("backend_port0 = 1\nbackend_port1 = 2\nbackend_clustering_mode = logical_replication");
-    assert_int_equal(loaded->nodes[0].flags, NODE_ALWAYS_PRIMARY);
+    assert_int_equal(loaded->numbered.nodes[0].flags, NODE_ALWAYS_PRIMARY);
     load("backend_port0 = 1\nmaster_slave_mode = on\nmaster_slave_sub_mode = 'slony'");
-    assert_int_equal(loaded->nodes[0].flags, NODE_ALWAYS_PRIMARY);
+    assert_int_equal(loaded->numbered.nodes[0].flags, NODE_ALWAYS_PRIMARY);
     load("backend_port0 = 1\nmaster_slave_mode = on\nmaster_slave_sub_mode = 'stream'");
-    assert_int_equal(loaded->nodes[0].flags, 0);
+    assert_int_equal(loaded->numbered.nodes[0].flags, 0);
 }
 
 static void a_reload_keeps_what_needs_a_restart(void **state)

@@ -16,7 +16,7 @@ static struct settings *load(struct span text, const struct settings *running, s
     struct settings *settings = settings_load(&source, running, files, &problems);
     files_free(files);
     problems_free(&problems);
-    REQUIRE(settings && settings->node_count > 0 && settings->num_workers > 0);
+    REQUIRE(settings && settings->numbered.node_count > 0 && settings->num_workers > 0);
     settings_each(settings, show_if_fixed, fixed);
     return settings;
 }
