@@ -1,1 +1,1 @@
-drover_layer(proxy PUBLIC drover_admin)
+drover_layer(proxy PUBLIC drover_console)

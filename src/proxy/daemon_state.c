@@ -1,6 +1,6 @@
 #include "proxy/daemon_state.h"
 
-#include "admin/responder.h"
+#include "console/responder.h"
 
 void daemon_switch_config(struct daemon *daemon, struct config *config)
 {

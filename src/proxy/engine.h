@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "admin/local.h"
+#include "console/local.h"
 #include "login/login.h"
 
 struct engine {

@@ -1,6 +1,6 @@
 /* The grammar of droverd's own statements, and how names are shown. */
-#include "admin/command.h"
 #include "admin/names.h"
+#include "console/command.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* Any text has a verb, which blanks around it do not change; any name can be shown. */
-#include "admin/command.h"
 #include "admin/names.h"
 #include "base/utf8.h"
+#include "console/command.h"
 #include "support.h"
 
 static void check_name(const char *name)

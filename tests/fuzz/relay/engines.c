@@ -1,8 +1,8 @@
 #include "engines.h"
 
 #include "../support.h"
-#include "admin/command.h"
 #include "base/clock.h"
+#include "console/command.h"
 #include "login/startup_packet.h"
 #include "monitor/user_lookup.h"
 #include "proxy/engine.h"

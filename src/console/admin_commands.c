@@ -1,4 +1,4 @@
-#include "admin/admin_commands.h"
+#include "console/admin_commands.h"
 
 #include "admin/snapshot.h"
 #include "base/clock.h"

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "admin/admin.h"
-#include "admin/local.h"
+#include "console/local.h"
 
 struct task {
     const struct admin *admin;

@@ -1,8 +1,8 @@
-#include "admin/responder.h"
+#include "console/responder.h"
 
-#include "admin/admin_commands.h"
-#include "admin/command.h"
-#include "admin/view.h"
+#include "console/admin_commands.h"
+#include "console/command.h"
+#include "console/view.h"
 
 static bool refuse_unknown(const struct task *task)
 {

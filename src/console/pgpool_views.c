@@ -2,7 +2,7 @@
  * pgpool_views.c - pgpool-II's SHOW commands, with its columns and words, for existing monitoring.
  * Every column is text, and what is not known is "" or 0, as there.
  */
-#include "admin/view.h"
+#include "console/view.h"
 
 #include <stdio.h>
 #include <strings.h>

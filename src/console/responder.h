@@ -1,7 +1,7 @@
 /* responder.h - gives meaning to the statements that droverd answers itself. */
 #pragma once
 
-#include "admin/local.h"
+#include "console/local.h"
 
 /* Its context is a struct admin. */
 extern const struct responder admin_responder;

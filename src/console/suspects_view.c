@@ -1,6 +1,6 @@
 /* suspects_view.c - SHOW SUSPECTS: what has been read from each database's catalog. */
-#include "admin/view.h"
 #include "catalog/catalog.h"
+#include "console/view.h"
 
 static void answer_list(struct answer *answer, struct buffer *list)
 {

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "admin/answer.h"
+#include "console/answer.h"
 #include "relay/request.h"
 
 /* A statement as the responder understood it. */

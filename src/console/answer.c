@@ -1,4 +1,4 @@
-#include "admin/answer.h"
+#include "console/answer.h"
 
 #include "base/clock.h"
 

@@ -1,4 +1,4 @@
-#include "admin/command.h"
+#include "console/command.h"
 
 enum token_kind { TOKEN_END, TOKEN_WORD, TOKEN_NAME, TOKEN_NUMBER, TOKEN_SEMICOLON, TOKEN_OTHER };
 

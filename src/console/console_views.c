@@ -1,5 +1,5 @@
 /* console_views.c - the SHOW commands of the database `drover`. */
-#include "admin/view.h"
+#include "console/view.h"
 
 /* NULL if there are none. */
 static void answer_pins(struct answer *answer, uint32_t pins)

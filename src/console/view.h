@@ -1,10 +1,10 @@
 /* view.h - the statements that answer with rows. */
 #pragma once
 
-#include "admin/answer.h"
 #include "admin/names.h"
 #include "admin/state_names.h"
 #include "base/clock.h"
+#include "console/answer.h"
 
 struct question {
     const struct snapshot *snapshot;

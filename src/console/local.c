@@ -1,4 +1,4 @@
-#include "admin/local.h"
+#include "console/local.h"
 
 #include "base/clock.h"
 #include "session/prepared.h"

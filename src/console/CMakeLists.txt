@@ -1,0 +1,1 @@
+drover_layer(console PUBLIC drover_admin)
