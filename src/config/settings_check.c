@@ -1,5 +1,6 @@
 #include "config/settings_check.h"
 
+#include "base/network.h"
 #include "config/settings_table.h"
 
 #include <ctype.h>
@@ -45,6 +46,21 @@ static void check_listeners(const struct checker *checker)
                    longest, directories->items[i]);
     if (settings->http_port == settings->port)
         refuse(checker, "http_port", "must differ from port (%d)", settings->port);
+}
+
+static void check_balancing(const struct checker *checker)
+{
+    const struct settings *settings = checker->settings;
+    const struct string_list *networks = &settings->proxy_protocol_networks;
+    for (size_t i = 0; i < networks->count; i++)
+        if (!network_is_valid(networks->items[i]))
+            refuse(checker, "proxy_protocol_networks",
+                   "takes addresses and networks such as 10.0.0.0/24 or fd00::/8, separated by "
+                   "commas, not '%.100s'",
+                   networks->items[i]);
+    if (settings->peer_count > 0 && settings->peer_id == 0)
+        problems_warning(checker->problems, NULL, 0,
+                         "[peers] is ignored, since peer_id is not set: give each droverd its own");
 }
 
 static void check_nodes(const struct checker *checker)
@@ -160,6 +176,7 @@ void settings_check(const struct settings *settings, const struct origin *origin
 {
     struct checker checker = { settings, origins, problems };
     check_listeners(&checker);
+    check_balancing(&checker);
     check_nodes(&checker);
     check_sizes(&checker);
     check_changed_meanings(&checker);

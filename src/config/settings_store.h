@@ -15,6 +15,7 @@ enum {
     NO_NODE = -1,
     MAX_INIT_CHILDREN = 16000,
     MAX_WORKERS = 64,
+    MAX_PEER_ID = 16383,
     MAX_BACKEND_CONNECTIONS = 65536,
 };
 
@@ -58,6 +59,14 @@ struct node {
     const char *health_check_user, *health_check_password, *health_check_database;
 };
 
+/* An entry of [peers]: another droverd behind the same load balancer. */
+struct peer {
+    int id;
+    const char *host; /* a leading '/' means a socket directory */
+    int port;
+    int pool_size; /* at least 1: how many cancel requests a process sends it at once */
+};
+
 struct settings {
     bool is_pgbouncer; /* the file is a pgbouncer.ini */
     struct routes routes;
@@ -67,6 +76,11 @@ struct settings {
     const char *unix_socket_group;
     int unix_socket_permissions;
     int listen_backlog_multiplier;
+
+    struct string_list proxy_protocol_networks;
+    int peer_id;        /* 0 for none */
+    struct peer *peers; /* no two have the same id, and one may be this droverd */
+    size_t peer_count;
 
     /* 0 leaves the system's default. Whole seconds, but whole milliseconds for the timeout. */
     int64_t tcp_keepalives_idle, tcp_keepalives_interval, tcp_user_timeout;

@@ -104,6 +104,14 @@ const struct setting setting_table[] = {
       .description = "Sizes the kernel's queue of new connections, as a multiple of "
                      "num_init_children. It is never under 4096." },
 
+    { .section = "Behind a load balancer",
+      GLOBAL(proxy_protocol_networks), IS_LIST(','), .default_value = "",
+      .description = "Addresses or networks, such as 10.0.0.0/24, whose connections must begin "
+                     "with a header of the PROXY protocol. No others may send one." },
+    { GLOBAL(peer_id), IS_INT(0, MAX_PEER_ID), .default_value = "0",
+      .description = "This droverd's number in [peers], by which the others pass it its clients' "
+                     "cancel requests. 0 means none." },
+
     { .section = "Backends",
       OF_NODE("backend_hostname", hostname), IS_STRING, .default_value = "localhost",
       .description = "A PostgreSQL server's host name, address or socket directory. '' means "

@@ -38,6 +38,8 @@ struct address address_of_socket(int fd, bool of_peer)
 
 bool address_is_local(const struct address *address)
 {
+    if (address->is_proxied)
+        return false;
     if (address->any.sa_family == AF_INET)
         return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
     if (address->any.sa_family == AF_INET6)

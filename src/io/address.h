@@ -11,6 +11,7 @@ struct address {
         struct sockaddr_in v4;
         struct sockaddr_in6 v6;
     };
+    bool is_proxied; /* a proxy has said so, and the socket's own peer is that proxy */
 };
 
 enum { ADDRESS_TEXT_SIZE = INET6_ADDRSTRLEN };
@@ -21,7 +22,7 @@ struct address address_from(const struct sockaddr *socket_address);
 /* Of this end of a socket, or of its peer. The family is AF_UNSPEC on failure. */
 struct address address_of_socket(int fd, bool of_peer);
 
-/* A Unix socket or a loopback address. */
+/* A Unix socket or a loopback address; but never that of a proxy's client. */
 bool address_is_local(const struct address *address);
 
 /* The host alone; "[local]" for a Unix socket. Returns `text`. */

@@ -1,5 +1,6 @@
 #include "login/login.h"
 
+#include "base/network.h"
 #include "login/prelogin_job.h"
 
 #include <sys/param.h>
@@ -46,6 +47,14 @@ static void make_room_for_arrival(struct logins *logins)
                                shares.limit);
 }
 
+static bool is_proxy(const struct settings *settings, const struct address *address)
+{
+    for (size_t i = 0; i < settings->proxy_protocol_networks.count; i++)
+        if (network_contains(settings->proxy_protocol_networks.items[i], &address->any))
+            return true;
+    return false;
+}
+
 struct client *login_new(struct logins *logins, int fd, const struct sockaddr *address,
                          void *ticket, const struct client_ops *ops)
 {
@@ -67,6 +76,7 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
     list_push_back(&logins->all, &login->link);
     login->config = config_ref(process->config);
     login->ticket = ticket;
+    login->awaits_proxy_header = is_proxy(process->settings, &peer);
     client->context = login;
     client_check_timeouts(client);
     return client;
@@ -111,6 +121,8 @@ uid_t login_system_user(const struct client *client)
 {
     const struct address *address = &client->record->address;
     const struct tls_facts *tls = &login_of(client)->tls;
+    if (address->is_proxied)
+        return UNKNOWN_USER;
     if (address->any.sa_family == AF_UNIX)
         return socket_owner_of_peer(client->stream.fd);
     /* With TLS the socket may be in the lobby. */

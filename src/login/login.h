@@ -60,6 +60,7 @@ struct login {
     int64_t paused_until; /* when it last found itself held up by a pause */
     void *ticket;         /* in the lobby, until the arrival is queued or kept */
 
+    bool awaits_proxy_header;
     bool asked_for_tls, asked_for_gss, direct_tls;
     bool awaits_catch_up; /* see pools_catch_up(): the startup packet is not taken before it */
     struct tls_facts tls;
@@ -118,7 +119,7 @@ static inline bool login_asks_for_password(const struct login *login)
     return login->method == HBA_PASSWORD || login->method == HBA_MD5 || login->method == HBA_SCRAM;
 }
 
-/* The system user of a client on this machine. */
+/* The system user of a client on this machine, or UNKNOWN_USER. */
 uid_t login_system_user(const struct client *client);
 
 /* The client has answered its challenge. A login that has a failure already keeps it. */

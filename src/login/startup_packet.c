@@ -1,9 +1,11 @@
 #include "login/startup_packet.h"
 
+#include "io/proxy_header.h"
 #include "login/admission.h"
 #include "login/auth.h"
 #include "login/challenge.h"
 #include "relay/cancel.h"
+#include "relay/peer_cancel.h"
 
 #include "login/waiting_room.h"
 #include "wire/pairs.h"
@@ -120,6 +122,33 @@ static void take_startup(struct client *client, struct span packet, struct span 
     auth_begin(client);
 }
 
+static void refuse_proxy(struct client *client, const char *mistake)
+{
+    char host[ADDRESS_TEXT_SIZE];
+    client_fail(client, "08P01", "the connection from %s %s",
+                address_host(&client->record->address, host), mistake);
+}
+
+/* A peer may share the proxy's address. It sends no header, and nothing that needs an address. */
+static size_t take_proxy_header(struct client *client, struct span input)
+{
+    struct proxy_header header;
+    enum framing framing = proxy_header_parse(input, &header);
+    enum framing as_peer = peer_cancel_peek(client->process->settings, input);
+    if (framing == FRAMING_OK) {
+        login_of(client)->awaits_proxy_header = false;
+        client->record->address = proxy_header_client(&header, &client->record->address);
+        return header.size;
+    }
+    if (as_peer == FRAMING_OK)
+        take_cancel_request(client, span_of(input.data, CANCEL_REQUEST_SIZE));
+    else if (framing == FRAMING_INVALID && as_peer == FRAMING_INVALID)
+        refuse_proxy(client, proxy_header_begins(input)
+                                 ? "began with an invalid PROXY header"
+                                 : "must begin with a PROXY header: see proxy_protocol_networks");
+    return as_peer == FRAMING_OK ? input.size : 0;
+}
+
 static size_t take_packet(struct client *client, struct span input)
 {
     struct login *login = login_of(client);
@@ -134,7 +163,10 @@ static size_t take_packet(struct client *client, struct span input)
     }
     struct span packet;
     enum framing framing = startup_peek(input, &packet);
-    if (framing == FRAMING_INVALID)
+    if (framing == FRAMING_INVALID && proxy_header_begins(input) &&
+        !client->record->address.is_proxied)
+        refuse_proxy(client, "may not send a PROXY header: see proxy_protocol_networks");
+    else if (framing == FRAMING_INVALID)
         client_fail(client, "08P01", "invalid length of startup packet");
     if (framing != FRAMING_OK)
         return 0;
@@ -157,6 +189,8 @@ static size_t take_packet(struct client *client, struct span input)
 static size_t on_input(struct stream *stream, struct span input)
 {
     struct client *client = client_of(stream);
+    if (login_of(client)->awaits_proxy_header)
+        return take_proxy_header(client, input);
     if (login_of(client)->step == LOGIN_STARTUP)
         return take_packet(client, input);
     return login_awaits_client(client) ? challenge_input(client, input) : 0;

@@ -17,6 +17,7 @@ struct queued_client {
 struct note_head {
     uint64_t id;
     int32_t index;
+    struct address address; /* which may be from a PROXY header */
     struct tls_facts tls;
 };
 
@@ -100,6 +101,7 @@ void waiting_room_enter(struct client *client, struct span input)
     const struct process *process = client->process;
     struct note_head head = { .id = client->session.id,
                               .index = client->index,
+                              .address = client->record->address,
                               .tls = login_of(client)->tls };
     struct buffer note = { 0 };
     buffer_append(&note, &head, sizeof head);
@@ -144,6 +146,8 @@ bool waiting_room_resume(struct client *client, struct span note)
     struct note_head head;
     if (!read_note(note, &head))
         return false;
+    client->record->address = head.address;
+    login_of(client)->awaits_proxy_header = false;
     login_of(client)->tls = head.tls;
     buffer_append_span(&client->stream.in, span_after(note, sizeof head));
     stream_resume(&client->stream);

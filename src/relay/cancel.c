@@ -1,5 +1,8 @@
 #include "relay/cancel.h"
 
+#include "relay/cancel_key.h"
+#include "relay/peer_cancel.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -20,6 +23,7 @@ uint64_t cancel_issue_key(struct client *client)
         key = (client->backend->login.cancel_key & ~(uint64_t)UINT32_MAX) | (uint32_t)key;
     else
         key = key >> 1 | (uint64_t)FIRST_UNUSED_PID << 32;
+    key = cancel_key_for_owner(key, client->process->settings->peer_id);
     atomic_store(&client->process->shared->cancel_keys[client->index], key);
     return key;
 }
@@ -138,7 +142,11 @@ void cancel_forward(struct client *requester, uint64_t key)
                                            .stream = { .input = stream_discard,
                                                        .ended = client_on_ended },
                                            .closing = on_requester_closing };
+    bool is_from_peer = key & CANCEL_KEY_FROM_PEER;
+    key &= ~CANCEL_KEY_FROM_PEER;
     int32_t index = find_key(requester->process->shared, key);
+    if (index < 0 && key && !is_from_peer && peer_cancel_start(requester, key))
+        return;
     struct forwarded_cancel *cancel = index >= 0 ? calloc(1, sizeof *cancel) : NULL;
     if (!cancel || pipe2(cancel->ends, O_CLOEXEC | O_NONBLOCK) != 0) {
         free(cancel);

@@ -14,7 +14,7 @@
 uint64_t cancel_issue_key(struct client *client);
 
 /* `requester` has sent a CancelRequest and holds no other state. It is closed once that is dealt
- * with. */
+ * with, here or by a peer. */
 void cancel_forward(struct client *requester, uint64_t key);
 
 /* Takes an IPC_CANCEL message. `ack` is a pipe whose closing tells the sender; it may be -1. */

@@ -67,6 +67,7 @@ struct relay {
     size_t pooled_count;    /* of those, how many are in a pool */
     struct statement_table statements;
     struct fingerprints fingerprints;
+    struct peer_cancel *peer_cancels;
     struct lease *spare_leases; /* so that a transaction costs no allocation */
 };
 

@@ -254,12 +254,13 @@ def begin_login(
     direct_tls=False,
     version=wire.PROTOCOL_3_0,
     startup=None,
+    proxy_header=b"",
 ):
     """Connect and send the startup packet, but read no answer: a client that may have to wait.
 
     tls is True or an SSLContext; startup holds further startup parameters.
     """
-    client = Client(port, host, source)
+    client = Client(port, host, source).send(proxy_header)
     if tls or direct_tls:
         client.start_tls(tls or True, direct_tls)
     names = {"user": user, "database": database} if database else {"user": user}
