@@ -4,10 +4,12 @@ add_library(drover_config STATIC
   hba.c
   hba_fields.c
   hba_index.c
+  ini_syntax.c
   passwd.c
   problems.c
   routes.c
   secret.c
+  sections.c
   settings.c
   settings_check.c
   settings_pgpool.c

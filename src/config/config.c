@@ -55,6 +55,46 @@ static void load_passwords(struct config *config, const struct config *to_share,
                                         settings->pool_passwd_is_default, key, problems);
 }
 
+static const struct secret *stored_secret(const struct config *config,
+                                          const struct route_entry *route)
+{
+    const struct secret *own = &config->route_secrets[route - config->settings->routes.entries];
+    return own->text ? own : passwd_find(config->passwords, route->user);
+}
+
+const struct secret *config_forced_secret(const struct config *config,
+                                          const struct route_entry *route)
+{
+    const struct secret *secret = stored_secret(config, route);
+    return secret && secret->kind != SECRET_SCRAM ? secret : NULL;
+}
+
+static void load_route_secrets(struct config *config, const char *key, struct problems *problems)
+{
+    const struct routes *routes = &config->settings->routes;
+    const char *file = config->source->settings.file;
+    config->route_secrets = calloc(routes->entry_count + 1, sizeof *config->route_secrets);
+    if (!config->route_secrets)
+        problems_error(problems, NULL, 0, "out of memory");
+    for (size_t i = 0; config->route_secrets && i < routes->entry_count; i++) {
+        const struct route_entry *route = &routes->entries[i];
+        struct span text = span_of_text(route->password);
+        const char *mistake = NULL;
+        if (text.size > 0)
+            mistake = config->settings->is_pgbouncer
+                          ? secret_parse_bare(text, &config->route_secrets[i])
+                          : secret_parse(text, key, &config->route_secrets[i]);
+        if (mistake)
+            problems_error(problems, file, 0, "[databases] %s: password: %s", route->name, mistake);
+        else if (*route->user && config->passwords && stored_secret(config, route) &&
+                 !config_forced_secret(config, route))
+            problems_warning(problems, file, 0,
+                             "[databases] %s: the forced user %s cannot log in with a SCRAM "
+                             "verifier; if the server asks for a password, give it as password=",
+                             route->name, route->user);
+    }
+}
+
 static void load_secrets(struct config *config, struct settings *settings,
                          const struct config *to_share, struct problems *problems)
 {
@@ -65,6 +105,7 @@ static void load_secrets(struct config *config, struct settings *settings,
     if (!settings_decode_passwords(settings, decode_password, &decoder))
         problems_error(problems, NULL, 0, "out of memory");
     load_passwords(config, to_share, key, problems);
+    load_route_secrets(config, key, problems);
     explicit_bzero(key, sizeof key);
 }
 
@@ -189,6 +230,9 @@ void config_unref(struct config *config)
         return;
     tls_contexts_free(config->tls);
     passwd_free(config->passwords);
+    for (size_t i = 0; config->route_secrets && i < config->settings->routes.entry_count; i++)
+        secret_free(&config->route_secrets[i]);
+    free(config->route_secrets);
     hba_free(config->hba);
     settings_free((struct settings *)config->settings);
     files_free(config->files);

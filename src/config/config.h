@@ -10,6 +10,7 @@
 
 struct hba;
 struct passwd_table;
+struct secret;
 struct tls_contexts;
 
 /* What the command line says. Paths are absolute. It must outlive the configurations. */
@@ -25,6 +26,7 @@ struct config {
     struct hba *hba;                 /* NULL if enable_pool_hba is off */
     struct passwd_table *passwords;  /* never NULL */
     struct tls_contexts *tls;        /* never NULL */
+    struct secret *route_secrets;    /* the password= of each of the settings' routes */
     const struct config_source *source;
     struct files *files;                   /* NULL once a child has rebuilt it */
     uint8_t passwords_digest[SHA256_SIZE]; /* of pool_passwd, under its key */
@@ -47,6 +49,14 @@ void config_snapshot(const struct config *config, struct buffer *out);
  * failure.
  */
 struct config *config_rebuild(struct span snapshot, const struct config *running);
+
+/*
+ * What a route's forced user logs in with: its password=, or else its line in the password file.
+ * NULL if there is none, or only a SCRAM verifier, which would need a client's key to be of use.
+ * `route` must be of this configuration.
+ */
+const struct secret *config_forced_secret(const struct config *config,
+                                          const struct route_entry *route);
 
 /* Returns its argument. */
 struct config *config_ref(struct config *config);

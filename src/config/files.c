@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -318,6 +319,28 @@ bool lines_next(struct lines *lines, struct span *line)
     if (line->size > 0 && line->data[line->size - 1] == '\r')
         line->size--;
     return true;
+}
+
+size_t blank_size(struct span text)
+{
+    if (text.size > 1 && text.data[0] == 0xC2 && text.data[1] == 0xA0)
+        return 2;
+    return text.size > 0 && isspace(text.data[0]);
+}
+
+struct span without_blanks(struct span text)
+{
+    while (blank_size(text) > 0)
+        text = span_after(text, blank_size(text));
+    while (text.size > 0) {
+        if (text.size > 1 && blank_size(span_after(text, text.size - 2)) == 2)
+            text.size -= 2;
+        else if (isspace(text.data[text.size - 1]))
+            text.size--;
+        else
+            break;
+    }
+    return text;
 }
 
 bool files_check_text(struct span contents, const char *path, struct problems *problems)

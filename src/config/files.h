@@ -54,6 +54,12 @@ struct lines {
 /* The next line without its LF or CRLF, and without a UTF-8 byte order mark. False at the end. */
 bool lines_next(struct lines *lines, struct span *line);
 
+/* The size of the blank that `text` starts with, or 0. Text from the web has no-break spaces. */
+size_t blank_size(struct span text);
+
+/* Without the blanks at both ends. */
+struct span without_blanks(struct span text);
+
 /*
  * Reports a file that is not text (UTF-16, a NUL byte, lines that end in CR alone) and returns
  * false. After true, no line of it holds a NUL.

@@ -119,15 +119,16 @@ static const char *parse_md5_or_plain(struct span text, struct secret *secret)
     return error;
 }
 
+/* Without a `key`, not even an empty one, there are no prefixes. */
 static const char *parse(struct span text, const char *key, struct secret *secret)
 {
     if (text.size > SECRET_MAX_LENGTH)
         return "the secret is longer than 4096 bytes";
     if (text.size > 0 && memchr(text.data, '\0', text.size))
         return "the secret holds a NUL byte";
-    if (has_prefix(text, "TEXT"))
+    if (key && has_prefix(text, "TEXT"))
         return keep(secret, SECRET_PLAIN, span_after(text, strlen("TEXT")));
-    if (has_prefix(text, "AES"))
+    if (key && has_prefix(text, "AES"))
         return parse_encrypted(span_after(text, strlen("AES")), key, secret);
     if (has_prefix(text, "md5"))
         return parse_md5_or_plain(text, secret);
@@ -145,6 +146,11 @@ const char *secret_parse(struct span text, const char *key, struct secret *secre
     if (error)
         secret_free(secret);
     return error;
+}
+
+const char *secret_parse_bare(struct span text, struct secret *secret)
+{
+    return secret_parse(text, NULL, secret);
 }
 
 bool secret_is_padded_hash(struct span text)

@@ -31,6 +31,9 @@ void secret_read_key(struct files *files, const char *path, bool optional,
  */
 const char *secret_parse(struct span text, const char *key, struct secret *secret);
 
+/* The same for what PostgreSQL or PgBouncer has stored, where TEXT and AES mean nothing. */
+const char *secret_parse_bare(struct span text, struct secret *secret);
+
 /* An md5 hash with blanks after it, which make it a plain password. */
 bool secret_is_padded_hash(struct span text);
 

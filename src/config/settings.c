@@ -5,17 +5,18 @@
  */
 #include "config/settings.h"
 
+#include "base/name_search.h"
+#include "config/sections.h"
 #include "config/settings_check.h"
 #include "config/settings_pgpool.h"
 #include "config/settings_value.h"
 
-#include <assert.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { MOST_AUTOMATIC_WORKERS = 4, LONGEST_NAME = 64 };
+enum { MOST_AUTOMATIC_WORKERS = 4 };
 
 struct node_draft {
     struct node node;
@@ -29,55 +30,18 @@ struct settings_loader {
     const char *directory;
     struct origin origins[MAX_SETTINGS];
     struct pgpool_requests pgpool;
+    struct sections sections;
     struct node_draft drafts[MAX_NODES];
     size_t errors_beside_pid_file; /* that cannot have changed its name */
 };
 
-/* The fewest letters to insert, delete or replace. `b` is a known name, and so is short. */
-static size_t edit_distance(struct span a, struct span b)
-{
-    assert(b.size <= LONGEST_NAME);
-    size_t row[LONGEST_NAME + 1];
-    for (size_t j = 0; j < ARRAY_LENGTH(row); j++)
-        row[j] = j;
-    for (size_t i = 0; i < a.size; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 0; j < b.size; j++) {
-            size_t replaced = diagonal + (a.data[i] != b.data[j]);
-            size_t skipped = MIN(row[j], row[j + 1]) + 1;
-            diagonal = row[j + 1];
-            row[j + 1] = MIN(replaced, skipped);
-        }
-    }
-    return row[b.size];
-}
-
-struct name_search {
-    struct span wanted, nearest;
-    size_t distance;
-};
-
-static void consider(struct span name, void *context)
-{
-    struct name_search *search = context;
-    if (MAX(name.size, search->wanted.size) - MIN(name.size, search->wanted.size) >=
-        search->distance)
-        return;
-    size_t distance = edit_distance(search->wanted, name);
-    if (distance < search->distance) {
-        search->distance = distance;
-        search->nearest = name;
-    }
-}
-
 /* Appends the known name that is nearest to a misspelt one; nothing if none is near. */
 static void suggest_name(const char *name, struct buffer *out)
 {
-    struct name_search search = { .wanted = setting_stem(name) };
-    search.distance = search.wanted.size / 2 + 2;
+    struct name_search search = name_search_begin(setting_stem(name));
     for (size_t i = 0; i < setting_count; i++)
-        consider(span_of_text(setting_table[i].name), &search);
-    pgpool_each_name(consider, &search);
+        name_search_consider(span_of_text(setting_table[i].name), &search);
+    pgpool_each_name(name_search_consider, &search);
     buffer_append_span(out, search.nearest);
 
     int node = NO_NODE;
@@ -100,7 +64,7 @@ static void report_unknown(struct settings_loader *loader, const struct setting_
     buffer_free(&nearest);
 }
 
-static void take_entry(const struct setting_entry *entry, void *context)
+static void take_setting(const struct setting_entry *entry, void *context)
 {
     struct settings_loader *loader = context;
     int id = NO_NODE;
@@ -134,6 +98,15 @@ static void take_entry(const struct setting_entry *entry, void *context)
         draft->given[setting - setting_table] = true;
         draft->origin = entry->origin;
     }
+}
+
+static void take_entry(const struct setting_entry *entry, void *context)
+{
+    struct settings_loader *loader = context;
+    if (entry->section == SECTION_SETTINGS)
+        take_setting(entry, loader);
+    else
+        sections_take(&loader->sections, entry, loader->settings);
 }
 
 static void keep_running_value(struct settings_loader *loader, size_t row,
@@ -281,6 +254,7 @@ static void complete(struct settings_loader *loader, const struct settings *runn
     resolve_tls(loader);
     gather_nodes(loader);
     settings->numbered.fixed_primary = find_fixed_primary(settings);
+    sections_finish(&loader->sections, settings, loader->problems);
     routes_complete(settings);
     resolve_process_model(loader, running);
     if (settings->num_workers == 0)

@@ -85,6 +85,19 @@ static void check_nodes(const struct checker *checker)
                "node only, so the others' data would diverge. Move to streaming replication");
 }
 
+static void check_clusters(const struct checker *checker)
+{
+    const struct routes *routes = &checker->settings->routes;
+    size_t nodes = 0;
+    for (size_t i = 0; i < routes->cluster_count; i++)
+        nodes += routes->clusters[i]->node_count;
+    if (routes->cluster_count > MAX_CLUSTERS || nodes > MAX_ROUTE_NODES)
+        problems_error(checker->problems, NULL, 0,
+                       "[databases] leads to %zu servers in %zu different lists; the most is %d "
+                       "in %d",
+                       nodes, routes->cluster_count, MAX_ROUTE_NODES, MAX_CLUSTERS);
+}
+
 static void check_sizes(const struct checker *checker)
 {
     const struct settings *settings = checker->settings;
@@ -178,6 +191,7 @@ void settings_check(const struct settings *settings, const struct origin *origin
     check_listeners(&checker);
     check_balancing(&checker);
     check_nodes(&checker);
+    check_clusters(&checker);
     check_sizes(&checker);
     check_changed_meanings(&checker);
     check_prewarm(&checker);

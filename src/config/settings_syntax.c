@@ -1,51 +1,47 @@
 #include "config/settings_syntax.h"
 
+#include "config/ini_syntax.h"
+
 #include <ctype.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { MAX_NAME = 63, MAX_VALUE = 1 << 20, MAX_INCLUDE_DEPTH = 10, MAX_INCLUDES = 1000 };
 
 struct open_file {
     const char *path;
     struct lines lines;
+    enum section outer_section; /* in which it was included */
 };
 
 struct settings_reader {
     struct settings *owner;
+    const char *directory;
     struct files *files;
     struct problems *problems;
     entry_handler *handle;
     void *context;
     struct open_file stack[MAX_INCLUDE_DEPTH + 1];
     unsigned depth, opened;
+    enum section section;
+    bool has_header; /* of any section, known or not */
 };
 
-/* The size of the blank that `text` starts with, or 0. */
-static size_t blank_size(struct span text)
+static const char *const section_names[] = {
+    [SECTION_SETTINGS] = "pgbouncer",
+    [SECTION_DATABASES] = "databases",
+    [SECTION_USERS] = "users",
+};
+
+const char *section_name(enum section section)
 {
-    if (text.size > 1 && text.data[0] == 0xC2 && text.data[1] == 0xA0)
-        return 2;
-    return text.size > 0 && isspace(text.data[0]);
+    return section_names[section];
 }
 
 static void skip_blanks(struct span *rest)
 {
     while (blank_size(*rest) > 0)
         *rest = span_after(*rest, blank_size(*rest));
-}
-
-struct span without_blanks(struct span text)
-{
-    skip_blanks(&text);
-    while (text.size > 0) {
-        if (text.size > 1 && blank_size(span_after(text, text.size - 2)) == 2)
-            text.size -= 2;
-        else if (isspace(text.data[text.size - 1]))
-            text.size--;
-        else
-            break;
-    }
-    return text;
 }
 
 static bool at_end(struct span *rest)
@@ -138,6 +134,7 @@ static void open_file(struct settings_reader *reader, const char *path, struct o
         reader->stack[reader->depth++] = (struct open_file){
             .path = settings_printf(reader->owner, "%s", path),
             .lines = { .rest = contents },
+            .outer_section = reader->section,
         };
 }
 
@@ -152,7 +149,11 @@ static void include(struct settings_reader *reader, const struct setting_entry *
         reader->depth = 1; /* or each file on the way would report it again */
         return;
     }
-    char *path = path_beside(from.file, entry->value);
+    /* PgBouncer's relative paths start at the working directory. */
+    const char *beside = reader->owner->is_pgbouncer
+                             ? settings_printf(reader->owner, "%s/", reader->directory)
+                             : from.file;
+    char *path = path_beside(beside, entry->value);
     if (path)
         open_file(reader, path, from);
     else
@@ -175,7 +176,7 @@ static void deliver(struct settings_reader *reader, const char *name, struct buf
     buffer_free(value);
 }
 
-static void read_line(struct settings_reader *reader, struct span rest, struct origin origin)
+static void read_setting(struct settings_reader *reader, struct span rest, struct origin origin)
 {
     char name[MAX_NAME + 1];
     if (at_end(&rest))
@@ -190,6 +191,82 @@ static void read_line(struct settings_reader *reader, struct span rest, struct o
     struct buffer value = { 0 };
     const char *mistake = take_value(rest, &value);
     deliver(reader, name, &value, mistake, origin);
+}
+
+static void begin_section(struct settings_reader *reader, struct span name, struct origin origin)
+{
+    bool is_pgbouncer = reader->owner->is_pgbouncer;
+    enum section section = is_pgbouncer ? SECTION_SETTINGS : SECTION_DATABASES;
+    while (section < SECTION_NONE && !span_is(name, section_names[section]))
+        section++;
+    reader->section = section;
+    reader->has_header = true;
+    if (section != SECTION_NONE)
+        reader->handle(&(struct setting_entry){ .section = section, .origin = origin },
+                       reader->context);
+    else if (span_is(name, section_names[SECTION_SETTINGS]))
+        problems_error(reader->problems, origin.file, origin.line,
+                       "[pgbouncer] belongs in a file of PgBouncer's; run that as droverd FILE");
+    else
+        problems_error(reader->problems, origin.file, origin.line,
+                       "unknown section [%.*s]; expected %s[databases] or [users]",
+                       (int)MIN(name.size, MAX_NAME), (const char *)name.data,
+                       is_pgbouncer ? "[pgbouncer], " : "");
+}
+
+static void take_ini_item(struct settings_reader *reader, struct ini_item item,
+                          struct origin origin)
+{
+    struct buffer name = { 0 }, value = { 0 };
+    buffer_append_span(&name, item.name);
+    buffer_append_span(&value, item.value);
+    struct setting_entry entry = { reader->section, buffer_text(&name), buffer_text(&value),
+                                   origin };
+    if (name.failed || value.failed)
+        item.mistake = "out of memory";
+    else if (item.value.size > MAX_VALUE)
+        item.mistake = "the line is longer than 1MB";
+    else if (item.kind == INI_ENTRY && !reader->has_header)
+        item.mistake = "the entry is in no section; settings follow a line [pgbouncer]";
+
+    if (item.mistake)
+        problems_error(reader->problems, origin.file, origin.line, "%s", item.mistake);
+    else if (item.kind == INI_HEADER)
+        begin_section(reader, item.name, origin);
+    else if (item.kind == INI_INCLUDE)
+        include(reader, &entry);
+    else if (reader->section != SECTION_NONE)
+        reader->handle(&entry, reader->context);
+    buffer_free(&name);
+    buffer_free(&value);
+}
+
+/* drover.conf's own include has no equals sign there, or it would be an entry of that name. */
+static bool is_own_include(struct span line)
+{
+    char name[MAX_NAME + 1];
+    skip_blanks(&line);
+    return take_name(&line, name) && strcmp(name, "include") == 0 && blank_size(line) > 0 &&
+           !take(&line, '=');
+}
+
+static void read_line(struct settings_reader *reader, struct span line, struct origin origin)
+{
+    struct span rest = line;
+    bool is_ini = reader->owner->is_pgbouncer || take(&rest, '[') ||
+                  (reader->section != SECTION_SETTINGS && !is_own_include(line));
+    if (!is_ini)
+        read_setting(reader, line, origin);
+    for (struct ini_item item; is_ini && (item = ini_next_item(&line)).kind != INI_END;)
+        take_ini_item(reader, item, origin);
+}
+
+/* In drover.conf, a section that an included file begins ends with that file. */
+static void close_file(struct settings_reader *reader)
+{
+    enum section outer = reader->stack[--reader->depth].outer_section;
+    if (!reader->owner->is_pgbouncer)
+        reader->section = outer;
 }
 
 /* The shell has done the quoting, but a value copied from a file may still wear its own. */
@@ -216,7 +293,13 @@ void settings_read_entries(const struct settings_source *source, struct settings
                            void *context)
 {
     struct settings_reader reader = {
-        .owner = owner, .files = files, .problems = problems, .handle = handle, .context = context
+        .owner = owner,
+        .directory = source->directory,
+        .files = files,
+        .problems = problems,
+        .handle = handle,
+        .context = context,
+        .section = owner->is_pgbouncer ? SECTION_NONE : SECTION_SETTINGS,
     };
     if (source->file)
         open_file(&reader, source->file, (struct origin){ 0 });
@@ -226,7 +309,7 @@ void settings_read_entries(const struct settings_source *source, struct settings
         if (lines_next(&file->lines, &line))
             read_line(&reader, line, (struct origin){ file->path, file->lines.number });
         else
-            reader.depth--;
+            close_file(&reader);
     }
     for (size_t i = 0; i < source->override_count; i++)
         read_override(&reader, source->overrides[i]);

@@ -1,5 +1,6 @@
 /*
- * settings_syntax.h - splits pgpool.conf's syntax into entries, and follows includes. Private.
+ * settings_syntax.h - splits a settings file into entries, and follows includes. Private.
+ * drover.conf has pgpool.conf's syntax up to its first section, and PgBouncer's from there on.
  * It knows no setting, so it cannot tell which values are secret: its messages quote none.
  */
 #pragma once
@@ -11,19 +12,27 @@ struct origin {
     unsigned line;
 };
 
+enum section {
+    SECTION_SETTINGS, /* the top of drover.conf, or [pgbouncer] */
+    SECTION_DATABASES,
+    SECTION_USERS,
+    SECTION_NONE, /* the top of pgbouncer.ini, or one that is unknown */
+};
+
 /* Valid during the call that it is given to. */
 struct setting_entry {
-    const char *name; /* in lower case */
+    enum section section;
+    const char *name; /* in lower case at the top of drover.conf; NULL for a section's header */
     const char *value;
     struct origin origin; /* valid as long as the `owner` below */
 };
 
 typedef void entry_handler(const struct setting_entry *entry, void *context);
 
-/* Without the blanks at both ends, no-break spaces too: they come with text pasted from the web. */
-struct span without_blanks(struct span text);
+/* As it is written in a header. */
+const char *section_name(enum section section);
 
-/* Hands over the entries of the file, and then the overrides. */
+/* Hands over the entries of the file, and then the overrides. `owner` says which kind it is. */
 void settings_read_entries(const struct settings_source *source, struct settings *owner,
                            struct files *files, struct problems *problems, entry_handler *handle,
                            void *context);

@@ -1,7 +1,6 @@
 #include "config/settings_value.h"
 
 #include "base/clock.h"
-#include "config/settings_syntax.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -6,6 +6,7 @@ add_library(settings_scratch STATIC settings_scratch.c)
 target_link_libraries(settings_scratch PUBLIC drover_config PkgConfig::CMOCKA)
 
 drover_unit_test(settings settings_scratch)
+drover_unit_test(sections settings_scratch)
 drover_unit_test(config settings_scratch)
 drover_unit_test(log settings_scratch)
 drover_unit_test(log_output settings_scratch)

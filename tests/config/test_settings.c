@@ -157,7 +157,7 @@ static void mistakes_name_the_line_the_setting_and_the_remedy(void **state)
         { "auth_user = \"a\"", "single quotes" },
         { "auth_user = 'a", "not closed" },
         { "auth_user = 'a' b", "after its closing quote" },
-        { "[pgbouncer]", ":1: expected name = value" },
+        { "[pgbouncer]", ":1: [pgbouncer] belongs in" },
         { "# a\rport = 1\r", "carriage return" },
         { "num_init_childs = 1",
           "unknown setting num_init_childs; did you mean num_init_children?" },
