@@ -148,7 +148,8 @@ struct settings {
     const char *http_listen_address;
 
     struct log_options log;
-    bool log_connections, log_disconnections;
+    bool log_connections, log_disconnections, log_stats;
+    int64_t stats_period;
 
     struct allocation *memory; /* owns every string and array above */
     bool out_of_memory;

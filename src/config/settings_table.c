@@ -396,6 +396,12 @@ const struct setting setting_table[] = {
       .description = "Whether each login is logged." },
     { GLOBAL(log_disconnections), IS_BOOL, .default_value = "off",
       .description = "Whether each client's end is logged, with its reason." },
+    { GLOBAL(log_stats), IS_BOOL, .default_value = "off",
+      .description = "Whether a line with the rates and mean times of all pools is logged in each "
+                     "stats_period." },
+    { GLOBAL(stats_period), IS_TIME(US_PER_S), .default_value = "1min",
+      .description = "How often that is. The averages of SHOW STATS in PgBouncer's console cover "
+                     "between one and two such periods. The least is a second." },
     { NAMED("syslog_facility", log.syslog_facility), IS_CHOICE(syslog_facilities),
       .default_value = "LOCAL0",
       .description = "The facility of lines sent to syslog." },

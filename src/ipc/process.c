@@ -97,6 +97,16 @@ void process_ask_all_to_review(const struct process *from)
         process_wake(from, i, (struct ipc_message){ .kind = IPC_REVIEW });
 }
 
+void process_ask_all_from_outside(struct shared *shared)
+{
+    struct process from = { .shared = shared,
+                            .mailbox.fd =
+                                socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) };
+    process_ask_all_to_review(&from);
+    if (from.mailbox.fd >= 0)
+        close(from.mailbox.fd);
+}
+
 void process_evict_backend(const struct process *from, struct backend_record *backend, int64_t now)
 {
     backend->evicted_at = now;

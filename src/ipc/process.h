@@ -94,5 +94,8 @@ bool process_tell_monitor(const struct process *from, struct ipc_message message
 /* Wakes every process with IPC_REVIEW. */
 void process_ask_all_to_review(const struct process *from);
 
+/* The same from the supervisor, which has no mailbox. */
+void process_ask_all_from_outside(struct shared *shared);
+
 /* Has a backend of any process closed as soon as it is free. */
 void process_evict_backend(const struct process *from, struct backend_record *backend, int64_t now);

@@ -4,6 +4,8 @@
 
 #include "wire/crypto.h"
 
+#include <stdio.h>
+
 /* Past this many, the records of pools that nobody uses are reused, and their counters lost. */
 enum { POOL_RECORDS_TO_KEEP = 8192 };
 
@@ -126,6 +128,13 @@ void shared_forget_process(struct shared *shared, pid_t pid)
                   shared_release_process);
     release_owned(shared, shared->backends.owners, table_used(shared->backends), pid,
                   shared_release_backend);
+}
+
+void shared_note_refusal(struct shared *shared, const char *text)
+{
+    (void)snprintf(shared->refusal, sizeof shared->refusal, "%s", text);
+    shared->refused_at = clock_now_us();
+    shared->refusals++;
 }
 
 uint64_t shared_count_clients(const struct shared *shared)

@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 #include "config/settings.h"
-#include "io/address.h"
+#include "io/socket_facts.h"
 #include "ipc/cache.h"
 #include "ipc/sightings.h"
 #include "wire/message.h"
@@ -26,6 +26,7 @@ enum {
     SHARED_POOLS = 1 << 16,
     POOL_EPOCHS = 1 << 12,
     RATE_LIMIT_TOKENS = 8,
+    REFUSAL_SIZE = 256,
     SHARED_ADDRESSES = 4 * MAX_NODES,
     SHARED_CLUSTERS = MAX_NODES,
     SHARED_CATALOG_BYTES = 32 << 20,
@@ -55,6 +56,7 @@ struct process_record {
     _Atomic uint64_t mailbox;         /* its name; see mailbox.h */
     _Atomic uint32_t clients;         /* that count against max_client_conn */
     _Atomic uint64_t statement_bytes; /* that count against max_prepared_bytes */
+    _Atomic int64_t configured_at;    /* of a worker that takes reloads; otherwise 0 */
 };
 
 enum client_activity {
@@ -65,13 +67,20 @@ enum client_activity {
     CLIENT_IDLE_IN_TRANSACTION,
 };
 
+enum console_kind { CONSOLE_NONE, CONSOLE_DROVER, CONSOLE_PGBOUNCER };
+enum replication_kind { REPLICATION_NONE, REPLICATION_LOGICAL, REPLICATION_PHYSICAL };
+
 struct client_record {
     _Atomic uint64_t id;   /* never used twice; 0 while the record is being filled in */
     _Atomic int64_t since; /* of the activity, on the monotonic clock */
     _Atomic uint32_t activity, pins;
-    _Atomic int32_t backend; /* index of its record, or -1 */
-    int32_t process, pool;   /* likewise; the console has no pool */
+    _Atomic int32_t backend;     /* index of its record, or -1 */
+    int32_t process, pool;       /* likewise; the console has no pool */
+    _Atomic uint32_t statements; /* that it has prepared */
     bool tls, is_console;
+    bool is_admin;       /* at the console, it may do more than SHOW */
+    uint8_t console;     /* enum console_kind */
+    uint8_t replication; /* enum replication_kind */
     int64_t connected_at;
     struct address address;
     char user[NAME_SIZE], application[NAME_SIZE];
@@ -106,6 +115,13 @@ struct backend_record {
     int32_t server_pid, node;
     pid_t sender; /* while it is moving */
     bool tls;
+
+    /* Only for operators. */
+    _Atomic bool is_outdated;    /* after a reload or RECONNECT: it is closed once it is free */
+    _Atomic bool is_cancelled;   /* a cancel request for it is on its way to the server */
+    _Atomic uint32_t statements; /* that are prepared on it */
+    uint64_t id;                 /* from the same series as the clients' */
+    struct socket_facts socket;
 };
 
 /* Bucket i counts what took at most 2^i * HISTOGRAM_UNIT_US; the last one, all the rest. */
@@ -114,6 +130,23 @@ enum { HISTOGRAM_BUCKETS = 20, HISTOGRAM_UNIT_US = 128 };
 struct histogram {
     _Atomic uint64_t counts[HISTOGRAM_BUCKETS];
     _Atomic uint64_t total_us;
+};
+
+/* What PgBouncer's SHOW STATS counts, in the order of its columns. */
+enum traffic {
+    TRAFFIC_ASSIGNMENTS,
+    TRAFFIC_TRANSACTIONS,
+    TRAFFIC_QUERIES,
+    TRAFFIC_BYTES_RECEIVED,
+    TRAFFIC_BYTES_SENT,
+    TRAFFIC_TRANSACTION_US,
+    TRAFFIC_QUERY_US,
+    TRAFFIC_WAIT_US,
+    /* Of named statements, in pools that follow them. */
+    TRAFFIC_CLIENT_PARSES,
+    TRAFFIC_SERVER_PARSES,
+    TRAFFIC_BINDS,
+    TRAFFIC_KINDS,
 };
 
 /*
@@ -136,6 +169,9 @@ struct pool_record {
 
     _Atomic uint64_t logins, backends_opened, backends_moved, wait_timeouts, batched;
     struct histogram waits, transactions;
+    _Atomic uint64_t traffic[TRAFFIC_KINDS]; /* but for what the histograms have */
+    /* Written by the monitor: see admin/stats_period.h. */
+    _Atomic uint64_t older_traffic[TRAFFIC_KINDS], newer_traffic[TRAFFIC_KINDS];
 };
 
 /* The last report of the process that looks for the primary. */
@@ -204,6 +240,10 @@ struct shared {
     _Atomic int64_t reached_since, missed_since;
 
     _Atomic uint64_t last_client_id, login_failures, refusals, cancels;
+    _Atomic int64_t refused_at; /* the last time, or 0; and what that client was told */
+    char refusal[REFUSAL_SIZE];
+    _Atomic int64_t older_traffic_at, newer_traffic_at;
+    _Atomic bool suspended; /* during a pause: clients that have a backend wait too */
 
     _Atomic int64_t rate_tokens[RATE_LIMIT_TOKENS]; /* see rate_limit.h */
     _Atomic bool server_demands_passwords;          /* of anybody; see login/server_method.h */
@@ -216,6 +256,8 @@ struct shared {
     _Atomic uint32_t pool_epochs[POOL_EPOCHS];
     _Atomic int64_t login_checks[POOL_EPOCHS];    /* see login_cache_claim_check() */
     _Atomic uint64_t cancel_keys[SHARED_CLIENTS]; /* beside the clients' records; 0 for none */
+    struct socket_facts
+        client_sockets[SHARED_CLIENTS]; /* likewise, for PgBouncer's console alone */
 
     struct catalog_record catalog_records[POOL_EPOCHS];
     struct cache catalogs; /* where each database's suspects are, in the ring below */
@@ -260,6 +302,9 @@ void shared_release_process(struct shared *shared, int32_t index);
 void shared_release_client(struct shared *shared, int32_t index);
 void shared_release_backend(struct shared *shared, int32_t index);
 void shared_release_pool(struct shared *shared, int32_t index);
+
+/* A client has been turned away for want of room, with that message. */
+void shared_note_refusal(struct shared *shared, const char *text);
 
 /* Totals over all processes. */
 uint64_t shared_count_clients(const struct shared *shared);

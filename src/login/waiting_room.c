@@ -42,7 +42,7 @@ void waiting_room_refuse(struct shared *shared, int fd, const char *sqlstate, co
 {
     send_fatal(fd, sqlstate, text);
     close(fd);
-    shared->refusals++;
+    shared_note_refusal(shared, text);
     log_message(LEVEL_WARNING, "refusing a client: %s", text);
 }
 

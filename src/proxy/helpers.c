@@ -1,6 +1,7 @@
 #include "proxy/helpers.h"
 
 #include "admin/http.h"
+#include "admin/stats_period.h"
 #include "admin/status_socket.h"
 #include "backend/dial.h"
 #include "monitor/primary.h"
@@ -36,6 +37,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what, (void)context;
     log_report_repeats();
+    stats_period_tick(&helper.process);
 }
 
 static bool start_monitor(const struct admin *admin)

@@ -2,6 +2,7 @@
 
 #include "relay/cancel.h"
 #include "relay/reply.h"
+#include "relay/traffic.h"
 #include "session/ensure_prepared.h"
 #include "session/replay.h"
 #include "session/sequences.h"
@@ -111,6 +112,7 @@ static void send_message(const struct batch_member *member, struct backend *back
                                              &backend->scan_options)))
         backend_out_of_memory(backend);
     if (request->type == 'B' && member->named) {
+        traffic_add(member->client, TRAFFIC_BINDS, 1);
         entry.key = member->named->key;
         server_statements_touch(&backend->statements, member->named);
         server_statement_write_renamed(backend_output(backend), request, entry.key);
@@ -133,6 +135,7 @@ static void send_request(const struct batch_member *member, struct backend *back
         send_message(member, backend, &request);
         rest = span_after(rest, message_bytes(&request).size);
     }
+    traffic_add(client, TRAFFIC_BYTES_RECEIVED, buffer_size(&client->stream.in));
     stream_drop_input(&client->stream);
 }
 
@@ -181,8 +184,9 @@ static void take_ready(struct batch *batch)
     if (client) {
         client_report_parameters(client, backend->parameters);
         write_ready(client_output(client), 'I');
-        histogram_add(&backend->owner->record->transactions,
-                      now - shared_get(client->record->since));
+        int64_t took = now - shared_get(client->record->since);
+        histogram_add(&backend->owner->record->transactions, took);
+        traffic_note_query(client, took);
         client_detach(client);
         client_note_rest(client, CLIENT_IDLE, now);
     }

@@ -2,6 +2,7 @@
 
 #include "backend/internal_query.h"
 #include "relay/query.h"
+#include "relay/traffic.h"
 #include "session/ensure_prepared.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
@@ -138,6 +139,7 @@ static void parse_named(struct client *client, const struct message *request, co
     }
     if (may_have_sql_statements(tracker_of(client)))
         check_name_is_free(client, name, statement);
+    traffic_add(client, TRAFFIC_CLIENT_PARSES, 1);
     ensure_prepared_new(tracker_of(client), name, statement);
 }
 
@@ -238,6 +240,7 @@ static enum step pass_renamed(struct client *client, const struct message *reque
 {
     if (!key)
         return pass(client, request, kind);
+    traffic_add(client, TRAFFIC_BINDS, kind == PENDING_BIND);
     server_statement_write_renamed(backend_output(client->backend), request, key);
     client->body_is_sent = true;
     backend_expect(client->backend,

@@ -4,6 +4,7 @@
 #include "catalog/catalog_check.h"
 #include "relay/cancel.h"
 #include "relay/reply.h"
+#include "relay/traffic.h"
 #include "session/read_state.h"
 #include "session/replay.h"
 #include "session/reset.h"
@@ -237,12 +238,14 @@ static void send_ready(struct lease *lease)
     publish_pins(lease);
     client_report_parameters(client, backend->parameters);
     write_ready(client_output(client), backend->pending.status);
+    int64_t now = clock_now_us();
+    traffic_note_query(client, lease->request_at ? now - lease->request_at : 0);
+    lease->request_at = pending_count(&backend->pending) ? now : 0;
     if (backend->pending.status != 'I')
         return;
 
     if (client->intercepted)
         client->relay->interceptor->transaction_ended(client);
-    int64_t now = clock_now_us();
     note_draws(lease, now);
     if (lease->run.started_at)
         histogram_add(&backend->owner->record->transactions, now - lease->run.started_at);
@@ -453,7 +456,7 @@ struct backend *lease_end(struct lease *lease)
     lease->run = (struct statement_run){ 0 };
     lease->blocking = (struct blocking_portals){ 0 };
     lease->has_prologue = false;
-    lease->kept_until = lease->first_kept_at = 0;
+    lease->kept_until = lease->first_kept_at = lease->request_at = 0;
     lease->next_spare = client->relay->spare_leases;
     client->relay->spare_leases = lease;
     client->lease = NULL;

@@ -21,6 +21,7 @@ struct lease {
         uint64_t latest; /* the hash of its name */
         bool any, several;
     } blocking;
+    int64_t request_at; /* of the request that the next ReadyForQuery will end; or 0 */
     bool has_prologue;  /* it has been sent, or found to be empty */
     int64_t kept_until; /* after a transaction that has drawn from a sequence; or 0 */
     int64_t first_kept_at;

@@ -1,6 +1,7 @@
 #include "relay/replication.h"
 
 #include "relay/timeouts.h"
+#include "relay/traffic.h"
 
 static size_t pass(struct stream *from, struct stream *to, struct span input)
 {
@@ -12,7 +13,9 @@ static size_t pass(struct stream *from, struct stream *to, struct span input)
 
 static size_t on_client_input(struct stream *stream, struct span input)
 {
-    return pass(stream, &client_of(stream)->backend->stream, input);
+    size_t size = pass(stream, &client_of(stream)->backend->stream, input);
+    traffic_add(client_of(stream), TRAFFIC_BYTES_RECEIVED, size);
+    return size;
 }
 
 static void on_client_drained(struct stream *stream)
@@ -29,7 +32,9 @@ static size_t on_backend_input(struct stream *stream, struct span input)
 {
     if (backend_cut_if_fenced(backend_of(stream)))
         return input.size;
-    return pass(stream, &client_on(stream)->stream, input);
+    size_t size = pass(stream, &client_on(stream)->stream, input);
+    traffic_add(client_on(stream), TRAFFIC_BYTES_SENT, size);
+    return size;
 }
 
 static void on_backend_drained(struct stream *stream)

@@ -1,5 +1,6 @@
 #include "relay/reply.h"
 
+#include "relay/traffic.h"
 #include "session/sql_names.h"
 #include "session/startup_resets.h"
 #include "session/statement_replies.h"
@@ -8,6 +9,7 @@ void reply_forward_data(struct client *client, struct span bytes)
 {
     client->reply_is_cut = client->backend->pending.reply_left > 0;
     buffer_append_span(client_output(client), bytes);
+    traffic_add(client, TRAFFIC_BYTES_SENT, bytes.size);
 }
 
 /* A listener knows its own notifications by the process id that it was told at its login. */

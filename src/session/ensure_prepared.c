@@ -48,6 +48,7 @@ static void send_parse(struct tracker *tracker, const char *name, struct stateme
     char shared_name[SERVER_STATEMENT_NAME_SIZE];
     server_statement_name(key, shared_name);
     make_room(tracker, key);
+    shared_add(tracker->backend->owner->record->traffic[TRAFFIC_SERVER_PARSES], 1);
     statement_write_parse(backend_output(tracker->backend), shared_name, statement, types);
     backend_expect(tracker->backend, (struct pending_reply){ .kind = PENDING_PARSE,
                                                              .effect = EFFECT_PREPARED,
