@@ -29,7 +29,7 @@ add_subdirectory(src/pq)
 if(DROVER_BUILD_DAEMON)
   find_package(OpenSSL 3 REQUIRED)
   foreach(layer base wire sql config io ipc cluster backend catalog backend_pool monitor session relay
-                login admin console proxy droverd)
+                login move admin console proxy droverd)
     add_subdirectory(src/${layer})
   endforeach()
   include(cmake/Packaging.cmake)

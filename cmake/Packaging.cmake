@@ -19,7 +19,7 @@ install(FILES conf/drover.conf conf/pool_hba.conf DESTINATION /etc/drover
         COMPONENT system EXCLUDE_FROM_ALL)
 install(FILES conf/droverd.tmpfiles DESTINATION lib/tmpfiles.d RENAME droverd.conf
         COMPONENT system EXCLUDE_FROM_ALL)
-install(FILES conf/droverd.service DESTINATION lib/systemd/system
+install(FILES conf/droverd.service conf/droverd.socket DESTINATION lib/systemd/system
         COMPONENT system EXCLUDE_FROM_ALL)
 
 set(CPACK_GENERATOR DEB)

@@ -122,6 +122,9 @@ enum drover_setting {
     /* 0 to 100 [0]: each child raises DROVER_CHILD_MAX_CONNECTIONS and DROVER_CHILD_LIFE_TIME by a
      * random share of up to this many percent, so that they are not all recycled together. */
     DROVER_CHILD_RECYCLE_JITTER,
+    /* 1: after an upgrade, DROVER_PHASE_EXPIRED has no end, so each old process lives for as long
+     * as it has work, or until the server is stopped [0]. */
+    DROVER_PATIENT_UPGRADE,
 };
 
 /* NULL or "" unsets one, which is the default. All need a restart. */
@@ -199,7 +202,8 @@ void drover_server_free(drover_server *server); /* NULL is allowed; not from a h
 /*
  * Reserve `size` bytes of zeroed memory that all processes share; untouched pages cost nothing. An
  * upgraded server inherits it, at another address, so it must hold no pointers. An upgrade to a
- * binary with another size or version fails. The version also stands for the format of notes.
+ * binary with another size or version fails, unless both use drover_server_on_area_change(). The
+ * version also stands for the format of notes.
  * There is one area: a second call replaces the first. If it cannot be mapped, the start fails.
  */
 void drover_server_reserve_area(drover_server *server, size_t size, uint32_t version);
@@ -218,7 +222,8 @@ enum drover_signal_action {
     DROVER_SIGNAL_STOP_SMART, /* sent to a child, the lobby or a helper alone, it recycles that */
     DROVER_SIGNAL_STOP_FAST,
     DROVER_SIGNAL_REOPEN_LOGS,
-    DROVER_SIGNAL_HOOK, /* see drover_server_on_signal() */
+    DROVER_SIGNAL_HOOK,       /* see drover_server_on_signal() */
+    DROVER_SIGNAL_STOP_DRAIN, /* as STOP_SMART, and see drover_server_stop_is_prompt() */
 };
 
 /*
@@ -341,6 +346,19 @@ void drover_server_on_reaped(drover_server *server, drover_reaped_hook *hook);
  * was another supervisor's, which alone could know. */
 int drover_server_reaped_status(const drover_server *server);
 
+/*
+ * Let an upgrade change the area's size or version. As any upgrade begins, `save` runs in the old
+ * supervisor, and writes to the file `fd` what must survive, in a form that other versions can
+ * read. If the new server cannot inherit the area it gets a zeroed one, and `restore` runs in its
+ * supervisor, before the start hook, with those bytes. Each returns 0, or drover_server_fail(),
+ * which fails the upgrade. The old generation keeps the old area. Notes still pass from it to the
+ * new one, so they need a version of their own.
+ */
+typedef int drover_save_hook(drover_server *server, int fd);
+typedef int drover_restore_hook(drover_server *server, const void *saved, size_t size);
+void drover_server_on_area_change(drover_server *server, drover_save_hook *save,
+                                  drover_restore_hook *restore);
+
 /* In the supervisor's loop, and not in a handler: a signal with DROVER_SIGNAL_HOOK has come. */
 typedef void drover_signal_hook(drover_server *server, int signal_number);
 void drover_server_on_signal(drover_server *server, drover_signal_hook *hook);
@@ -440,6 +458,9 @@ uint32_t drover_server_generation(const drover_server *server);
 /* The shared area, until this process's exit hook has returned; NULL if none was reserved. */
 void *drover_server_area(const drover_server *server);
 
+/* Whether a newer generation has taken over with another area than this process has. */
+bool drover_server_area_is_superseded(const drover_server *server);
+
 /* This helper's name; NULL in other roles. */
 const char *drover_server_helper_name(const drover_server *server);
 
@@ -477,6 +498,13 @@ enum drover_phase drover_server_phase(drover_server *server);
 
 /* Why the phase is not RUNNING. It can change, as when a stop overtakes an upgrade. */
 enum drover_drain_reason drover_server_drain_reason(const drover_server *server);
+
+/*
+ * Whether the server stops by DROVER_COMMAND_STOP_DRAIN or DROVER_SIGNAL_STOP_DRAIN: close each
+ * client at its next safe point, without waiting for DROVER_PHASE_EXPIRED. Phases and deadlines are
+ * those of a smart stop, which this one may overtake; that counts as a change of the reason.
+ */
+bool drover_server_stop_is_prompt(const drover_server *server);
 
 /*
  * In a blocking child: a descriptor that turns readable when the phase may have changed. Watch it
@@ -533,6 +561,18 @@ void drover_server_connection_ended(drover_server *server);
 void drover_server_hold(drover_server *server);
 void drover_server_release(drover_server *server);
 
+/*
+ * In a child or lobby that drains for an upgrade or for recycling: send a copy of the socket `fd`,
+ * with a note, to a process that is running. A child's goes to a child's connection hook, ahead of
+ * any waiter. A lobby's goes to the next lobby's arrival hook, or to a child if there is no lobby.
+ * It has no address, no listener and no timeout, and is closed if the server stops first. From now
+ * on a blocking child does not count against DROVER_NUM_INIT_CHILDREN, so there is room for one
+ * that takes it. `note` may be NULL if `size` is 0. -EAGAIN    too many are on their way; try again
+ * later -EMSGSIZE  the note is longer than DROVER_MAX_NOTE -EINVAL    this process has another
+ * role, phase or reason or the error of a system call
+ */
+int drover_server_pass_on(drover_server *server, int fd, const void *note, size_t size);
+
 /* ---- Clients: for as long as their hook says, which also bounds the pointers returned ------- */
 
 /* The connected socket, with FD_CLOEXEC. Each hook says whose it is. */
@@ -545,7 +585,7 @@ const struct sockaddr *drover_client_address(const drover_client *client, sockle
 /* The name that its listener had when the client was accepted; "" if none. */
 const char *drover_client_listener(const drover_client *client);
 
-/* What the lobby wrote about this client; NULL and size 0 if nothing. Not aligned. */
+/* What was written about it when it was queued or passed on; else NULL and size 0. Not aligned. */
 const void *drover_client_note(const drover_client *client, size_t *size);
 
 /* How long ago the lobby took this client; 0 if it came straight from a listener. */
@@ -570,7 +610,7 @@ enum drover_state {
     DROVER_STATE_STARTING,
     DROVER_STATE_IDLE,
     DROVER_STATE_BUSY,     /* a child with at least one client */
-    DROVER_STATE_DRAINING, /* an evented process that takes no new clients */
+    DROVER_STATE_DRAINING, /* takes no new clients; a blocking child, once it has passed one on */
     DROVER_STATE_EXITING,
 };
 
@@ -624,6 +664,7 @@ enum drover_command {
     DROVER_COMMAND_STOP_SMART,  /* once the clients are done */
     DROVER_COMMAND_STOP_FAST,   /* at once */
     DROVER_COMMAND_REOPEN_LOGS, /* answered once the supervisor has; the others follow */
+    DROVER_COMMAND_STOP_DRAIN,  /* see drover_server_stop_is_prompt() */
 };
 
 /*

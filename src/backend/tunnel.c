@@ -5,6 +5,9 @@
 
 #include <unistd.h>
 
+/* How often a tunnel that is ending looks whether it still has anything to deliver. */
+#define REVIEW_US (50 * US_PER_MS)
+
 struct side {
     struct stream stream;
     struct tunnel *tunnel;
@@ -17,7 +20,8 @@ struct tunnel {
     /* If it is a backend's: its record, and what tells it from a later one with that record. */
     int32_t slot;
     uint64_t backend_key;
-    struct event *timer;
+    struct event *timer; /* once a side has ended */
+    int64_t deadline;
     struct list link;
 };
 
@@ -60,19 +64,32 @@ static void on_drained(struct stream *stream)
         stream_resume(&side->other->stream);
 }
 
+/* An idle client does not hang up when its session is ended, and a stop must not wait for that. */
+static bool has_said_all(struct tunnel *tunnel)
+{
+    const struct stream *plain = &tunnel->plain.stream;
+    return plain->handler->is_heard_out && plain->at_end &&
+           !stream_has_unsent(&tunnel->secure.stream);
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    close_tunnel(context);
+    struct tunnel *tunnel = context;
+    struct process *process = tunnel->process;
+    if (clock_now_us() >= tunnel->deadline || (process->draining && has_said_all(tunnel)) ||
+        !loop_set_timer(&process->loop, &tunnel->timer, REVIEW_US, on_timer, tunnel))
+        close_tunnel(tunnel);
 }
 
 static void on_ended(struct stream *stream, const char *error)
 {
     struct side *side = side_of(stream);
     struct tunnel *tunnel = side->tunnel;
+    tunnel->deadline = clock_now_us() + LINGER_US;
     if ((error && !stream->handler->is_heard_out) || stream->peer_is_dead ||
         (is_done(side) && is_done(side->other)) ||
-        !loop_set_timer(&tunnel->process->loop, &tunnel->timer, LINGER_US, on_timer, tunnel))
+        !loop_set_timer(&tunnel->process->loop, &tunnel->timer, REVIEW_US, on_timer, tunnel))
         close_tunnel(tunnel);
     else
         stream_finish(&side->other->stream);

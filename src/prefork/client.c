@@ -53,6 +53,31 @@ int drover__client_send(int channel, const drover_client *client)
                            span_of(client->note, client->note_size), client->fd);
 }
 
+int drover_server_pass_on(drover_server *server, int fd, const void *note, size_t size)
+{
+    enum drover_drain_reason reason = drover_server_drain_reason(server);
+    bool is_lobby = server->role == DROVER_ROLE_LOBBY;
+    if ((reason != DROVER_DRAIN_UPGRADE && reason != DROVER_DRAIN_RECYCLE) ||
+        (server->role != DROVER_ROLE_CHILD && !is_lobby))
+        return -EINVAL;
+    if (size > DROVER_MAX_NOTE)
+        return -EMSGSIZE;
+    drover_client client = { .fd = fd, .note = (void *)note, .note_size = size };
+    client.header.is_passed_on = true;
+    bool to_lobby = is_lobby && server->scoreboard->has_lobby;
+    int error =
+        drover__client_send(server->handoff[to_lobby ? HANDOFF_CHILDREN : HANDOFF_LOBBY], &client);
+    if (error || server->base || server->self->state == DROVER_STATE_DRAINING)
+        return error;
+    /* Only now, so that the child that is forked in this one's place finds the client first. The
+     * newest supervisor has no bell of ours, but counts the children again after any SIGCHLD. */
+    server->self->state = DROVER_STATE_DRAINING;
+    pid_t newest = server->scoreboard->sole_supervisor;
+    if (newest > 0)
+        kill(newest, SIGCHLD);
+    return 0;
+}
+
 int drover__client_receive(int channel, bool nonblocking, drover_client *client)
 {
     /* Not on the stack: its pages stay untouched in a child that is never handed a note. */

@@ -9,6 +9,7 @@ struct drover_client {
     struct handoff_header {
         int64_t arrived_us; /* 0 if it never was in the lobby */
         socklen_t address_size;
+        bool is_passed_on; /* by drover_server_pass_on() */
         struct sockaddr_storage address;
         char listener[SHORT_NAME_SIZE];
     } header;

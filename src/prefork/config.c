@@ -43,6 +43,7 @@ static const struct setting_range {
     [DROVER_CLIENT_TIMEOUT] = { "client_timeout", 0, 0, MAX_TIME, false },
     [DROVER_CHILD_MAX_MEMORY] = { "child_max_memory", 0, 0, INT64_MAX, false },
     [DROVER_CHILD_RECYCLE_JITTER] = { "child_recycle_jitter", 0, 0, 100, false },
+    [DROVER_PATIENT_UPGRADE] = { "patient_upgrade", 0, 0, 1, false },
 };
 
 static const char *const text_names[TEXT_SETTING_COUNT] = {

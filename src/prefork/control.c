@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "prefork/outcome.h"
 #include "prefork/pidfile.h"
 #include "prefork/process.h"
 
@@ -196,8 +195,7 @@ int drover_control(const char *pid_file, enum drover_command command, char *mess
         (void)snprintf(message, size, "the server (pid %d) ended without an answer", pid);
         return -ECONNRESET;
     }
-    if (!outcome.error &&
-        (command == DROVER_COMMAND_STOP_SMART || command == DROVER_COMMAND_STOP_FAST))
+    if (!outcome.error && command_is_stop((int)command))
         wait_for_exit(pid);
     (void)snprintf(message, size, "%s", outcome.text);
     return outcome.error;

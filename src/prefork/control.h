@@ -23,6 +23,12 @@ struct control {
     size_t caller_count;
 };
 
+static inline bool command_is_stop(int command)
+{
+    return command == DROVER_COMMAND_STOP_SMART || command == DROVER_COMMAND_STOP_DRAIN ||
+           command == DROVER_COMMAND_STOP_FAST;
+}
+
 /* Does nothing for a server without a pid file. */
 int drover__control_open(struct control *control);
 void drover__control_close(struct control *control);

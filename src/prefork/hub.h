@@ -24,6 +24,7 @@ struct hub {
     _Atomic uint64_t listeners_version, sockets_version;
 
     _Atomic int phase, drain_reason;
+    _Atomic bool stop_is_prompt;
     _Atomic int semaphore;    /* the System V gate's id, or -1 */
     _Atomic bool can_grow;    /* the supervisor can fork more children, now or in a moment */
     _Atomic bool may_recycle; /* few enough evented children are draining */

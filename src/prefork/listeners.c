@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "prefork/outcome.h"
+#include "prefork/server.h"
 
 #define LISTENER_TEXT_SIZE 160
 

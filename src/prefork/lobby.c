@@ -7,18 +7,17 @@
  */
 #include "prefork/lobby.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 
 #include "base/backoff.h"
 #include "base/list.h"
 #include "prefork/client.h"
 #include "prefork/loop.h"
 #include "prefork/process.h"
+#include "prefork/refusal.h"
 
 #define ROUND_US (50 * US_PER_MS)
 #define LONGEST_INSPECTION_US (60 * US_PER_S)
@@ -27,12 +26,8 @@
 #define DELAY_WHILE_MOVING_US (250 * US_PER_MS)
 #define DELAY_WHILE_GROWING_US US_PER_S
 #define ACCEPT_BATCH 256
-#define LINGER_US (2 * US_PER_S)
-#define HURRIED_LINGER_US (200 * US_PER_MS)
-#define MAX_LINGERING 256
 
-/* A client is in `arrivals` while the application looks at it, then in `waiters`, and after a
- * refusal in `lingering`. */
+/* A client is in `arrivals` while the application looks at it, and then in `waiters`. */
 struct lobby_client {
     drover_client client;
     struct lobby *lobby;
@@ -45,9 +40,10 @@ struct lobby {
     drover_server *server;
     struct watch listeners, bell, transfers;
     struct event *round;
-    struct list arrivals, waiters, lingering; /* each oldest first */
-    struct list cut_off; /* arrivals that took too long, until the application lets go */
-    int64_t arrival_count, waiter_count, lingering_count;
+    struct refusals refusals;
+    struct list arrivals, waiters; /* each oldest first */
+    struct list cut_off;           /* arrivals that took too long, until the application lets go */
+    int64_t arrival_count, waiter_count;
     bool in_transit; /* the hand-off socket may hold a waiter of ours; this is a hold */
 
     struct event *accept_timer; /* NULL once the lobby drains */
@@ -136,88 +132,12 @@ static void drop(struct lobby_client *entry, bool passed_on)
     entry_free(entry);
 }
 
-/* Returns whether more may come. The bound keeps a client that never pauses from holding the loop.
- */
-static bool discard_input(int fd)
-{
-    char bytes[16384];
-    ssize_t size = 1;
-    for (int i = 0; i < 16 && size > 0; i++)
-        size = recv(fd, bytes, sizeof bytes, MSG_DONTWAIT);
-    return size > 0 || (size < 0 && errno == EAGAIN);
-}
-
-static void stop_lingering(struct lobby_client *entry)
-{
-    if (entry->hangup)
-        event_free(entry->hangup);
-    discard_input(entry->client.fd);
-    close(entry->client.fd);
-    list_remove(&entry->link);
-    entry->lobby->lingering_count--;
-    entry_free(entry);
-}
-
-static bool stop_oldest_lingering(struct lobby *lobby)
-{
-    struct list *oldest = list_pop_front(&lobby->lingering);
-    if (oldest)
-        stop_lingering(entry_of(oldest));
-    return oldest != NULL;
-}
-
-static void on_lingering_input(evutil_socket_t fd, short events, void *context)
-{
-    (void)events;
-    if (!discard_input(fd))
-        stop_lingering(context);
-}
-
-/* Closing with input unread would send a reset, which can overtake the refusal. */
-static void start_lingering(struct lobby_client *entry, int fd)
-{
-    struct lobby *lobby = entry->lobby;
-    if (lobby->lingering_count == MAX_LINGERING)
-        stop_oldest_lingering(lobby);
-    shutdown(fd, SHUT_WR);
-    entry->client.fd = fd;
-    entry->client.header.arrived_us = clock_now_us();
-    list_push_back(&lobby->lingering, &entry->link);
-    lobby->lingering_count++;
-    keep_rounds_going(lobby);
-    entry->hangup =
-        event_new(lobby->server->base, fd, EV_READ | EV_PERSIST, on_lingering_input, entry);
-    if (!entry->hangup || event_add(entry->hangup, NULL) < 0)
-        stop_lingering(entry);
-}
-
-static bool is_same_socket(int a, int b)
-{
-    struct stat x, y;
-    return fstat(a, &x) == 0 && fstat(b, &y) == 0 && x.st_ino == y.st_ino && x.st_dev == y.st_dev;
-}
-
 static void refuse(struct lobby_client *entry, enum drover_refusal reason)
 {
-    drover_server *server = entry->lobby->server;
-    int fd = entry->client.fd, copy = -1;
     stop_waiting(entry, false);
-    count_one(server, DROVER_TOTAL_REFUSED);
-    if (server->hooks.refusal) {
-        /* The copy keeps the connection open when the hook closes its descriptor. */
-        do
-            copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-        while (copy < 0 && stop_oldest_lingering(entry->lobby));
-        server->hooks.refusal(server, &entry->client, reason);
-    } else {
-        close(fd);
-    }
-    if (copy >= 0 && !is_same_socket(fd, copy)) {
-        start_lingering(entry, copy);
-    } else {
-        close_fd(&copy);
-        entry_free(entry);
-    }
+    drover__refuse(&entry->lobby->refusals, &entry->client, reason);
+    keep_rounds_going(entry->lobby);
+    entry_free(entry);
 }
 
 /* A client that sent a request and then closed only its sending side still wants the answer. */
@@ -247,7 +167,10 @@ static int prepare_to_wait(struct lobby_client *entry, int fd, const void *note,
     }
     entry->hangup = hangup;
     entry->client.fd = fd;
-    entry->client.note = size ? memcpy(copy, note, size) : NULL;
+    if (size)
+        memcpy(copy, note, size);
+    free(entry->client.note);
+    entry->client.note = copy;
     entry->client.note_size = size;
     return 0;
 }
@@ -263,12 +186,33 @@ static void start_waiting(struct lobby_client *entry)
     publish(lobby);
 }
 
+static void admit(struct lobby *lobby, const drover_client *client);
+
+/* One that is on its way to a child must not time out or be refused here, so it goes back. */
+static void receive_passed_on(struct lobby *lobby, int channel, drover_client *client)
+{
+    drover_server *server = lobby->server;
+    bool is_running = server->told_phase == DROVER_PHASE_RUNNING;
+    if (is_running && channel == server->handoff[HANDOFF_LOBBY]) {
+        client->header.is_passed_on = false;
+        admit(lobby, client);
+        return;
+    }
+    if (is_running)
+        drover__client_send(server->handoff[HANDOFF_LOBBY], client);
+    close(client->fd);
+}
+
 /* Returns whether there was one to receive. */
 static bool receive_waiter(struct lobby *lobby, int channel)
 {
     drover_client client;
     if (drover__client_receive(channel, true, &client) != 0)
         return false;
+    if (client.header.is_passed_on) {
+        receive_passed_on(lobby, channel, &client);
+        return true;
+    }
     struct lobby_client *entry = entry_new(lobby, &client);
     if (entry && prepare_to_wait(entry, client.fd, client.note, client.note_size) == 0) {
         start_waiting(entry);
@@ -380,11 +324,7 @@ static void enforce_time_limits(struct lobby *lobby)
             break;
         refuse(entry_of(link), DROVER_REFUSED_TIMEOUT);
     }
-    int64_t linger_us = server->told_phase == DROVER_PHASE_RUNNING ? LINGER_US : HURRIED_LINGER_US;
-    list_for_each (link, &lobby->lingering) {
-        if (now_us - arrival_of(entry_of(link)) >= linger_us)
-            stop_lingering(entry_of(link));
-    }
+    drover__refusals_expire(&lobby->refusals);
     /* However short the timeout, the application gets long enough to phrase its refusal. */
     int64_t inspection_us = timeout_us ? timeout_us : NEVER;
     inspection_us = max64(HURRIED_INSPECTION_US, min64(LONGEST_INSPECTION_US, inspection_us));
@@ -401,7 +341,7 @@ static void on_round(evutil_socket_t fd, short events, void *context)
     advance(lobby);
     enforce_time_limits(lobby);
     publish(lobby);
-    if (lobby->arrival_count || lobby->waiter_count || lobby->lingering_count || lobby->in_transit)
+    if (lobby->arrival_count || lobby->waiter_count || lobby->refusals.count || lobby->in_transit)
         keep_rounds_going(lobby);
 }
 
@@ -483,7 +423,13 @@ static void admit(struct lobby *lobby, const drover_client *client)
 {
     drover_server *server = lobby->server;
     struct lobby_client *entry = entry_new(lobby, client);
-    if (entry) {
+    size_t size = client->note_size;
+    if (entry && size && !(entry->client.note = malloc(size))) {
+        entry_free(entry);
+    } else if (entry) {
+        if (size)
+            memcpy(entry->client.note, client->note, size);
+        entry->client.note_size = size;
         entry->client.header.arrived_us = clock_now_us();
         list_push_back(&lobby->arrivals, &entry->link);
         lobby->arrival_count++;
@@ -492,7 +438,7 @@ static void admit(struct lobby *lobby, const drover_client *client)
             server->hooks.arrival(server, &entry->client);
             return;
         }
-        if (drover_client_queue(&entry->client, client->fd, NULL, 0) == 0)
+        if (drover_client_queue(&entry->client, client->fd, client->note, size) == 0)
             return;
         drover_client_take(&entry->client);
     }
@@ -545,7 +491,7 @@ static int accept_arrivals(struct lobby *lobby)
             break;
         drover_client client;
         int error = drover__client_accept(server, i % count, true, &client);
-        if (error == -EMFILE && stop_oldest_lingering(lobby))
+        if (error == -EMFILE && drover__refusals_close_oldest(&lobby->refusals))
             continue;
         if (error && error != -EAGAIN)
             return error;
@@ -631,8 +577,8 @@ static void close_lobby(void *context)
     stop_accepting(lobby);
     if (lobby->round)
         event_free(lobby->round);
-    list_for_each (link, &lobby->lingering)
-        stop_lingering(entry_of(link));
+    while (drover__refusals_close_oldest(&lobby->refusals))
+        continue;
     /* After a fast stop. No code of the application runs any more. */
     list_for_each (link, &lobby->arrivals)
         entry_free(entry_of(link));
@@ -642,10 +588,10 @@ static void close_lobby(void *context)
 
 int drover__lobby_main(drover_server *server)
 {
-    struct lobby lobby = { .server = server };
+    struct lobby lobby = { .server = server, .refusals.server = server };
     list_init(&lobby.arrivals);
     list_init(&lobby.waiters);
-    list_init(&lobby.lingering);
+    list_init(&lobby.refusals.lingering);
     list_init(&lobby.cut_off);
     return drover__loop_run(server,
                             &(struct loop_client){ &lobby, open_lobby, attend, close_lobby });

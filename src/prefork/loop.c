@@ -13,7 +13,10 @@ static void attend(drover_server *server)
     drover__hub_catch_up(server);
     enum drover_phase phase = drover__process_phase(server);
     enum drover_drain_reason reason = drover_server_drain_reason(server);
-    bool changed = phase != server->told_phase || reason != server->told_reason;
+    bool prompt = drover_server_stop_is_prompt(server);
+    bool changed = phase != server->told_phase || reason != server->told_reason ||
+                   prompt != server->told_prompt;
+    server->told_prompt = prompt;
     server->told_phase = phase;
     server->told_reason = reason;
     if (server->loop_client->attend)

@@ -8,8 +8,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "prefork/outcome.h"
-
 static bool leads_to(const char *path, int fd)
 {
     struct stat named, opened;

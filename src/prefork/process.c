@@ -176,6 +176,8 @@ static void handle(int signal_number, void (*handler)(int), int flags)
 
 static void take_signal(int number, enum drover_signal_action action)
 {
+    if (action == DROVER_SIGNAL_STOP_DRAIN)
+        action = DROVER_SIGNAL_STOP_SMART; /* only the supervisor tells them apart */
     if (number == SIGUSR1)
         handle(number, on_poke, 0);
     else if (action == DROVER_SIGNAL_STOP_SMART)
@@ -317,6 +319,11 @@ enum drover_drain_reason drover_server_drain_reason(const drover_server *server)
     if (reason != DROVER_DRAIN_NONE)
         return reason;
     return phase == DROVER_PHASE_STOPPING ? DROVER_DRAIN_STOP : DROVER_DRAIN_RECYCLE;
+}
+
+bool drover_server_stop_is_prompt(const drover_server *server)
+{
+    return drover__process_phase(server) != DROVER_PHASE_RUNNING && server->hub->stop_is_prompt;
 }
 
 void drover__process_beat(const drover_server *server, int64_t since_us)

@@ -30,13 +30,31 @@ static int check_inherited(drover_server *server)
                             "the scoreboard has version %" PRIu32
                             ", and this binary needs %d: restart instead",
                             board->version, SCOREBOARD_VERSION);
-    if (board->area_version != server->area_version || board->area_size != server->area_size)
-        return drover__fail(
-            server, -EPROTO,
-            "the shared area has version %" PRIu32 " and %" PRIu64
-            " bytes, and this binary needs version %" PRIu32 " and %zu bytes: restart instead",
-            board->area_version, board->area_size, server->area_version, server->area_size);
+    const struct old_area *old = &server->old_area;
+    if (old->version == server->area_version && old->size == server->area_size) {
+        server->area_generation = old->generation;
+        return 0;
+    }
+    if (old->saved_fd < 0 || !server->hooks.restore)
+        return drover__fail(server, -EPROTO,
+                            "the shared area has version %" PRIu32 " and %" PRIu64
+                            " bytes, and this binary needs version %" PRIu32
+                            " and %zu bytes: restart instead",
+                            old->version, old->size, server->area_version, server->area_size);
+    close_fd(&server->area_fd);
     return 0;
+}
+
+static int restore_area(drover_server *server)
+{
+    int fd = server->old_area.saved_fd;
+    off_t size = lseek(fd, 0, SEEK_END);
+    void *saved = size >= 0 ? malloc((size_t)size + 1) : NULL;
+    int error = saved && pread(fd, saved, (size_t)size, 0) == size
+                    ? server->hooks.restore(server, saved, (size_t)size)
+                    : drover__fail_errno(server, "could not read what the old server has saved");
+    free(saved);
+    return error > 0 ? -ECANCELED : error;
 }
 
 int drover__scoreboard_open(drover_server *server)
@@ -46,14 +64,14 @@ int drover__scoreboard_open(drover_server *server)
     if (!board)
         return drover__fail_errno(server, "could not map the scoreboard");
     server->scoreboard = board;
+    server->area_generation = server->generation;
     if (inherited) {
         int error = check_inherited(server);
         if (error)
             return error;
     } else {
         board->version = SCOREBOARD_VERSION;
-        board->area_version = server->area_version;
-        board->area_size = server->area_size;
+        board->area_generation = server->area_generation;
         board->sole_supervisor = server->supervisor;
     }
     if (server->area_size) {
@@ -69,7 +87,15 @@ int drover__scoreboard_open(drover_server *server)
     server->self = slot_at(server, server->slot);
     server->self->pid = server->supervisor;
     server->log_epoch = board->log_epoch;
-    return 0;
+    bool is_new = inherited && server->area_generation == server->generation;
+    int error = is_new ? restore_area(server) : 0;
+    close_fd(&server->old_area.saved_fd);
+    return error;
+}
+
+bool drover_server_area_is_superseded(const drover_server *server)
+{
+    return server->scoreboard && server->scoreboard->area_generation > server->area_generation;
 }
 
 void drover__scoreboard_close(drover_server *server)
@@ -85,6 +111,7 @@ void drover__scoreboard_close(drover_server *server)
     server->scoreboard = NULL;
     close_fd(&server->area_fd);
     close_fd(&server->scoreboard_fd);
+    close_fd(&server->old_area.saved_fd);
 }
 
 static void fill(const drover_server *server, struct slot *slot, enum drover_role role)
@@ -93,7 +120,7 @@ static void fill(const drover_server *server, struct slot *slot, enum drover_rol
     slot->role = (uint8_t)role;
     slot->state = DROVER_STATE_STARTING;
     slot->evented = setting(server, DROVER_EVENTED);
-    slot->retire = false;
+    slot->retire = slot->hurry = false;
     slot->drain_signal = (uint8_t)server->drain_signal;
     slot->stop_signal = (uint8_t)server->stop_signal;
     slot->started_us = slot->heartbeat_us = clock_now_us();

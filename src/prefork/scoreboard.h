@@ -9,7 +9,7 @@
 
 #include "prefork/server.h"
 
-#define SCOREBOARD_VERSION 2
+#define SCOREBOARD_VERSION 3
 #define MAX_SLOTS 17408 /* processes of all roles and generations */
 #define TOTAL_COUNT (DROVER_TOTAL_TIMED_OUT + 1)
 #define HEARTBEAT_MISSED (-1)
@@ -24,6 +24,7 @@ struct slot {
     _Atomic uint8_t role, state;
     _Atomic bool evented;
     _Atomic bool retire; /* an order: take no more clients */
+    _Atomic bool hurry;  /* to an old supervisor: the stop that it is told of is a prompt one */
     _Atomic int64_t started_us, started_wall_us, exiting_us;
     _Atomic int64_t served, open, wasted;
     _Atomic int64_t oldest_arrival_us; /* the lobby's first waiter; 0 if none */
@@ -34,9 +35,8 @@ struct slot {
 };
 
 struct scoreboard {
-    uint32_t version; /* first, in every version */
-    uint32_t area_version;
-    uint64_t area_size;
+    uint32_t version;                 /* first, in every version */
+    _Atomic uint32_t area_generation; /* that made the newest generation's area */
     /* The supervisor whose processes alone accept; 0 while an upgrade shares the listeners. */
     _Atomic pid_t sole_supervisor;
     _Atomic bool has_lobby;     /* of the newest generation */
@@ -57,7 +57,8 @@ static inline void count_one(const drover_server *server, enum drover_total coun
     server->scoreboard->counters[counter]++;
 }
 
-/* Maps the scoreboard and the application's area: inherited ones, or else new ones. */
+/* Maps the scoreboard and the application's area: inherited ones, or else new ones. An area that
+ * replaces one of another layout goes through the restore hook. */
 int drover__scoreboard_open(drover_server *server);
 void drover__scoreboard_close(drover_server *server);
 

@@ -41,7 +41,7 @@ int drover_server_set_signal(drover_server *server, int signal_number,
     sigfillset(&allowed); /* without those that libc keeps for itself */
     for (size_t i = 0; i < ARRAY_LENGTH(reserved); i++)
         sigdelset(&allowed, reserved[i]);
-    if (sigismember(&allowed, signal_number) != 1 || (unsigned)action > DROVER_SIGNAL_HOOK ||
+    if (sigismember(&allowed, signal_number) != 1 || (unsigned)action > DROVER_SIGNAL_STOP_DRAIN ||
         (signal_number == SIGUSR1 && action == DROVER_SIGNAL_NONE))
         return -EINVAL;
     if (server->supervisor)
@@ -102,6 +102,13 @@ void drover_server_on_phase(drover_server *server, enum drover_role role, drover
 void drover_server_on_reaped(drover_server *server, drover_reaped_hook *hook)
 {
     server->hooks.reaped = hook;
+}
+
+void drover_server_on_area_change(drover_server *server, drover_save_hook *save,
+                                  drover_restore_hook *restore)
+{
+    server->hooks.save = save;
+    server->hooks.restore = restore;
 }
 
 void drover_server_on_signal(drover_server *server, drover_signal_hook *hook)

@@ -3,8 +3,12 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/deadline.h"
@@ -27,6 +31,15 @@ struct hooks {
     drover_reaped_hook *reaped;
     drover_refusal_hook *refusal;
     drover_dequeue_hook *dequeue;
+    drover_save_hook *save;
+    drover_restore_hook *restore;
+};
+
+/* What an old supervisor says of its area. */
+struct old_area {
+    uint64_t size;
+    uint32_t version, generation;
+    int saved_fd; /* with what its save hook wrote; or -1 */
 };
 
 /* The two ends of the socket pair over which clients are handed on. */
@@ -52,6 +65,7 @@ struct drover_server {
     struct scoreboard *scoreboard;
     struct hub *hub;
     void *area;
+    uint32_t area_generation; /* the one that made it */
     int payload_fd, handoff[2], lobby_bell, supervisor_bell;
     struct listeners listeners, sockets;
 
@@ -59,6 +73,7 @@ struct drover_server {
     int scoreboard_fd, area_fd, pid_fd;
     int report_fd; /* while starting: to the old supervisor, or to the process that detached */
     bool made_pid_file;
+    struct old_area old_area;
     struct listeners inherited;
     uid_t uid; /* whom to become; -1 for no change */
     gid_t gid, socket_group;
@@ -83,6 +98,7 @@ struct drover_server {
     int64_t holds, last_ended_us;
     enum drover_phase told_phase;
     enum drover_drain_reason told_reason;
+    bool told_prompt;
 };
 
 static inline int64_t setting(const drover_server *server, enum drover_setting which)
@@ -130,3 +146,42 @@ __attribute__((format(printf, 3, 4))) int drover__fail(drover_server *server, in
                                                        const char *format, ...);
 __attribute__((format(printf, 2, 3))) int drover__fail_errno(drover_server *server,
                                                              const char *format, ...);
+
+/* An outcome is how a start or a command ended, told to the process that waits for it. */
+
+/* In place of an error: no outcome yet, but a new binary has made the file that the text names. */
+#define OUTCOME_MADE_FILE 1
+
+/* It passes between different binaries, so its layout never changes. */
+struct outcome {
+    int32_t error;
+    char text[MESSAGE_SIZE];
+};
+
+/* `channel` is a SOCK_SEQPACKET socket. A reader that has gone is no concern. */
+static inline void outcome_send(int channel, int error, const char *text)
+{
+    struct outcome outcome = { .error = error };
+    (void)snprintf(outcome.text, sizeof outcome.text, "%.*s", MESSAGE_SIZE - 1, text);
+    send(channel, &outcome, sizeof outcome, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* False if the other side closed without a word. */
+static inline bool outcome_receive(int channel, struct outcome *outcome)
+{
+    ssize_t size;
+    do
+        size = recv(channel, outcome, sizeof *outcome, 0);
+    while (size < 0 && errno == EINTR);
+    outcome->text[sizeof outcome->text - 1] = '\0';
+    return size == sizeof *outcome;
+}
+
+/* While an upgrade starts: have the old supervisor remove this file, should the start fail. */
+static inline void outcome_report_file(const drover_server *server, const char *path)
+{
+    char whole[PATH_MAX];
+    if (started_by_upgrade(server) && server->report_fd >= 0 && realpath(path, whole) &&
+        strlen(whole) < MESSAGE_SIZE)
+        outcome_send(server->report_fd, OUTCOME_MADE_FILE, whole);
+}

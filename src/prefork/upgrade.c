@@ -12,9 +12,10 @@
 
 #include <argz.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
 
 #include "prefork/gate.h"
-#include "prefork/outcome.h"
 #include "prefork/pidfile.h"
 #include "prefork/process.h"
 #include "prefork/systemd.h"
@@ -22,6 +23,8 @@
 #define START_TIMEOUT_S 60
 #define UPGRADE_VARIABLE "DROVER_UPGRADE"
 #define NAMES_VARIABLE "DROVER_UPGRADE_NAMES" /* of the sockets, each followed by a colon */
+
+#define AREA_VARIABLE "DROVER_UPGRADE_AREA" /* the numbers of struct old_area, in its order */
 
 enum upgrade_item {
     ITEM_OLD_SUPERVISOR,
@@ -76,6 +79,18 @@ static int with_flags(int fd, int flags)
     return fd;
 }
 
+static void inherit_area(struct old_area *area)
+{
+    char *text = getenv(AREA_VARIABLE);
+    if (!text)
+        return;
+    area->size = strtoull(text, &text, 10);
+    area->version = (uint32_t)strtoul(text, &text, 10);
+    area->generation = (uint32_t)strtoul(text, &text, 10);
+    area->saved_fd = with_flags((int)strtol(text, &text, 10), FD_CLOEXEC);
+    unsetenv(AREA_VARIABLE);
+}
+
 void drover__upgrade_inherit(drover_server *server)
 {
     struct upgrade_variable variable;
@@ -91,6 +106,7 @@ void drover__upgrade_inherit(drover_server *server)
     server->pid_fd = with_flags(item[ITEM_PID_FD], FD_CLOEXEC);
     server->handoff[HANDOFF_LOBBY] = with_flags(item[ITEM_HANDOFF_LOBBY_FD], FD_CLOEXEC);
     server->handoff[HANDOFF_CHILDREN] = with_flags(item[ITEM_HANDOFF_CHILDREN_FD], FD_CLOEXEC);
+    inherit_area(&server->old_area);
     const char *names = getenv(NAMES_VARIABLE);
     for (size_t i = ITEM_SOCKETS; i + 1 < variable.count; i += 2)
         drover__listeners_inherit(server, item[i], (enum listener_origin)item[i + 1], &names);
@@ -135,28 +151,35 @@ static int pass_descriptors(const drover_server *server, int report_fd)
                                                                                          : 0;
 }
 
-static _Noreturn void exec_new_binary(struct upgrade *upgrade, int report_fd)
+static int pass_area(const drover_server *server, int saved_fd)
+{
+    char text[4 * sizeof "18446744073709551615 "];
+    (void)snprintf(text, sizeof text, "%zu %" PRIu32 " %" PRIu32 " %d", server->area_size,
+                   server->area_version, server->area_generation, with_flags(saved_fd, 0));
+    return setenv(AREA_VARIABLE, text, 1);
+}
+
+static _Noreturn void exec_new_binary(struct upgrade *upgrade, int report_fd, int saved_fd)
 {
     drover_server *server = upgrade->server;
     drover__process_restore_signals();
-    if (pass_descriptors(server, report_fd) == 0)
+    if (pass_descriptors(server, report_fd) == 0 && pass_area(server, saved_fd) == 0)
         execv(upgrade->command_line.program, upgrade->command_line.arguments);
     int error = drover__fail_errno(server, "could not run \"%s\"", upgrade->command_line.program);
     outcome_send(report_fd, error, server->error);
     _exit(EXIT_FAILURE);
 }
 
-int drover__upgrade_begin(struct upgrade *upgrade)
+static int start_new_binary(struct upgrade *upgrade, int saved_fd)
 {
     drover_server *server = upgrade->server;
-    assert(!upgrade->new_pid && !upgrade->done);
     int channel[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, channel) < 0)
         return drover__fail(server, -ECANCELED, "could not open a socket: %s", strerror(errno));
     (void)fflush(NULL);
     pid_t pid = fork();
     if (pid == 0)
-        exec_new_binary(upgrade, channel[1]);
+        exec_new_binary(upgrade, channel[1], saved_fd);
     int cause = errno;
     close(channel[1]);
     if (pid < 0) {
@@ -170,6 +193,21 @@ int drover__upgrade_begin(struct upgrade *upgrade)
     drover__log(server, DROVER_LOG_INFO, "upgrading: started \"%s\" as pid %d",
                 upgrade->command_line.program, pid);
     return 0;
+}
+
+int drover__upgrade_begin(struct upgrade *upgrade)
+{
+    drover_server *server = upgrade->server;
+    assert(!upgrade->new_pid && !upgrade->done);
+    if (!server->hooks.save)
+        return start_new_binary(upgrade, -1);
+    int saved_fd = memfd_create("drover-saved", MFD_CLOEXEC);
+    if (saved_fd < 0)
+        return drover__fail(server, -ECANCELED, "could not open a file: %s", strerror(errno));
+    int error =
+        server->hooks.save(server, saved_fd) ? -ECANCELED : start_new_binary(upgrade, saved_fd);
+    close(saved_fd);
+    return error;
 }
 
 /* Reads what the new binary has said so far. Returns whether that includes how its start ended. */
@@ -210,6 +248,7 @@ static void fail(struct upgrade *upgrade, const char *reason)
     forget_new_binary(upgrade);
     server->scoreboard->sole_supervisor = server->supervisor;
     server->scoreboard->has_lobby = !setting(server, DROVER_EVENTED);
+    server->scoreboard->area_generation = server->area_generation;
     if (drover__pidfile_write(server) != 0)
         drover__log(server, DROVER_LOG_ERROR, "%s", server->error);
     upgrade->ended(upgrade, -ECANCELED, reason);

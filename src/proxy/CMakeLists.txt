@@ -1,1 +1,1 @@
-drover_layer(proxy PUBLIC drover_console)
+drover_layer(proxy PUBLIC drover_console drover_move)

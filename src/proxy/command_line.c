@@ -64,7 +64,7 @@ static int run(const struct options *options)
 static enum drover_command command_of(const struct options *options)
 {
     if (options->command == COMMAND_STOP)
-        return options->stop_fast ? DROVER_COMMAND_STOP_FAST : DROVER_COMMAND_STOP_SMART;
+        return options->stop;
     return options->command == COMMAND_RELOAD ? DROVER_COMMAND_RELOAD : DROVER_COMMAND_UPGRADE;
 }
 

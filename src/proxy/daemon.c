@@ -118,6 +118,7 @@ static int set_up(struct daemon *daemon)
 {
     drover_server *server = daemon->server;
     drover_server_reserve_area(server, sizeof(struct area), SHARED_VERSION);
+    drover_server_set_signal(server, SIGTERM, DROVER_SIGNAL_STOP_DRAIN);
     drover_server_on_log(server, server_log);
     drover_server_on_start(server, DROVER_ROLE_SUPERVISOR, on_start);
     drover_server_on_exit(server, DROVER_ROLE_SUPERVISOR, on_exit_hook);

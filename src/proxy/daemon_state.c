@@ -39,8 +39,10 @@ void daemon_hold_while_busy(void *daemon, bool busy)
 void daemon_follow_phase(drover_server *server)
 {
     enum drover_phase phase = drover_server_phase(server);
-    if (phase == DROVER_PHASE_DRAINING || phase == DROVER_PHASE_EXPIRED)
-        engine_drain(daemon_of(server)->engine, phase == DROVER_PHASE_EXPIRED);
+    bool expired = phase == DROVER_PHASE_EXPIRED;
+    bool ends = expired || drover_server_stop_is_prompt(server);
+    if (phase == DROVER_PHASE_DRAINING || expired)
+        engine_drain(daemon_of(server)->engine, ends ? DEPARTURE_END : DEPARTURE_NONE, expired);
 }
 
 void daemon_reload_engine(drover_server *server, const void *payload, size_t size)

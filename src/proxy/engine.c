@@ -111,6 +111,7 @@ struct engine *engine_new(const struct engine_setup *setup)
                                     .interceptor = &engine->commands.interceptor,
                                     .statements.process = process };
     logins_init(&engine->logins, &engine->relay, &setup->lobby);
+    departures_init(&engine->departures, &engine->relay);
     choose_way_of_writing(process);
     check_peers(-1, 0, engine);
     maintenance_prewarm(&engine->pools);
@@ -121,6 +122,7 @@ void engine_free(struct engine *engine)
 {
     struct relay *relay = &engine->relay;
     engine->process.host = (struct process_host){ .context = engine->process.host.context };
+    departures_set_plan(&engine->departures, DEPARTURE_NONE);
     /* First, so that a departing client's backend is not lent to the next. */
     for (struct client *client = relay->clients; client; client = client->hh.next) {
         if (waiter_is_queued(&client->waiter))
@@ -165,12 +167,11 @@ void engine_reload(struct engine *engine, struct config *config)
     engine_review(engine);
 }
 
-void engine_drain(struct engine *engine, bool expired)
+void engine_drain(struct engine *engine, enum departure_plan plan, bool expired)
 {
     engine->process.draining = true;
     engine->process.expiring = expired;
     tunnel_recall_all(&engine->process);
-    if (expired)
-        check_timeouts(engine);
+    departures_set_plan(&engine->departures, plan);
     engine_review(engine);
 }

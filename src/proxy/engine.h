@@ -7,6 +7,7 @@
 
 #include "console/local.h"
 #include "login/login.h"
+#include "move/departure.h"
 
 struct engine {
     struct process process;
@@ -14,6 +15,7 @@ struct engine {
     struct relay relay;
     struct logins logins;
     struct local_commands commands;
+    struct departures departures;
     struct event *peer_check;
 };
 
@@ -35,5 +37,5 @@ void engine_reload(struct engine *engine, struct config *config);
 /* Acts on whatever has changed in shared memory or with time. */
 void engine_review(struct engine *engine);
 
-/* No more clients will come. If `expired`, each is closed as soon as it is between transactions. */
-void engine_drain(struct engine *engine, bool expired);
+/* No more clients will come. If `expired`, the process is about to be ended. */
+void engine_drain(struct engine *engine, enum departure_plan plan, bool expired);

@@ -30,8 +30,8 @@ static const char usage[] =
     "  -k, --key-file FILE     the key of AES secrets (default: $PGPOOLKEYFILE, ~/.pgpoolkey)\n"
     "  -n, --dont-detach       stay in the foreground\n"
     "  -d, --debug             log debug messages too\n"
-    "  -m, --mode MODE         for stop: smart waits for clients (default); fast and\n"
-    "                          immediate do not\n"
+    "  -m, --mode MODE         for stop: smart waits for clients (default); drain ends\n"
+    "                          each between transactions; fast and immediate, at once\n"
     "      --json              for status: print JSON\n"
     "  -v, --version           print the version\n"
     "  -h, --help              print this help\n"
@@ -109,12 +109,20 @@ static int set_path(const char **field, const char *directory, const char *path)
 
 static int set_stop_mode(struct options *options, const char *word)
 {
-    size_t size = strlen(word);
-    options->stop_fast = strncasecmp(word, "smart", size) != 0;
-    if (size == 0 || (options->stop_fast && strncasecmp(word, "fast", size) != 0 &&
-                      strncasecmp(word, "immediate", size) != 0))
-        return mistake("the mode is smart, fast or immediate, not", word);
-    return OPTIONS_GO_ON;
+    static const struct {
+        const char *name;
+        enum drover_command command;
+    } modes[] = { { "smart", DROVER_COMMAND_STOP_SMART },
+                  { "drain", DROVER_COMMAND_STOP_DRAIN },
+                  { "fast", DROVER_COMMAND_STOP_FAST },
+                  { "immediate", DROVER_COMMAND_STOP_FAST } };
+    for (size_t i = 0; *word && i < ARRAY_LENGTH(modes); i++) {
+        if (strncasecmp(word, modes[i].name, strlen(word)) == 0) {
+            options->stop = modes[i].command;
+            return OPTIONS_GO_ON;
+        }
+    }
+    return mistake("the mode is smart, drain, fast or immediate, not", word);
 }
 
 static int add_override(struct options *options, const char *text)
@@ -209,7 +217,7 @@ static int fill_in_defaults(struct options *options)
 
 int options_parse(struct options *options, int argc, char **argv)
 {
-    *options = (struct options){ 0 };
+    *options = (struct options){ .stop = DROVER_COMMAND_STOP_SMART };
     struct settings_source *source = &options->source.settings;
     source->directory = getcwd(NULL, 0);
     if (!source->directory) /* it has been deleted, which must not stop an upgrade */

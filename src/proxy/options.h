@@ -3,6 +3,8 @@
 
 #include "config/config.h"
 
+#include <drover/server.h>
+
 enum command {
     COMMAND_RUN,
     COMMAND_CHECK,
@@ -15,7 +17,8 @@ enum command {
 struct options {
     enum command command;
     bool foreground, debug;
-    bool stop_fast, json;
+    enum drover_command stop;
+    bool json;
     struct config_source source;
 };
 

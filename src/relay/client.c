@@ -319,8 +319,7 @@ void client_note_rest(struct client *client, enum client_activity activity, int6
     client->cancel_is_due = false;
     client_set_activity(client, activity, now);
     stream_resume(&client->stream);
-    if (activity == CLIENT_IDLE &&
-        (client->process->expiring || client_idle_session_timeout(client)))
+    if (activity == CLIENT_IDLE && client_idle_session_timeout(client))
         client_check_timeouts_soon(client);
 }
 

@@ -58,11 +58,18 @@ struct interceptor {
     void (*closing)(struct client *client);
 };
 
+/* Whoever takes the clients out of a process that is to end. */
+struct usher {
+    /* Before each request, with which `unread` begins. True if the client's stream is gone. */
+    bool (*see_out)(struct client *client, struct span unread);
+};
+
 /* All the clients of a process, and what they share. */
 struct relay {
     struct process *process;
     struct pools *pools;
     struct interceptor *interceptor;
+    struct usher *usher;    /* NULL while they may stay */
     struct client *clients; /* by the index of their record */
     size_t pooled_count;    /* of those, how many are in a pool */
     struct statement_table statements;
@@ -92,6 +99,7 @@ struct client {
     uint8_t skip;
     uint8_t entitlement;    /* enum server_auth: the most demanding login that it has earned */
     bool counted : 1;       /* against max_client_conn */
+    bool has_asked : 1;     /* it has sent a request since its login */
     bool reply_is_cut : 1;  /* it has been sent only a part of a message */
     bool cancel_is_due : 1; /* once its statement is the one that its backend is running */
 

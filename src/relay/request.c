@@ -87,7 +87,12 @@ static bool must_come_to_rest(const struct client *client)
 {
     const struct backend *backend = client->backend;
     if (!pending_count(&backend->pending) || client->lease->state != LEASE_RELAYING ||
-        !pending_is_between_transactions(&backend->pending))
+        backend->pending.group_open)
+        return false;
+    /* Also within a transaction, since any request that is under way may be the one to end it. */
+    if (client->relay->usher)
+        return true;
+    if (backend->pending.status != 'I')
         return false;
     return backend->fence != FENCE_USABLE ||
            (client->pool->queue.waiter_count && !client->session.pins &&
@@ -291,6 +296,7 @@ static size_t next_request(struct client *client, struct span input)
         return 0;
 
     client->body_is_sent = false;
+    client->has_asked = true;
     if (take_request(client, &request) == STEP_LATER || client_is(client, CLIENT_STATE_CLOSED))
         return 0;
     if (client->reserved_bytes)
@@ -324,6 +330,8 @@ static size_t on_input(struct stream *stream, struct span input)
     client->progress_at = clock_now_us();
     struct span rest = input;
     for (size_t taken = 1; taken && rest.size && !client_is(client, CLIENT_STATE_CLOSED);) {
+        if (client->relay->usher && client->relay->usher->see_out(client, rest))
+            return input.size;
         taken = client->body_left ? continue_body(client, rest) : next_request(client, rest);
         rest = span_after(rest, taken);
     }

@@ -34,9 +34,7 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
     if (client->lease && !client->body_left)
         backend_flush(client->backend);
 
-    if (client->process->expiring && activity == CLIENT_IDLE)
-        client_fail(client, "57P01", "terminating connection because droverd is shutting down");
-    else if (sitting_until <= now)
+    if (sitting_until <= now)
         client_fail(client, "25P03",
                     "terminating connection due to client_idle_in_transaction_limit");
     else if (idle_until <= now)

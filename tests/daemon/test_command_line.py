@@ -67,7 +67,7 @@ def test_the_man_page_has_what_help_has():
         (["-f"], "requires an argument"),
         (["restart"], "unknown command 'restart'"),
         (["stop", "reload"], "one command at a time"),
-        (["-m", "gently", "stop"], "smart, fast or immediate"),
+        (["-m", "gently", "stop"], "smart, drain, fast or immediate"),
     ],
 )
 def test_a_mistake_on_the_command_line(args, complaint):

@@ -1,15 +1,19 @@
 """Reload, stop, upgrade and kill -9, as clients and operators see them."""
 
+import contextlib
 import os
 import shutil
 import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import wire
 from observe import named_shared_memory, on_each_worker, process_of, semaphores
 from traffic import ONE_AT_A_TIME, SLEEP, Load, Waiter, hold, is_dropped
 
-from harness import droverd_binary, is_listening, wait_for
+from harness import droverd_binary, free_port, is_listening, wait_for
 
 # Gates exist in session mode only.
 every_kind = pytest.mark.parametrize(
@@ -23,6 +27,16 @@ def upgrade(server):
     done = server.control("upgrade")
     assert done.returncode == 0, done.stderr
     wait_for(lambda: server.pid != before, "the new supervisor's pid file")
+
+
+@contextlib.contextmanager
+def stopping(server, mode):
+    """`droverd stop` runs during the block, which must let it succeed."""
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(server.control, "stop", "-m", mode)
+        wait_for(lambda: not is_listening(server.port), "the port to close")
+        yield
+    assert done.result().returncode == 0
 
 
 def own_files(server):
@@ -123,18 +137,66 @@ def test_recycled_workers_drop_no_client(drover, mode):
 def test_a_smart_stop_waits_for_clients(drover, mode, gate, postgres, table):
     server = drover()
     holder = hold(server)
-    server.signal(signal.SIGTERM)
-    wait_for(lambda: not is_listening(server.port), "the port to close")
-    holder.rows(f"insert into {table} values (1); commit")
-    holder.terminate()
+    with stopping(server, "smart"):
+        holder.rows(f"insert into {table} values (1); commit")
+        assert holder.value("select 1") == "1"
+        holder.terminate()
     assert server.process.wait_until_gone(10) == 0
     assert postgres.ask(f"table {table}") == [("1",)]
+
+
+@pytest.mark.parametrize("how", ["command", "SIGTERM", "after a smart stop"])
+def test_a_drain_ends_each_client_between_transactions(drover, mode, postgres, table, how):
+    server = drover(shutdown_timeout=0)
+    newcomer, idler, listener, writer = *(server.connect() for _ in range(3)), hold(server)
+    idler.rows("select 1")
+    listener.rows("listen news")
+    with contextlib.ExitStack() as stack:
+        if how != "SIGTERM":
+            stack.enter_context(stopping(server, "drain" if how == "command" else "smart"))
+        if how != "command":
+            server.signal(signal.SIGTERM)
+        for each in (newcomer, idler, listener):
+            assert each.read_to_end().sqlstates == ["57P01"]
+        writer.rows(f"insert into {table} values (1)")
+        writer.send(wire.query("commit") + wire.query(f"insert into {table} values (2)"))
+        end = writer.read_to_end()
+        assert (end.tags, end.sqlstates) == (["COMMIT"], ["57P01"])
+    assert server.process.wait_until_gone(10) == 0
+    assert postgres.ask(f"table {table}") == [("1",)]
+
+
+def test_a_drain_does_not_wait_for_those_whom_the_lobby_relays(drover, tls_settings):
+    server = drover(pool_mode="session", shutdown_timeout=0, **ONE_AT_A_TIME, **tls_settings)
+    holder, relayed = hold(server), Waiter(server, tls=True)
+    holder.terminate()
+    relayed.rows()
+    assert server.stop(signal.SIGTERM, timeout=20) == 0
+    assert relayed.client.read_to_end().sqlstates == ["57P01"]
+
+
+def test_a_restart_with_a_socket_unit_refuses_nobody(drover, mode):
+    port = free_port()
+    manager = [sys.executable, Path(__file__).with_name("service_manager.py"), str(port)]
+    server = drover(port=port, wrapper=manager, shutdown_timeout=0)
+    idler, writer = server.connect(), hold(server)
+    slow = server.dial()
+    process_of(server, slow)
+    first = server.pid
+    server.signal(signal.SIGTERM)
+    assert idler.read_to_end().sqlstates == ["57P01"]
+    slow.send(wire.startup({"user": "app", "database": "app"}) + wire.query("select 1"))
+    assert slow.finish_login().read_until().rows == [("1",)]
+    during = server.begin_login()
+    writer.rows("commit")
+    assert during.finish_login().value("select 1") == "1"
+    assert server.pid != first
 
 
 def test_a_smart_stop_ends_at_shutdown_timeout(drover, mode):
     server = drover(shutdown_timeout="300ms")
     idler, sitter = server.connect(), hold(server)
-    assert server.stop(signal.SIGTERM) == 0
+    assert server.control("stop").returncode == 0
     assert idler.read_to_end().sqlstates == ["57P01"]
     assert is_dropped(sitter)
 

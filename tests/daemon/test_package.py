@@ -34,6 +34,8 @@ def test_the_packages_hold_a_daemon_that_serves_pgbench(build_tree, drover, own_
     assert set((root / "DEBIAN/conffiles").read_text().split()) == settings
     unit = root / "usr/lib/systemd/system/droverd.service"
     assert "ExecStart=/usr/bin/droverd " in unit.read_text()
+    assert "droverd stop -m drain" in unit.read_text()
+    assert "ListenStream=127.0.0.1:9999" in unit.with_suffix(".socket").read_text()
     page = tmp_path / "droverd.1"
     page.write_text(run(["zcat", root / "usr/share/man/man1/droverd.1.gz"]))
     assert "connection pooler" in run(["groff", "-man", "-Tascii", page])

@@ -206,7 +206,7 @@ void engines_pass_time(int64_t us)
 
 void engines_expire(void)
 {
-    engine_drain(engines[0], true);
+    engine_drain(engines[0], DEPARTURE_END, true);
 }
 
 bool engines_is_at_rest(void)

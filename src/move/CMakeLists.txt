@@ -1,0 +1,1 @@
+drover_layer(move PUBLIC drover_login)
