@@ -83,6 +83,7 @@ class Client:
         tls: bool = False,
     ) -> None:
         self.status = ""  # From the last ReadyForQuery: I, T or E.
+        self.notifications: list[str] = []  # The payloads.
         self._address = "127.0.0.1", port
         self._cancel_key = b""
         self._scram = Scram(password)
@@ -136,6 +137,8 @@ class Client:
                 rows.append(_decode_row(body))
             elif kind == b"R":
                 self._authenticate(int.from_bytes(body[:4]), body[4:])
+            elif kind == b"A":
+                self.notifications.append(body[4:].split(b"\0")[1].decode())
             elif kind == b"K":
                 self._cancel_key = body
             elif kind == b"E":

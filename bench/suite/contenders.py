@@ -61,7 +61,7 @@ class Contender:
         raise NotImplementedError
 
 
-def _find(program: str) -> str:
+def find_program(program: str) -> str:
     if found := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
         return os.path.abspath(found)
     raise HarnessError(f"{program} is not installed")
@@ -151,7 +151,7 @@ class Pgpool(Contender):
     serialize: bool
 
     def version(self) -> str:
-        return run(["sh", "-c", '"$0" --version 2>&1', _find("pgpool")]).strip()
+        return run(["sh", "-c", '"$0" --version 2>&1', find_program("pgpool")]).strip()
 
     def cannot(self, setup: Setup) -> str | None:
         too_many = setup.clients > MOST_UNPOOLED_CLIENTS
@@ -184,7 +184,7 @@ class Pgpool(Contender):
         for name, text in files.items():
             (home / name).write_text(text)
         hand_over(home)
-        command = [_find("pgpool"), "-n", "-f", home / "pgpool.conf"]
+        command = [find_program("pgpool"), "-n", "-f", home / "pgpool.conf"]
         command += ["-a", home / "pool_hba.conf", "-F", home / "pcp.conf"]
         server = cleanup.enter_context(Process(command, home / "log", unprivileged=True))
         return Endpoint(port, setup.client_tls, [_settle(server, port)])
@@ -198,7 +198,7 @@ class PgBouncer(Contender):
     processes: int = 1
 
     def version(self) -> str:
-        return run([_find(self.program), "--version"]).splitlines()[0]
+        return run([find_program(self.program), "--version"]).splitlines()[0]
 
     def _has_prepared_statements(self) -> bool:
         return tuple(map(int, re.findall(r"\d+", self.version())[:2])) >= (1, 21)
@@ -246,7 +246,7 @@ class PgBouncer(Contender):
         # Given a plain password instead of the verifier, it would run PBKDF2 at every login.
         (home / "users.txt").write_text(f'"{USER}" "{testbed.verifier()}"\n')
         hand_over(home)
-        command = [_find(self.program), "pgbouncer.ini"]
+        command = [find_program(self.program), "pgbouncer.ini"]
         servers = []
         for _ in range(self.processes):
             server = Process(command, home / "log", unprivileged=True, stop_signal=signal.SIGTERM)
@@ -270,5 +270,5 @@ class External(Contender):
             port=port, backend_port=testbed.backend_port, backends=setup.backends
         )
         program, *arguments = shlex.split(line)
-        server = Process([_find(program), *arguments], home / "log", stop_signal=signal.SIGTERM)
+        server = Process([find_program(program), *arguments], home / "log", stop_signal=signal.SIGTERM)
         return Endpoint(port, False, [_settle(cleanup.enter_context(server), port)])

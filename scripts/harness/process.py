@@ -38,8 +38,9 @@ def _setpriv(command: Command, options: list[str], unprivileged: bool) -> list[s
 
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Ours without PG*, so that the caller's own database settings cannot redirect a client."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+    """Ours without the caller's own settings, which could redirect a client or a server."""
+    foreign = ("PG", "DROVER_", "PATRONI", "ETCD_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return {**kept, **(extra or {})}
 
 

@@ -81,6 +81,32 @@ static void serve_health(struct http *http, struct evhttp_request *request)
     health_ask(http->health);
 }
 
+/* The processes of any generation count, so the answer stays the same through an upgrade. */
+static bool somebody_accepts(const drover_snapshot *processes)
+{
+    for (size_t i = 0; i < drover_snapshot_count(processes); i++) {
+        int64_t role = drover_snapshot_field(processes, i, DROVER_FIELD_ROLE);
+        int64_t state = drover_snapshot_field(processes, i, DROVER_FIELD_STATE);
+        if ((role == DROVER_ROLE_CHILD || role == DROVER_ROLE_LOBBY) &&
+            state != DROVER_STATE_DRAINING && state != DROVER_STATE_EXITING)
+            return true;
+    }
+    return false;
+}
+
+static void serve_live(const struct http *http, struct evhttp_request *request)
+{
+    enum drover_drain_reason reason = drover_server_drain_reason(http->admin->server);
+    drover_snapshot *processes = drover_snapshot_new(http->admin->server);
+    if (reason == DROVER_DRAIN_STOP || reason == DROVER_DRAIN_ORPHANED)
+        reply_text(request, HTTP_SERVUNAVAIL, "droverd is stopping");
+    else if (!processes || !somebody_accepts(processes))
+        reply_text(request, HTTP_SERVUNAVAIL, "no process accepts clients");
+    else
+        reply_text(request, HTTP_OK, "ok");
+    drover_snapshot_free(processes);
+}
+
 static bool report_for_page(const struct snapshot *snapshot, struct buffer *out)
 {
     return report_status(snapshot, POOLS_ON_THE_PAGE, out);
@@ -131,10 +157,13 @@ static void on_request(struct evhttp_request *request, void *context)
         reply(request, HTTP_OK, "text/html; charset=utf-8", span_of(page, sizeof page));
     } else if (strcmp(path, "/health") == 0) {
         serve_health(context, request);
+    } else if (strcmp(path, "/live") == 0) {
+        serve_live(context, request);
     } else if (document_at(path)) {
         serve_document(context, request, document_at(path));
     } else {
-        reply_text(request, HTTP_NOTFOUND, "there are /, /connections, /status, /metrics, /health");
+        reply_text(request, HTTP_NOTFOUND,
+                   "there are /, /connections, /status, /metrics, /health, /live");
     }
 }
 

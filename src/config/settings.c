@@ -5,6 +5,7 @@
  */
 #include "config/settings.h"
 
+#include "base/cpu_quota.h"
 #include "base/name_search.h"
 #include "config/sections.h"
 #include "config/settings_check.h"
@@ -58,9 +59,9 @@ static void report_unknown(struct settings_loader *loader, const struct setting_
     if (loader->problems->errors < MAX_PROBLEMS)
         suggest_name(entry->name, &nearest);
     bool found = buffer_size(&nearest) > 0;
-    problems_error(loader->problems, entry->origin.file, entry->origin.line,
-                   "unknown setting %s%s%s%s", entry->name, found ? "; did you mean " : "",
-                   buffer_text(&nearest), found ? "?" : "");
+    problems_add(loader->problems, !entry->is_from_environment, entry->origin.file,
+                 entry->origin.line, "unknown setting %s%s%s%s", entry->name,
+                 found ? "; did you mean " : "", buffer_text(&nearest), found ? "?" : "");
     buffer_free(&nearest);
 }
 
@@ -186,11 +187,13 @@ static const struct node *find_fixed_primary(struct settings *settings)
 
 static int automatic_workers(void)
 {
+    /* A quota, unlike the cores, is shared with no other program. */
+    int most = MIN(cpu_quota_cores(""), MOST_AUTOMATIC_WORKERS);
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) < 0)
-        return MOST_AUTOMATIC_WORKERS; /* more cores than the set holds */
+        return most; /* more cores than the set holds */
     /* Half, since workers that compete with the clients or the server for cores only add work. */
-    return MIN((CPU_COUNT(&cores) + 1) / 2, MOST_AUTOMATIC_WORKERS);
+    return MIN((CPU_COUNT(&cores) + 1) / 2, most);
 }
 
 /*

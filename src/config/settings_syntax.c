@@ -3,8 +3,10 @@
 #include "config/ini_syntax.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum { MAX_NAME = 63, MAX_VALUE = 1 << 20, MAX_INCLUDE_DEPTH = 10, MAX_INCLUDES = 1000 };
 
@@ -220,8 +222,10 @@ static void take_ini_item(struct settings_reader *reader, struct ini_item item,
     struct buffer name = { 0 }, value = { 0 };
     buffer_append_span(&name, item.name);
     buffer_append_span(&value, item.value);
-    struct setting_entry entry = { reader->section, buffer_text(&name), buffer_text(&value),
-                                   origin };
+    struct setting_entry entry = { .section = reader->section,
+                                   .name = buffer_text(&name),
+                                   .value = buffer_text(&value),
+                                   .origin = origin };
     if (name.failed || value.failed)
         item.mistake = "out of memory";
     else if (item.value.size > MAX_VALUE)
@@ -288,6 +292,45 @@ static void read_override(struct settings_reader *reader, const char *text)
     deliver(reader, name, &value, mistake, origin);
 }
 
+/*
+ * An upgrade and the project's scripts have variables of their own. Kubernetes sets the others in
+ * each pod of a namespace that has a Service called drover, and DROVER_PORT is among them.
+ */
+static bool is_no_setting(const char *variable)
+{
+    static const char *const patterns[] = { "UPGRADE=*",    "UPGRADE_*", "PG_BINDIR=*",
+                                            "BUILD_DIR=*",  "SERVICE_*", "PORT_[0-9]*",
+                                            "*PORT=tcp://*" };
+    for (size_t i = 0; i < ARRAY_LENGTH(patterns); i++)
+        if (fnmatch(patterns[i], variable, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The value is taken as it is, but for the CR that a file of variables from Windows leaves. */
+static void read_variable(struct settings_reader *reader, const char *text)
+{
+    static const char prefix[] = "DROVER_";
+    if (strncmp(text, prefix, strlen(prefix)) != 0 || is_no_setting(text + strlen(prefix)))
+        return;
+    struct origin origin = { .file = settings_printf(reader->owner, "%.*s", (int)strcspn(text, "="),
+                                                     text) };
+    struct span rest = span_of_text(text + strlen(prefix));
+    char name[MAX_NAME + 1];
+    if (!take_name(&rest, name) || !take(&rest, '=')) {
+        problems_warning(reader->problems, origin.file, 0, "this variable names no setting");
+        return;
+    }
+    rest.size -= rest.size > 0 && rest.data[rest.size - 1] == '\r';
+    struct setting_entry entry = {
+        .name = name,
+        .value = settings_printf(reader->owner, "%.*s", (int)rest.size, (const char *)rest.data),
+        .origin = origin,
+        .is_from_environment = true,
+    };
+    reader->handle(&entry, reader->context);
+}
+
 void settings_read_entries(const struct settings_source *source, struct settings *owner,
                            struct files *files, struct problems *problems, entry_handler *handle,
                            void *context)
@@ -311,6 +354,8 @@ void settings_read_entries(const struct settings_source *source, struct settings
         else
             close_file(&reader);
     }
+    for (char **variable = environ; variable && *variable; variable++)
+        read_variable(&reader, *variable);
     for (size_t i = 0; i < source->override_count; i++)
         read_override(&reader, source->overrides[i]);
 }

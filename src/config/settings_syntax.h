@@ -24,7 +24,8 @@ struct setting_entry {
     enum section section;
     const char *name; /* in lower case at the top of drover.conf; NULL for a section's header */
     const char *value;
-    struct origin origin; /* valid as long as the `owner` below */
+    struct origin origin;     /* valid as long as the `owner` below */
+    bool is_from_environment; /* where other programs' variables may look like ours */
 };
 
 typedef void entry_handler(const struct setting_entry *entry, void *context);
@@ -32,7 +33,10 @@ typedef void entry_handler(const struct setting_entry *entry, void *context);
 /* As it is written in a header. */
 const char *section_name(enum section section);
 
-/* Hands over the entries of the file, and then the overrides. `owner` says which kind it is. */
+/*
+ * Hands over the entries of the file, then those of the environment, and then the overrides.
+ * `owner` says which kind of file it is.
+ */
 void settings_read_entries(const struct settings_source *source, struct settings *owner,
                            struct files *files, struct problems *problems, entry_handler *handle,
                            void *context);

@@ -1,11 +1,13 @@
 #include "proxy/command_line.h"
 
 #include "admin/status_print.h"
+#include "proxy/container_init.h"
 #include "proxy/daemon.h"
 #include "proxy/options.h"
 
 #include <drover/server.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,10 +57,17 @@ static int run(const struct options *options)
     log_configure(log);
     problems_log(&problems);
     problems_free(&problems);
-    if (!options->foreground && log->destinations == LOG_TO_STDERR && isatty(STDERR_FILENO))
+    /* A container would end with the process that has detached its daemon. */
+    bool is_init = getpid() == 1, detaches = !options->foreground && !is_init;
+    if (is_init && !container_init_fork(config->settings->pid_file_name)) {
+        log_message(LEVEL_FATAL, "could not fork: %s", strerror(errno));
+        config_unref(config);
+        return EXIT_FAILURE;
+    }
+    if (detaches && log->destinations == LOG_TO_STDERR && isatty(STDERR_FILENO))
         log_message(LEVEL_WARNING, "the log is lost once droverd detaches: redirect stderr to a "
                                    "file, set log_destination = syslog, or use -n");
-    return daemon_run(config, !options->foreground);
+    return daemon_run(config, detaches);
 }
 
 static enum drover_command command_of(const struct options *options)

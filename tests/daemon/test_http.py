@@ -12,7 +12,7 @@ from observe import eventually, peak_memory
 from operator_tools import ADMIN, awkward_role, document, metrics, request, with_http
 from traffic import SLEEP
 
-from harness import wait_for
+from harness import free_port, wait_for
 
 POOL = 'database="app",user="app"'
 
@@ -187,6 +187,27 @@ def test_silent_connections_make_way_and_time_out(drover):
         assert is_closed(silent[50])
         silent[-1].sendall(b"GET / HTTP/1.1\r\nHost: ")
         assert is_closed(silent[-1])
+
+
+def test_live_follows_droverd_and_not_postgres(drover, mode, postgres):
+    server = drover(backend_port0=free_port(), **with_http())
+    assert [request(server, path).status for path in ("/health", "/live")] == [503, 200]
+    server.reload(backend_port0=postgres.port)
+    server.signal(signal.SIGUSR2)
+    while server.process.popen.poll() is None:
+        assert request(server, "/live").text == "ok\n"
+    assert request(server, "/live", "OPTIONS").status == 200
+
+    server.connect().rows("begin")
+    server.signal(signal.SIGTERM)
+    
+    def is_live():
+        with contextlib.suppress(ConnectionError):
+            return request(server, "/live").status == 200
+        return False
+
+    eventually(is_live, False)
+    assert server.pids()
 
 
 def test_no_request_is_lost_in_an_upgrade(drover):
