@@ -15,6 +15,7 @@ struct health {
     void *context;
     struct event *deadline;
     struct probe *probe; /* of the last check */
+    uint64_t address;    /* of its node */
 
     int64_t known_at;
     const char *fault;
@@ -39,10 +40,11 @@ static void on_result(const struct probe_result *result, void *context)
 {
     struct health *health = context;
     bool reached = result->outcome != PROBE_FAILED;
-    nodes_note_attempt(health->process->shared, reached);
+    nodes_note_attempt(health->process->shared, health->address, reached);
     if (!reached)
         log_message(LEVEL_WARNING, "/health cannot reach the primary: %s", result->reason);
-    if (result->outcome == PROBE_STANDBY && !health->process->settings->numbered.fixed_primary)
+    if (result->outcome == PROBE_STANDBY &&
+        !health->process->settings->routes.home.cluster->fixed_primary)
         conclude(health, "no node is a primary");
     else
         conclude(health, reached ? NULL : "PostgreSQL cannot be reached");
@@ -66,7 +68,9 @@ void health_ask(struct health *health)
         return;
     }
     drop_probe(health);
-    const struct node *node = nodes_primary(process->shared, process->settings);
+    const struct node *node =
+        nodes_primary(process->shared, process->settings->routes.home.cluster);
+    health->address = node ? node_address(node) : 0;
     if (node)
         health->probe = probe_new(process, node, on_result, health);
     struct timeval timeout = timeval_from_us(HEALTH_TIMEOUT_US);

@@ -25,7 +25,7 @@ void shared_settings_post(struct shared_settings *shared, const struct settings 
     struct posted_settings *posted = &edition->settings;
     posted->pool_mode = settings->pool_mode;
     posted->streaming = settings->backend_clustering_mode == CLUSTERING_STREAMING;
-    posted->nodes_are_watched = nodes_are_watched(settings);
+    posted->nodes_are_watched = nodes_are_watched(&settings->numbered);
     posted->fixed_primary =
         settings->numbered.fixed_primary ? settings->numbered.fixed_primary->id : NO_NODE;
     posted->pool_size = settings->pool_size;

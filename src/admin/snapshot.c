@@ -252,9 +252,12 @@ static void count(struct snapshot *snapshot)
 static struct node_view view_node(const struct snapshot *snapshot, const struct shared *shared,
                                   const struct posted_node *posted)
 {
-    const struct node_record *record = &shared->nodes[posted->id];
+    const struct address_record *address = keyed_find(
+        shared->addresses,
+        node_address(&(struct node){ .hostname = posted->hostname, .port = posted->port }));
+    const struct node_record *record = &address->node;
     int fixed = snapshot->settings.fixed_primary;
-    int primary = fixed != NO_NODE ? fixed : nodes_primary_id(shared);
+    int primary = fixed != NO_NODE ? fixed : nodes_primary_id(shared, NUMBERED_CLUSTER_ID);
     struct node_view node = { .posted = posted,
                               .is_primary = posted->id == primary,
                               .delay_bytes = -1 };
@@ -264,9 +267,9 @@ static struct node_view view_node(const struct snapshot *snapshot, const struct 
         node.changed_at = record->changed_at;
         if (node.status == NODE_STATUS_UP)
             node.delay_bytes = record->replication_delay;
-    } else if ((node.changed_at = shared->missed_since)) {
+    } else if ((node.changed_at = address->missed_since)) {
         node.status = NODE_STATUS_DOWN;
-    } else if ((node.changed_at = shared->reached_since)) {
+    } else if ((node.changed_at = address->reached_since)) {
         node.status = NODE_STATUS_UP;
     }
     if (!node.changed_at)

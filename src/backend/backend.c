@@ -161,6 +161,9 @@ static void take_login(struct backend *backend, const struct dial_result *result
         buffer_append_span(&backend->login_notices, result->notices);
     backend->state.may_defer = result->inspection->is_deferrable;
     backend->record->node = result->node;
+    backend->record->cluster = result->destination.cluster;
+    backend->record->address = result->destination.address;
+    backend->record->endpoint_hash = endpoint_hash(result->endpoint);
     backend->record->dialed_at = result->destination.dialed_at;
     backend->free_since = backend->record->connected_at = clock_now_us();
     backend->record->server_pid = (int32_t)(result->cancel_key >> 32);
@@ -185,7 +188,8 @@ static void on_dialed(void *context, const struct dial_result *result)
 
 bool backend_open(struct backend *backend, const struct dial_request *request, void *opened_for)
 {
-    backend->record->node = route_primary(request->route) ? route_primary(request->route)->id : 0;
+    const struct node *primary = request->route->primary;
+    backend->record->node = primary ? primary->id : 0;
     backend->opened_for = opened_for;
     backend_set_activity(backend, BACKEND_OPENING, clock_now_us());
     backend->dial = dial_start(backend->process, &backend->stream, request, on_dialed, backend);
@@ -281,7 +285,7 @@ void backend_cancel(struct backend *backend, int ack)
     }
     /* The node only lends its name and timeout, so after a reload another will do. */
     const struct settings *settings = backend->process->settings;
-    const struct node *node = cluster_node(&settings->numbered, backend->record->node);
+    const struct node *node = nodes_find(settings, backend->login.destination.address);
     struct dial_request request = { .node = node ? node : settings->numbered.nodes,
                                     .user = backend->owner->key.user,
                                     .database = backend->owner->key.database,

@@ -34,6 +34,7 @@ struct backend_owner {
     const struct backend_owner_ops *ops;
     struct process *process;
     struct pool_key key;
+    struct route route;
     struct pool_record *record; /* whose counts of open and opening backends are kept here */
     int32_t index;              /* of that record */
     struct list backends;

@@ -38,8 +38,11 @@ struct dial {
     struct event *timer;
     struct list link;
 
-    struct route *route;
-    const struct node *node; /* in `config`; NULL while the route has no primary */
+    struct route route; /* its process is NULL if the dial is to one node */
+    size_t hosts_tried;
+    /* Both are in `config`. There is no node while the route has no primary. */
+    const struct route_entry *entry;
+    const struct node *node;
     struct destination destination;
     uint64_t target;
     int64_t deadline; /* of waiting for a primary, or for room */
@@ -53,10 +56,12 @@ struct dial {
     bool with_tls;
     bool may_switch; /* to the other of TLS and plain, at this address */
 
-    struct pool_key key;
+    char user[NAME_SIZE], database[NAME_SIZE];
+    bool takes_database_of_route;
     bool inspects, is_for_sharing, only_asks, is_quiet;
     bool is_bare, bare_with_tls; /* for a cancel request, which has no login */
-    struct buffer packet, parameters, notices;
+    struct buffer startup;       /* pairs, as the caller gave them */
+    struct buffer parameters, notices;
     struct secret secret;
     char *password;
     uint8_t binding[EVP_MAX_MD_SIZE];
@@ -66,6 +71,7 @@ struct dial {
 };
 
 static void connect_next(struct dial *dial, const char *last_error);
+static bool try_next_host(struct dial *dial, const char *last_error);
 static void on_timer(evutil_socket_t fd, short what, void *context);
 
 static void release(struct dial *dial)
@@ -74,7 +80,7 @@ static void release(struct dial *dial)
     loop_drop_event(&dial->timer);
     offload_abandon(&dial->offload);
     server_login_free(&dial->login);
-    buffer_free(&dial->packet);
+    buffer_free(&dial->startup);
     buffer_free(&dial->parameters);
     buffer_free(&dial->notices);
     secret_free(&dial->secret);
@@ -114,7 +120,7 @@ static void finish(struct dial *dial, struct dial_result *result)
 
 static void log_failure(const struct dial *dial, const char *text)
 {
-    struct log_subject subject = { .user = dial->key.user, .database = dial->key.database };
+    struct log_subject subject = { .user = dial->user, .database = dial->database };
     log_about(&subject, dial->is_quiet ? LEVEL_DEBUG : LEVEL_WARNING, "%s", text);
 }
 
@@ -136,6 +142,8 @@ __attribute__((format(printf, 3, 4))) static void fail(struct dial *dial, enum d
 
 static void fail_to_connect(struct dial *dial, const char *reason)
 {
+    if (try_next_host(dial, reason))
+        return;
     fail(dial, DIAL_UNAVAILABLE, "could not connect to PostgreSQL at %s, port %d: %s",
          dial->endpoints.host, dial->endpoints.port, reason);
 }
@@ -220,7 +228,14 @@ static void use_connection(struct dial *dial)
     }
     dial->step = DIAL_LOGGING_IN;
     dial->login.binding = tls ? tls_peer_binding(tls, dial->binding) : span_of(NULL, 0);
-    buffer_append_span(stream_output(dial->stream), buffer_span(&dial->packet));
+    struct buffer parameters = { 0 };
+    const struct route_entry *entry = dial->takes_database_of_route ? dial->entry : NULL;
+    startup_add_defaults(&parameters, entry ? entry->startup : span_of(NULL, 0),
+                         buffer_span(&dial->startup));
+    struct buffer *out = stream_output(dial->stream);
+    write_startup(out, dial->user, dial->database, buffer_span(&parameters));
+    out->failed |= parameters.failed;
+    buffer_free(&parameters);
 }
 
 static void on_established(struct stream *stream)
@@ -252,9 +267,9 @@ static void take_tls_answer(struct dial *dial, struct span answer)
 
 static bool make_room(struct dial *dial, struct span error)
 {
+    struct refused_login login = { dial->destination.address, dial->user, dial->database, error };
     if (dial->evictions++ == MAX_EVICTIONS ||
-        !server_full_make_room(dial->process, &dial->key, dial->node->id, error, dial->eviction,
-                               &dial->evicted))
+        !server_full_make_room(dial->process, &login, dial->eviction, &dial->evicted))
         return false;
     drop_connection(dial);
     dial->step = DIAL_MAKING_ROOM;
@@ -274,6 +289,8 @@ static void take_error(struct dial *dial, struct span error)
     (void)snprintf(text, sizeof text, "PostgreSQL refused a login: %s", error_field(error, 'M'));
     log_failure(dial, text);
     bool may_pass = strncmp(sqlstate, "53", 2) == 0 || strncmp(sqlstate, "57P0", 4) == 0;
+    if (may_pass && try_next_host(dial, error_field(error, 'M')))
+        return;
     /* Between BackendKeyData and ReadyForQuery the server runs nothing but login triggers. */
     bool is_from_trigger = !may_pass && dial->step == DIAL_LOGGING_IN && dial->cancel_key;
     finish(dial, &(struct dial_result){ .outcome = may_pass ? DIAL_UNAVAILABLE : DIAL_REFUSED,
@@ -283,7 +300,7 @@ static void take_error(struct dial *dial, struct span error)
 
 static void fail_to_log_in(struct dial *dial, enum dial_outcome outcome, const char *why)
 {
-    fail(dial, outcome, "could not log in to PostgreSQL as user \"%s\": %s", dial->key.user, why);
+    fail(dial, outcome, "could not log in to PostgreSQL as user \"%s\": %s", dial->user, why);
 }
 
 static void on_derived(void *job, void *context)
@@ -323,9 +340,10 @@ static bool accept_server(struct dial *dial)
     const struct server_facts *server = &dial->inspection.server;
     uint32_t later = fence_later_timeline(dial->process->shared, dial->node, server);
     if (later) {
-        fail(dial, DIAL_UNAVAILABLE,
-             "PostgreSQL at %s, port %d is not used: " FENCE_OLD_PRIMARY_FORMAT,
-             dial->node->hostname, dial->node->port, server->timeline, later, dial->node->id);
+        char why[FENCE_EXPLANATION_SIZE];
+        fail(dial, DIAL_UNAVAILABLE, "PostgreSQL at %s, port %d is not used: %s",
+             dial->node->hostname, dial->node->port,
+             fence_explain_old_primary(dial->node, server->timeline, later, why));
         return false;
     }
     dial->destination.server = *server;
@@ -335,7 +353,7 @@ static bool accept_server(struct dial *dial)
 
 static void succeed(struct dial *dial)
 {
-    if (dial->route && !accept_server(dial))
+    if (dial->route.process && !accept_server(dial))
         return;
     struct dial_result result = { .outcome = DIAL_READY,
                                   .has_login_trigger = dial->inspection.has_login_trigger,
@@ -452,13 +470,26 @@ static void on_resolved(void *job, void *context)
 }
 
 /* False if the dial cannot go on now: it waits, or it has failed. */
-static bool find_primary(struct dial *dial)
+static bool follow_route(struct dial *dial)
 {
     struct process *process = dial->process;
     config_unref(dial->config);
     dial->config = config_ref(process->config);
-    dial->node = route_primary(dial->route);
-    dial->target = route_target(dial->route);
+    /* In this order, so that a change in between outdates the target and not the node. */
+    dial->target = route_target(&dial->route);
+    dial->node = route_choose_node(&dial->route);
+    dial->entry = dial->route.entry;
+    dial->hosts_tried = 0;
+    if (!dial->entry) {
+        struct buffer fields = { 0 };
+        write_error_fields(&fields, "3D000", ROUTE_REMOVED_TEXT);
+        finish(dial,
+               &(struct dial_result){ .outcome = DIAL_REFUSED, .error = buffer_span(&fields) });
+        buffer_free(&fields);
+        return false;
+    }
+    if (dial->takes_database_of_route)
+        name_copy(dial->database, route_entry_dbname(dial->entry, dial->route.name));
     if (!dial->node) {
         if (dial->deadline && clock_now_us() > dial->deadline)
             fail(dial, DIAL_UNAVAILABLE, "no PostgreSQL server has been found to be the primary");
@@ -466,7 +497,7 @@ static bool find_primary(struct dial *dial)
             set_timer(dial, PRIMARY_POLL_US);
         return false;
     }
-    if (!process->settings->numbered.fixed_primary || !fence_is_silent(process->shared, dial->node))
+    if (!dial->entry->cluster->fixed_primary || !fence_is_silent(process->shared, dial->node))
         return true;
     dial->contact = DIAL_KNOWN_DOWN;
     fail(dial, DIAL_UNAVAILABLE,
@@ -475,13 +506,12 @@ static bool find_primary(struct dial *dial)
     return false;
 }
 
-static void begin(struct dial *dial)
+static void connect_to_node(struct dial *dial)
 {
-    dial->destination = (struct destination){ .dialed_at = clock_now_us(),
-                                              .configured_at = dial->process->configured_at };
-    if (dial->route && !find_primary(dial))
-        return;
+    dial->endpoints.count = dial->is_bare;
+    dial->position = 0;
     dial->destination.address = node_address(dial->node);
+    dial->destination.cluster = dial->node->cluster->id;
     dial->endpoints.port = dial->node->port;
     (void)snprintf(dial->endpoints.host, sizeof dial->endpoints.host, "%s", dial->node->hostname);
     if (dial->is_bare || endpoints_parse(&dial->endpoints)) {
@@ -494,6 +524,31 @@ static void begin(struct dial *dial)
                                   endpoints_resolve, on_resolved, dial);
     if (!dial->offload)
         fail_to_connect(dial, "could not start to look up the name");
+}
+
+static bool try_next_host(struct dial *dial, const char *last_error)
+{
+    const struct node *failed = dial->node;
+    if (!dial->route.process || ++dial->hosts_tried == failed->cluster->node_count)
+        return false;
+    const struct node *next = route_pass_over(&dial->route, failed);
+    if (!next)
+        return false;
+    log_message(LEVEL_WARNING, "PostgreSQL at %s, port %d is passed over: %s", failed->hostname,
+                failed->port, last_error);
+    nodes_note_attempt(dial->process->shared, dial->destination.address, false);
+    drop_connection(dial);
+    dial->node = next;
+    connect_to_node(dial);
+    return true;
+}
+
+static void begin(struct dial *dial)
+{
+    dial->destination = (struct destination){ .dialed_at = clock_now_us(),
+                                              .configured_at = dial->process->configured_at };
+    if (!dial->route.process || follow_route(dial))
+        connect_to_node(dial);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)
@@ -517,15 +572,14 @@ void dial_review_all(struct process *process)
     list_for_each (link, &process->dials) {
         struct dial *dial = container_of(link, struct dial, link);
         const char *reason;
-        if (!dial->route || dial->step == DIAL_STARTING)
+        if (!dial->route.process || dial->step == DIAL_STARTING)
             continue;
-        const struct node *primary = route_primary(dial->route);
-        if (primary && node_address(primary) == dial->destination.address &&
+        if (dial->target == route_target(&dial->route) &&
             fence_judge(process->shared, &dial->destination, &reason) != FENCE_CUT)
             continue;
         drop_connection(dial);
         dial->step = DIAL_STARTING;
-        dial->endpoints.count = dial->position = 0;
+
         set_timer(dial, 0);
     }
 }
@@ -534,8 +588,11 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
 {
     const struct credentials *given = &request->credentials;
     int64_t timeout = dial->process->settings->every_node.connect_timeout;
-    dial->key = pool_key_of(request->user, request->database, false);
-    dial->route = request->route;
+    name_copy(dial->user, request->user);
+    dial->takes_database_of_route = !request->database;
+    name_copy(dial->database, request->database ? request->database : request->route->name);
+    if (request->route)
+        dial->route = *request->route;
     dial->node = request->node;
     dial->deadline = timeout ? clock_now_us() + timeout : 0;
     dial->eviction = request->eviction;
@@ -547,16 +604,16 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     dial->is_bare = request->endpoint != NULL;
     dial->bare_with_tls = request->with_tls;
     if (request->endpoint)
-        dial->endpoints.found[dial->endpoints.count++] = *request->endpoint;
-    write_startup(&dial->packet, request->user, request->database, request->parameters);
+        dial->endpoints.found[0] = *request->endpoint;
+    buffer_append_span(&dial->startup, request->parameters);
     credentials_keep_password(&dial->password, given->password);
     dial->login = (struct server_login){
         .shared = dial->process->shared,
-        .user = dial->key.user,
+        .user = dial->user,
         .credentials = { .secret = given->secret ? &dial->secret : NULL,
                          .password = dial->password },
     };
-    return !dial->packet.failed &&
+    return !dial->startup.failed &&
            (!given->secret || credentials_copy_secret(&dial->secret, given->secret));
 }
 

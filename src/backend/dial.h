@@ -17,10 +17,11 @@ struct dial;
 
 /* All of it is copied. */
 struct dial_request {
-    /* To a route's primary: the dial waits until that is known, and follows it if it moves. */
-    struct route *route;
+    /* To a route's node: the dial waits until a primary is known, and follows it if it moves. */
+    const struct route *route;
     const struct node *node; /* or else to this one */
-    const char *user, *database;
+    const char *user;
+    const char *database;   /* NULL for the route's, which then gives its startup values too */
     struct span parameters; /* pairs */
     struct credentials credentials;
     enum eviction eviction; /* should the server be full */

@@ -12,6 +12,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_text(out, backend->owner->key.database);
     write_value(out, span_of(&login->endpoint.any, login->endpoint.size));
     write_u64(out, login->destination.address);
+    write_u64(out, login->destination.cluster);
     write_u64(out, (uint64_t)login->destination.dialed_at);
     write_u64(out, (uint64_t)login->destination.configured_at);
     write_u16(out, login->destination.server.role);
@@ -48,6 +49,7 @@ static bool decode_login(struct backend_login *login, struct reader *in)
     memcpy(&login->endpoint.local, address.data, address.size);
     login->endpoint.size = (socklen_t)address.size;
     login->destination.address = read_u64(in);
+    login->destination.cluster = read_u64(in);
     login->destination.dialed_at = (int64_t)read_u64(in);
     login->destination.configured_at = (int64_t)read_u64(in);
     login->destination.server.role = read_u16(in);

@@ -9,18 +9,19 @@
 enum victim_rank { NO_VICTIM, BUSY_VICTIM, LEAVING_VICTIM, IDLE_VICTIM };
 
 /* The text of the error may be in any language, but the routine that raised it tells the limit. */
-static bool counts_against_limit(const struct pool_record *pool, const struct pool_key *key,
-                                 const char *routine)
+static bool counts_against_limit(const struct pool_record *pool, const struct refused_login *login)
 {
+    const char *routine = error_field(login->error, 'R');
     if (strcmp(routine, "InitializeSessionUserId") == 0)
-        return strncmp(pool->user, key->user, NAME_SIZE) == 0;
+        return strncmp(pool->user, login->user, NAME_SIZE) == 0;
     if (strcmp(routine, "CheckMyDatabase") == 0)
-        return strncmp(pool->database, key->database, NAME_SIZE) == 0;
+        return strncmp(pool->dbname, login->database, NAME_SIZE) == 0;
     return true;
 }
 
 static enum victim_rank rank_of(const struct shared *shared, const struct backend_record *record,
-                                const struct pool_key *key, enum eviction eviction, int64_t now)
+                                const struct refused_login *login, enum eviction eviction,
+                                int64_t now)
 {
     const struct pool_record *pool = &shared->pools.records[record->pool];
     uint32_t activity = record->activity;
@@ -29,8 +30,8 @@ static enum victim_rank rank_of(const struct shared *shared, const struct backen
     bool comes_free = eviction == EVICT_OWN && activity == BACKEND_LENT &&
                       record->slot == SLOT_HELD && client >= 0 &&
                       !shared->clients.records[client].pins &&
-                      strncmp(pool->user, key->user, NAME_SIZE) == 0 &&
-                      strncmp(pool->database, key->database, NAME_SIZE) == 0;
+                      strncmp(pool->user, login->user, NAME_SIZE) == 0 &&
+                      strncmp(pool->dbname, login->database, NAME_SIZE) == 0;
     if (activity == BACKEND_CLOSING || (record->evicted_at && (is_free || comes_free)))
         return LEAVING_VICTIM;
     if (is_free && (eviction >= EVICT_IDLE || now - record->since >= UNNEEDED_AFTER_US))
@@ -38,22 +39,20 @@ static enum victim_rank rank_of(const struct shared *shared, const struct backen
     return comes_free ? BUSY_VICTIM : NO_VICTIM;
 }
 
-bool server_full_make_room(const struct process *process, const struct pool_key *key, int node,
-                           struct span error, enum eviction eviction,
-                           struct evicted_backend *evicted)
+bool server_full_make_room(const struct process *process, const struct refused_login *login,
+                           enum eviction eviction, struct evicted_backend *evicted)
 {
     struct shared *shared = process->shared;
     struct backend_record *best = NULL;
     enum victim_rank best_rank = NO_VICTIM;
     int64_t now = clock_now_us();
-    shared->server_full_at = now;
+    keyed_claim(shared->addresses, login->address)->full_at = now;
     for (int32_t i = 0, used = table_used(shared->backends); eviction && i < used; i++) {
         struct backend_record *record = &shared->backends.records[i];
-        if (record->slot < SLOT_HELD || record->node != node ||
-            !counts_against_limit(&shared->pools.records[record->pool], key,
-                                  error_field(error, 'R')))
+        if (record->slot < SLOT_HELD || record->address != login->address ||
+            !counts_against_limit(&shared->pools.records[record->pool], login))
             continue;
-        enum victim_rank rank = rank_of(shared, record, key, eviction, now);
+        enum victim_rank rank = rank_of(shared, record, login, eviction, now);
         if (rank > best_rank || (rank == best_rank && best && record->since < best->since)) {
             best = record;
             best_rank = rank;

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "cluster/pool_settings.h"
 #include "ipc/process.h"
 
 /* What a login may have closed to make room for itself. Each includes those before it. */
@@ -20,10 +19,15 @@ struct evicted_backend {
     int64_t dialed_at; /* tells it from a later one in that slot */
 };
 
-/* `error` has the fields of the refusal. False if no backend of ours is going to make room. */
-bool server_full_make_room(const struct process *process, const struct pool_key *key, int node,
-                           struct span error, enum eviction eviction,
-                           struct evicted_backend *evicted);
+struct refused_login {
+    uint64_t address;
+    const char *user, *database; /* on the server */
+    struct span error;           /* its fields */
+};
+
+/* False if no backend of ours is going to make room. */
+bool server_full_make_room(const struct process *process, const struct refused_login *login,
+                           enum eviction eviction, struct evicted_backend *evicted);
 
 static inline bool evicted_backend_is_gone(const struct evicted_backend *evicted)
 {

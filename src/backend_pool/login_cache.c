@@ -98,7 +98,9 @@ void login_cache_doubt(const struct process *process, const struct pool_key *nam
     struct cached_login cached = login_cache_find(process->shared, name);
     cached.doubted_at = clock_now_us();
     store(process->shared, name, cached);
-    nodes_request_check(process);
+    const struct route_entry *entry = settings_find_route(process->settings, name->database);
+    if (entry)
+        nodes_request_check(process, entry->cluster);
 }
 
 void login_cache_learn_method(struct shared *shared, const struct pool_key *key,
@@ -130,7 +132,8 @@ void login_cache_note_attempt(const struct process *process, const struct pool_k
     login_cache_learn_method(process->shared, key, result);
     if (result->outcome == DIAL_READY || result->has_login_trigger)
         note_login_trigger(process->shared, key, result->has_login_trigger);
-    nodes_note_attempt(process->shared, result->outcome != DIAL_UNAVAILABLE || is_full);
+    nodes_note_attempt(process->shared, result->destination.address,
+                       result->outcome != DIAL_UNAVAILABLE || is_full);
     if (result->outcome != DIAL_READY && !is_full)
         login_cache_doubt(process, key);
 }

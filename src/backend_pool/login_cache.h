@@ -10,6 +10,7 @@
 #pragma once
 
 #include "backend/dial.h"
+#include "cluster/pool_settings.h"
 
 struct cached_login {
     enum server_auth method;

@@ -9,6 +9,7 @@
 /* A pool with waiters is looked at this often: it may grow, and a message may have been lost. */
 #define PERIOD_WHILE_GROWING_US (2 * US_PER_MS)
 #define PERIOD_WHILE_FULL_US (20 * US_PER_MS)
+#define PERIOD_BEYOND_SIZE_US (200 * US_PER_MS)
 /* Other workers' backends come and go without a word. */
 #define PERIOD_WHILE_WARM_US US_PER_S
 /* Warming would take back the room that has just been made on a full server for somebody else. */
@@ -38,9 +39,12 @@ void maintenance_soon(struct pool *pool)
     run_by(pool, 1);
 }
 
-static bool is_paused(const struct pool *pool)
+uint32_t maintenance_ceiling(const struct pool *pool, int64_t now)
 {
-    return pool->owner.process->shared->paused;
+    const struct pool_settings *settings = &pool->settings;
+    uint32_t pins, pinned = settings->max_pinned ? slot_count_pinned(&pool->claim, &pins) : 0;
+    return settings->size + MIN(pinned, settings->max_pinned) +
+           (now < pool->reserve_until ? settings->reserve_size : 0);
 }
 
 /* Waiters */
@@ -57,7 +61,7 @@ static void turn_away(struct pool *pool, struct waiter *waiter, const char *text
 /* Those for whom a backend is idle, or may yet be opened, are not counted as waiting. */
 static bool has_too_many_waiters(struct pool *pool)
 {
-    if (pool->settings.max_waiting < 0 || !pool_is_shared(pool) || is_paused(pool))
+    if (pool->settings.max_waiting < 0 || !pool_is_shared(pool) || pool_is_paused(pool))
         return false;
     struct pool_totals totals = peers_totals(&pool->peers);
     int64_t to_come = (int64_t)pool->settings.size - totals.open + totals.spare;
@@ -77,14 +81,19 @@ static void turn_away_newcomers(struct pool *pool)
     pool->newcomers = 0;
 }
 
-/* The old daemon of an upgrade gets no more settings, so its clients must log in to the new one. */
+/*
+ * The old daemon of an upgrade gets no more settings, so its clients must log in to the new one.
+ * So must those whose route a reload has taken away.
+ */
 static void dismiss_stranded_waiters(struct pool *pool)
 {
-    static const char fields[] =
+    static const char moved[] =
         "C57P01\0Mterminating connection because the settings name another server now";
-    const struct dial_result result = { .outcome = DIAL_REFUSED,
-                                        .error = span_of(fields, sizeof fields) };
-    if (!pool->owner.process->draining || !route_is_outdated(pool->route))
+    static const char removed[] = "C57P01\0Mterminating connection because " ROUTE_REMOVED_TEXT;
+    struct dial_result result = { .outcome = DIAL_REFUSED, .error = span_of(moved, sizeof moved) };
+    if (!pool_is_served(pool))
+        result.error = span_of(removed, sizeof removed);
+    else if (!pool->owner.process->draining || !route_is_outdated(&pool->owner.route))
         return;
     for (struct waiter *waiter; (waiter = pool_next_waiter(pool, NULL));) {
         pool_give_up(pool, waiter);
@@ -100,7 +109,7 @@ static int64_t deadline_of(const struct pool *pool, const struct waiter *waiter)
 
 static void time_out_waiters(struct pool *pool, int64_t now)
 {
-    if (is_paused(pool))
+    if (pool_is_paused(pool))
         pool->paused_until = now;
     if (!pool->settings.wait_timeout)
         return;
@@ -121,7 +130,7 @@ static void time_out_waiters(struct pool *pool, int64_t now)
 static uint32_t warm_size(const struct pool *pool)
 {
     bool applies = pool_is_shared(pool) && pool->keeps_warm && !pool->owner.process->draining;
-    if (!applies || !pool->settings.min_size)
+    if (!applies || !pool->settings.min_size || pool->settings.is_superseded)
         return 0;
     /* Under a login trigger no new client could use them. */
     struct cached_login cached = login_cache_find(pool->owner.process->shared, &pool->owner.key);
@@ -178,6 +187,8 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
         backend_close(backend, reason);
     else if (pool->owner.process->draining && !pool->client_count)
         backend_close(backend, "its process is ending");
+    else if (pool->settings.is_superseded && !pool->client_count)
+        backend_close(backend, "its route has another pool_mode now");
     else if (expiry > now)
         run_by_expiry(pool, expiry);
     else if (pool_end_of_life(backend) <= now)
@@ -247,23 +258,58 @@ static uint32_t count_needing_their_own(const struct pool *pool, uint32_t at_mos
     return count;
 }
 
+/* A session does not end soon, so in such a pool there is no point in waiting before a login. */
+static uint32_t count_wanted(struct pool *pool, const struct pool_totals *totals, uint32_t room,
+                             int64_t now)
+{
+    uint32_t to_come = totals->opening + totals->spare, own = count_needing_their_own(pool, room);
+    if (own)
+        return own;
+    if (pool->settings.policy.releases_after_transaction || !totals->open)
+        return growth_decide(&pool->growth, totals, now);
+    backend_for_each (backend, &pool->owner)
+        to_come += backend->activity == BACKEND_CLEANING;
+    return totals->waiting > to_come ? MIN(totals->waiting - to_come, pool->queue.waiter_count) : 0;
+}
+
+static bool server_was_full(struct pool *pool, int64_t now)
+{
+    const struct node *node = route_now(&pool->owner.route)->primary;
+    int64_t full_at =
+        node ? keyed_find(pool->owner.process->shared->addresses, node_address(node))->full_at : 0;
+    return full_at && now - full_at <= NO_WARMING_WHILE_FULL_US;
+}
+
+/* The reserve stays for as long again as it took to unlock it, so that it is worth its logins. */
+static void unlock_reserve(struct pool *pool, int64_t now)
+{
+    const struct waiter *oldest = pool_next_waiter(pool, NULL);
+    int64_t timeout = pool->settings.reserve_timeout;
+    if (oldest && (now < pool->reserve_until || now - oldest->place.since >= timeout))
+        pool->reserve_until = now + MAX(timeout, US_PER_S);
+}
+
 static void grow_shared(struct pool *pool, int64_t now)
 {
     struct pool_totals totals = peers_totals(&pool->peers);
     uint32_t size = totals.open + totals.opening, warm = warm_size(pool);
-    int64_t full_at = pool->owner.process->shared->server_full_at;
-    if (size >= pool->settings.size || now < pool->backoff.until_us ||
+    unlock_reserve(pool, now);
+    uint32_t ceiling =
+        size < pool->settings.size ? pool->settings.size : maintenance_ceiling(pool, now);
+    /* Whoever has taken it beyond its size keeps looking, until the pin or the queue has ended. */
+    pool->is_beyond_size &= size > pool->settings.size;
+    if (pool->is_beyond_size && size > ceiling)
+        slot_enforce_limits(&pool->claim, ceiling);
+    pool->is_beyond_size |= pool->queue.waiter_count && ceiling > pool->settings.size;
+    if (size >= ceiling || now < pool->backoff.until_us ||
         leaves_slot_to_peer(pool, &totals, now)) {
         slot_claim_withdraw(&pool->claim);
         return;
     }
-    uint32_t wanted = count_needing_their_own(pool, pool->settings.size - size);
-    if (!wanted)
-        wanted = growth_decide(&pool->growth, &totals, now);
+    uint32_t wanted = count_wanted(pool, &totals, ceiling - size, now);
     if (wanted)
-        open_backends(pool, wanted, pool->settings.size);
-    else if (size < warm && !totals.opening &&
-             (!full_at || now - full_at > NO_WARMING_WHILE_FULL_US))
+        open_backends(pool, wanted, ceiling);
+    else if (size < warm && !totals.opening && !server_was_full(pool, now))
         open_backends(pool, totals.open ? warm - size : 1, warm);
 }
 
@@ -290,8 +336,9 @@ void maintenance_note_waiters(struct pool *pool, size_t newcomers, int64_t now)
 
 static int64_t delay_with_waiters(struct pool *pool, int64_t now)
 {
-    if (is_paused(pool) || pool->backoff.until_us > now ||
-        (pool->lacks_slot && pool->claim.reservation < 0) || !pool_is_shared(pool))
+    if (pool_is_paused(pool) || pool->backoff.until_us > now ||
+        (pool->lacks_slot && pool->claim.reservation < 0) || pool->claim.is_far_back ||
+        !pool_is_shared(pool))
         return PERIOD_WHILE_FULL_US;
     int64_t delay = first_delay(pool);
     return delay ? delay : PERIOD_WHILE_GROWING_US;
@@ -300,14 +347,16 @@ static int64_t delay_with_waiters(struct pool *pool, int64_t now)
 /* Then nothing but a timeout can come of maintenance, so thousands of such pools cost nothing. */
 static bool only_awaits_its_turn(struct pool *pool)
 {
-    return slot_claim_is_queued(&pool->claim) && !is_paused(pool) &&
+    return slot_claim_is_queued(&pool->claim) && !pool_is_paused(pool) &&
            peers_totals(&pool->peers).open == 0;
 }
 
 static void plan_next_run(struct pool *pool, int64_t now)
 {
     if (!pool->queue.waiter_count) {
-        if (warm_size(pool))
+        if (pool->is_beyond_size)
+            run_by(pool, now + PERIOD_BEYOND_SIZE_US);
+        else if (warm_size(pool))
             run_by(pool, now + PERIOD_WHILE_WARM_US);
     } else if (!only_awaits_its_turn(pool)) {
         run_by(pool, now + delay_with_waiters(pool, now));
@@ -334,13 +383,16 @@ void maintenance_run(struct pool *pool)
     if (next_check)
         run_by(pool, next_check);
 
-    bool may_grow = !is_paused(pool) && route_primary(pool->route);
+    bool may_grow =
+        !pool_is_paused(pool) && pool_is_served(pool) && route_has_node(&pool->owner.route);
+    pool->is_beyond_size &= may_grow;
     if (may_grow && pool_is_shared(pool))
         grow_shared(pool, now);
     else if (may_grow)
         grow_private(pool);
 
-    if (!pool->client_count && list_empty(&pool->owner.backends) && !warm_size(pool))
+    if (!pool->client_count && list_empty(&pool->owner.backends) && !warm_size(pool) &&
+        !pool->is_beyond_size)
         pool_free(pool);
     else
         plan_next_run(pool, now);
@@ -353,18 +405,32 @@ void maintenance_run_all(struct pools *pools)
         maintenance_run(pool);
 }
 
+static void prewarm(struct pools *pools, const char *user, const char *database)
+{
+    const struct settings *settings = pools->process->settings;
+    struct pool_key key = pool_key_for(settings, user, database, false);
+    struct pool *pool =
+        pool_settings_resolve(settings, &key).is_warm_from_start ? pool_get(pools, &key) : NULL;
+    if (pool) {
+        pool->keeps_warm = true;
+        maintenance_soon(pool);
+    }
+}
+
 void maintenance_prewarm(struct pools *pools)
 {
-    const struct string_list *names = &pools->process->settings->prewarm;
-    for (size_t i = 0; i < names->count && pools->process->role == PROCESS_WORKER; i++) {
-        const char *name = names->items[i], *slash = strchr(name, '/');
+    const struct settings *settings = pools->process->settings;
+    if (pools->process->role != PROCESS_WORKER)
+        return;
+    for (size_t i = 0; i < settings->prewarm.count; i++) {
+        const char *name = settings->prewarm.items[i], *slash = strchr(name, '/');
         char user[NAME_SIZE];
         (void)snprintf(user, sizeof user, "%.*s", (int)(slash - name), name);
-        struct pool_key key = pool_key_of(user, slash + 1, false);
-        struct pool *pool = pool_get(pools, &key);
-        if (pool) {
-            pool->keeps_warm = true;
-            maintenance_soon(pool);
-        }
+        prewarm(pools, user, slash + 1);
+    }
+    for (size_t i = 0; i < settings->routes.entry_count; i++) {
+        const struct route_entry *entry = &settings->routes.entries[i];
+        if (*entry->user && strcmp(entry->name, ANY_DATABASE) != 0)
+            prewarm(pools, entry->user, entry->name);
     }
 }

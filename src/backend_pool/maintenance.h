@@ -25,3 +25,6 @@ void maintenance_prewarm(struct pools *pools);
 
 /* For a child that is about to sleep: when it must wake to close a backend; 0 for never. */
 int64_t maintenance_next_expiry(const struct pools *pools);
+
+/* The most backends that it may have now: its size, and what pins and the reserve add to that. */
+uint32_t maintenance_ceiling(const struct pool *pool, int64_t now);

@@ -71,9 +71,11 @@ const char *pool_reason_to_close(struct backend *backend)
         return "it has been open for backend_life_time";
     if (shared_get(backend->record->evicted_at))
         return "it was evicted";
-    if (shared_get(backend->process->shared->paused))
+    if (pool_is_paused(pool_of(backend)))
         return "droverd is paused";
-    if (backend->login.target != route_target(pool_of(backend)->route))
+    if (pool_of(backend)->settings.is_superseded && !pool_is_served(pool_of(backend)))
+        return "its route has been removed, or has another user";
+    if (backend->login.target != pool_target(pool_of(backend)))
         return "the server has changed, or RECONNECT was given";
     return NULL;
 }
@@ -118,7 +120,7 @@ static bool grant_idle(struct pool *pool, struct waiter *waiter)
 
 static void announce_waiters(struct pool *pool, size_t newcomers, int64_t now)
 {
-    shared_set(pool->owner.record->target, route_target(pool->route));
+    shared_set(pool->owner.record->target, pool_target(pool));
     publish_queue(pool, now);
     transfer_ask_for_idle(pool);
     maintenance_note_waiters(pool, newcomers, now);
@@ -204,21 +206,29 @@ void pool_release(struct backend *backend, int64_t now)
 
 /* Opening */
 
-struct dial_request pool_dial_request(const struct pool *pool)
+static const struct secret *secret_of(struct pool *pool)
+{
+    const struct config *config = pool->owner.process->config;
+    if (pool->owner.key.is_forced)
+        return pool_is_served(pool) ? config_forced_secret(config, pool->owner.route.entry) : NULL;
+    const struct secret *stored = passwd_find(config->passwords, pool->owner.key.user);
+    return !stored && pool->looked_up.text ? &pool->looked_up : stored;
+}
+
+struct dial_request pool_dial_request(struct pool *pool)
 {
     const struct pool_key *key = &pool->owner.key;
-    const struct secret *stored = passwd_find(pool->owner.process->config->passwords, key->user);
-    if (!stored && pool->looked_up.text)
-        stored = &pool->looked_up;
-    return (struct dial_request){ .route = pool->route,
+    return (struct dial_request){ .route = route_now(&pool->owner.route),
                                   .user = key->user,
-                                  .database = key->database,
-                                  .credentials = { .secret = stored, .password = pool->password },
+                                  .credentials = { .secret = secret_of(pool),
+                                                   .password = pool->password },
                                   .inspects = !key->replication };
 }
 
 void pool_learn_credentials(struct pool *pool, const struct secret *looked_up, const char *password)
 {
+    if (pool->owner.key.is_forced)
+        return;
     if (looked_up &&
         (!pool->looked_up.text || strcmp(pool->looked_up.text, looked_up->text) != 0)) {
         credentials_copy_secret(&pool->looked_up, looked_up);
@@ -376,7 +386,7 @@ static bool is_wanted(struct backend *backend)
 {
     const struct process *process = backend->process;
     struct pool *pool = pool_of(backend);
-    if (process->expiring || process->shared->paused)
+    if (process->expiring || pool_is_paused(pool))
         return true;
     return pool_is_shared(pool) ? peers_totals(&pool->peers).waiting > 0
                                 : process_is_crowded(process);
@@ -396,6 +406,31 @@ static struct pool *pool_find(const struct pools *pools, const struct pool_key *
     return pool;
 }
 
+/* When it is made, and after each reload. */
+static void configure(struct pool *pool)
+{
+    struct backend_owner *owner = &pool->owner;
+    const struct route_entry *entry = route_now(&owner->route)->entry;
+    pool->settings = pool_settings_resolve(owner->process->settings, &owner->key);
+    if (entry) {
+        name_copy(owner->record->dbname, route_entry_dbname(entry, owner->key.database));
+        owner->record->cluster = entry->cluster->id;
+    }
+    catalog_configure(&pool->catalog, owner->process, owner->record->dbname, &pool->settings);
+    slot_claim_configure(&pool->claim, &owner->key, &pool->settings);
+}
+
+/* False if memory ran out. */
+static bool enter(struct pools *pools, struct pool *pool)
+{
+    HASH_ADD(hh, pools->by_key, owner.key, sizeof pool->owner.key, pool);
+    if (pool->hh.tbl)
+        HASH_ADD(index_hh, pools->by_index, owner.index, sizeof pool->owner.index, pool);
+    if (pool->hh.tbl && !pool->index_hh.tbl)
+        HASH_DEL(pools->by_key, pool);
+    return pool->index_hh.tbl != NULL;
+}
+
 static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
 {
     static const struct backend_owner_ops ops = { on_opened, on_ready, on_failed, on_closed,
@@ -409,25 +444,24 @@ static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
     pool->hash = pool_key_hash(key);
     owner->index =
         shared_claim_pool(process->shared, process->pid, pool->hash, key->user, key->database);
-    if (owner->index >= 0)
-        HASH_ADD(hh, pools->by_key, owner.key, sizeof *key, pool);
-    if (!pool->hh.tbl) {
+    if (owner->index < 0 || !enter(pools, pool)) {
         if (owner->index >= 0)
             shared_release_pool(process->shared, owner->index);
         free(pool);
         return NULL;
     }
     pool->pools = pools;
-    pool->route = &pools->route;
-    pool->settings = pool_settings_resolve(process->settings, key);
-    catalog_configure(&pool->catalog, process, owner->key.database, &pool->settings);
+    pool->route = &owner->route;
+    route_init(&owner->route, process, key->database);
     owner->record = &process->shared->pools.records[owner->index];
     owner->record->process = process->index;
     owner->record->transfers = pool_is_shared(pool);
+    owner->record->mode = key->mode;
     list_init(&owner->backends);
     peers_init(&pool->peers, process->shared, owner->record);
     slot_claim_init(&pool->claim, &pools->slots, pool->hash, owner->index, on_turn_for_slot);
     drover__fair_init(&pool->queue);
+    configure(pool);
     return pool;
 }
 
@@ -439,12 +473,10 @@ struct pool *pool_get(struct pools *pools, const struct pool_key *key)
 
 struct pool *pool_at(const struct pools *pools, int64_t index)
 {
-    const struct shared *shared = pools->process->shared;
-    if (index < 0 || index >= SHARED_POOLS || shared->pools.owners[index] != pools->process->pid)
-        return NULL;
-    const struct pool_record *record = &shared->pools.records[index];
-    struct pool_key key = pool_key_of(record->user, record->database, false);
-    return pool_find(pools, &key);
+    int32_t key = index >= 0 && index < SHARED_POOLS ? (int32_t)index : -1;
+    struct pool *pool;
+    HASH_FIND(index_hh, pools->by_index, &key, sizeof key, pool);
+    return pool;
 }
 
 void pool_free(struct pool *pool)
@@ -457,6 +489,7 @@ void pool_free(struct pool *pool)
     catalog_clear(&pool->catalog);
     slot_claim_withdraw(&pool->claim);
     HASH_DEL(pool->pools->by_key, pool);
+    HASH_DELETE(index_hh, pool->pools->by_index, pool);
     shared_release_pool(process->shared, pool->owner.index);
     loop_drop_event(&pool->timer);
     loop_drop_event(&pool->dealing);
@@ -490,7 +523,7 @@ void pool_leave(struct pool *pool, struct waiter *waiter)
 void pools_init(struct pools *pools, struct process *process)
 {
     *pools = (struct pools){ .process = process, .node_epoch = process->shared->node_epoch };
-    route_init(&pools->route, process);
+
     slot_queue_init(&pools->slots, process);
 }
 
@@ -503,14 +536,11 @@ void pools_destroy(struct pools *pools)
 
 void pools_reload(struct pools *pools)
 {
-    route_init(&pools->route, pools->process);
     for (struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
-        pool->settings = pool_settings_resolve(pools->process->settings, &pool->owner.key);
-        catalog_configure(&pool->catalog, pools->process, pool->owner.key.database,
-                          &pool->settings);
+        configure(pool);
         pool->backoff.until_us = 0;
         if (pool_is_shared(pool))
-            slot_enforce_limits(&pool->claim, pool->settings.size);
+            slot_enforce_limits(&pool->claim, maintenance_ceiling(pool, clock_now_us()));
     }
 }
 

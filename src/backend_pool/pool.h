@@ -1,5 +1,5 @@
 /*
- * pool.h - one process's backends and waiters for one user and database.
+ * pool.h - one process's backends and waiters for one user on one route.
  *
  * A backend that comes free goes straight to the oldest waiter. Everything slower, such as opening,
  * closing and timeouts, is decided in maintenance.c. A pool knows nothing of clients: a waiter is
@@ -40,18 +40,19 @@ struct waiter {
 /* All the pools of a process. */
 struct pools {
     struct process *process;
-    struct route route;  /* to the numbered nodes, which every pool takes */
+
     uint32_t node_epoch; /* as of which their backends have been judged */
-    struct pool *by_key;
+    struct pool *by_key, *by_index;
     struct slot_queue slots;
     struct channel *channels; /* see transfer.c */
     struct event *channels_timer;
 };
 
 struct pool {
-    struct backend_owner owner; /* has its key, its shared record and its backends */
+    struct backend_owner owner; /* has its key, its route, its shared record and its backends */
     struct pools *pools;
-    struct route *route;
+    struct route *route; /* the owner's */
+
     struct pool_settings settings;
     uint64_t hash; /* of the key; the same in every process */
     struct fair_queue queue;
@@ -78,13 +79,15 @@ struct pool {
     struct event *timer;
     int64_t maintain_at; /* 0 if the timer is not set */
     int64_t paused_until;
-    size_t newcomers; /* waiters who found the queue full, since the last maintenance */
-    bool keeps_warm;  /* min_size applies: the server has not refused our login */
+    int64_t reserve_until; /* the reserve pool is in use */
+    size_t newcomers;      /* waiters who found the queue full, since the last maintenance */
+    bool keeps_warm;       /* min_size applies: the server has not refused our login */
     bool lacks_slot;
+    bool is_beyond_size; /* or may soon be, for pins or from its reserve */
     struct standby_check standby_check;
 
     int64_t expecting_since; /* for transfer.c: a backend from another worker */
-    UT_hash_handle hh;
+    UT_hash_handle hh, index_hh;
 };
 
 static inline struct pool *pool_of(const struct backend *backend)
@@ -96,6 +99,22 @@ static inline struct pool *pool_of(const struct backend *backend)
 static inline bool pool_is_shared(const struct pool *pool)
 {
     return pool->owner.process->role == PROCESS_WORKER;
+}
+
+static inline uint64_t pool_target(struct pool *pool)
+{
+    return route_target(&pool->owner.route);
+}
+
+static inline bool pool_is_paused(struct pool *pool)
+{
+    return route_is_paused(&pool->owner.route);
+}
+
+/* If not, whoever needs a backend of it is disconnected. */
+static inline bool pool_is_served(struct pool *pool)
+{
+    return pool_key_is_served(&pool->owner.key, route_now(&pool->owner.route)->entry);
 }
 
 void pools_init(struct pools *pools, struct process *process);
@@ -180,9 +199,10 @@ void pool_note_write_refused(struct pool *pool);
 void pool_open(struct pool *pool, int32_t slot);
 
 /* A login to the pool's server with its credentials. Valid until either changes. */
-struct dial_request pool_dial_request(const struct pool *pool);
+struct dial_request pool_dial_request(struct pool *pool);
 
-/* Keeps what a login has brought, to open backends with. Either may be NULL. */
+/* Keeps what a login has brought, to open backends with. Either may be NULL. A forced user's
+ * pool takes nothing. */
 void pool_learn_credentials(struct pool *pool, const struct secret *looked_up,
                             const char *password);
 

@@ -1,6 +1,7 @@
 #include "backend_pool/slots.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 
 #include <stdlib.h>
 
@@ -27,6 +28,22 @@ void slot_claim_init(struct slot_claim *claim, struct slot_queue *queue, uint64_
     list_init(&claim->link);
 }
 
+void slot_claim_configure(struct slot_claim *claim, const struct pool_key *key,
+                          const struct pool_settings *settings)
+{
+    claim->groups[CAP_OF_USER] = hash_bytes(span_of_text(key->user));
+    claim->groups[CAP_OF_DATABASE] = hash_bytes(span_of_text(key->database));
+    claim->caps[CAP_OF_USER] = settings->max_user_backends;
+    claim->caps[CAP_OF_DATABASE] = settings->max_database_backends;
+    claim->caps[CAP_OF_DAEMON] = (uint32_t)claim->queue->process->settings->max_backend_connections;
+}
+
+static bool is_under(const struct slot_claim *claim, enum slot_cap cap,
+                     const struct backend_record *record)
+{
+    return record->groups[cap] == claim->groups[cap];
+}
+
 static struct shared *shared_of(const struct slot_claim *claim)
 {
     return claim->queue->process->shared;
@@ -40,10 +57,12 @@ static int32_t claim_record(const struct slot_claim *claim, enum slot_state stat
         return -1;
     struct backend_record *record = &process->shared->backends.records[index];
     *record = (struct backend_record){ .pool_hash = claim->pool_hash,
+                                       .awaited_cap = CAP_OF_DAEMON,
                                        .since = since,
                                        .process = process->index,
                                        .pool = claim->pool_index,
                                        .client = -1 };
+    memcpy(record->groups, claim->groups, sizeof record->groups);
     record->slot = state; /* last, since others count it from then on */
     return index;
 }
@@ -59,8 +78,9 @@ static bool reserve(struct slot_claim *claim, int64_t since)
 {
     assert(claim->reservation < 0 && claim->queue->reservation_count < RESERVATIONS_PER_WORKER);
     claim->reservation = claim_record(claim, SLOT_RESERVED, since);
-    claim->queue->reservation_count += claim->reservation >= 0;
-    return claim->reservation >= 0;
+    claim->has_turn = claim->reservation >= 0;
+    claim->queue->reservation_count += claim->has_turn;
+    return claim->has_turn;
 }
 
 static bool reserve_or_queue(struct slot_claim *claim, bool has_waiters, int64_t now)
@@ -87,10 +107,11 @@ static void spare_victim(struct slot_claim *claim)
 }
 
 /* The next in the queue gets it directly, so that no newcomer can take it first. */
-static void end_reservation(struct slot_claim *claim)
+static void pass_turn_on(struct slot_claim *claim)
 {
-    spare_victim(claim);
-    claim->reservation = -1;
+    if (!claim->has_turn)
+        return;
+    claim->has_turn = false;
     claim->queue->reservation_count--;
     struct list *link = list_pop_front(&claim->queue->claims);
     if (link) {
@@ -98,6 +119,14 @@ static void end_reservation(struct slot_claim *claim)
         reserve(next, next->queued_since);
         next->turn_came(next);
     }
+}
+
+static void end_reservation(struct slot_claim *claim)
+{
+    spare_victim(claim);
+    claim->reservation = -1;
+    claim->is_far_back = false;
+    pass_turn_on(claim);
 }
 
 void slot_claim_withdraw(struct slot_claim *claim)
@@ -112,9 +141,11 @@ void slot_claim_withdraw(struct slot_claim *claim)
 /* Counting, and making room */
 
 struct slot_counts {
-    uint32_t in_pool, in_all; /* the claim itself is not counted */
-    uint32_t ahead;           /* older reservations */
-    uint32_t leaving;
+    uint32_t in_pool; /* the claim itself is not counted */
+    struct cap_counts {
+        uint32_t held, leaving;
+        uint32_t ahead; /* older reservations */
+    } under[SLOT_CAPS];
 };
 
 static struct slot_counts count_slots(const struct slot_claim *claim, int64_t now)
@@ -125,25 +156,63 @@ static struct slot_counts count_slots(const struct slot_claim *claim, int64_t no
     for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
         const struct backend_record *record = &shared->backends.records[i];
         uint32_t state = i == claim->reservation ? SLOT_NONE : record->slot;
-        counts.ahead += state == SLOT_RESERVED && record->since < own_since;
+        uint32_t awaited = record->awaited_cap % SLOT_CAPS;
+        if (state == SLOT_RESERVED && record->since < own_since && is_under(claim, awaited, record))
+            counts.under[awaited].ahead++;
         if (state != SLOT_HELD)
             continue;
-        counts.in_all++;
-        counts.in_pool += record->pool_hash == claim->pool_hash;
-        counts.leaving += record->activity == BACKEND_CLOSING ||
+        bool is_leaving = record->activity == BACKEND_CLOSING ||
                           (record->evicted_at && now - record->evicted_at < EVICTION_TIMEOUT_US);
+        counts.in_pool += record->pool_hash == claim->pool_hash;
+        for (enum slot_cap cap = 0; cap < SLOT_CAPS; cap++) {
+            counts.under[cap].held += is_under(claim, cap, record);
+            counts.under[cap].leaving += is_under(claim, cap, record) && is_leaving;
+        }
     }
     return counts;
 }
 
+/* The narrowest cap that has no room for one more; SLOT_CAPS if all have. */
+static enum slot_cap find_full_cap(const struct slot_claim *claim, const struct slot_counts *counts)
+{
+    enum slot_cap cap = 0;
+    while (cap < SLOT_CAPS &&
+           (!claim->caps[cap] ||
+            counts->under[cap].held + counts->under[cap].ahead < claim->caps[cap]))
+        cap++;
+    return cap;
+}
+
+static uint32_t pins_on(const struct slot_claim *claim, const struct backend_record *record)
+{
+    int32_t client = record->client;
+    return client >= 0 ? shared_of(claim)->clients.records[client].pins : 0;
+}
+
+uint32_t slot_count_pinned(const struct slot_claim *claim, uint32_t *pins)
+{
+    const struct shared *shared = shared_of(claim);
+    uint32_t count = 0;
+    *pins = 0;
+    for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
+        const struct backend_record *record = &shared->backends.records[i];
+        bool is_ours = record->slot == SLOT_HELD && record->pool_hash == claim->pool_hash;
+        uint32_t found = is_ours ? pins_on(claim, record) : 0;
+        count += found != 0;
+        *pins |= found;
+    }
+    return count;
+}
+
+/* For the cap that the claim's reservation awaits. */
 static bool may_be_evicted(const struct slot_claim *claim, const struct backend_record *record,
                            int64_t now)
 {
-    int32_t client = record->client;
-    bool pinned = client >= 0 && shared_of(claim)->clients.records[client].pins;
+    enum slot_cap cap = shared_of(claim)->backends.records[claim->reservation].awaited_cap;
     return record->slot == SLOT_HELD && record->pool_hash != claim->pool_hash &&
-           !record->evicted_at && !pinned && record->activity != BACKEND_OPENING &&
-           record->activity != BACKEND_CLOSING && now - record->connected_at >= MIN_TENURE_US;
+           is_under(claim, cap, record) && !record->evicted_at && !pins_on(claim, record) &&
+           record->activity != BACKEND_OPENING && record->activity != BACKEND_CLOSING &&
+           now - record->connected_at >= MIN_TENURE_US;
 }
 
 static int compare_hashes(const void *a, const void *b)
@@ -200,9 +269,15 @@ static struct backend_record *choose_victim(const struct slot_claim *claim, uint
 }
 
 /* Returns whether a slot is likely to come free. */
-static bool make_room(struct slot_claim *claim, const struct slot_counts *counts, int64_t now)
+static bool make_room(struct slot_claim *claim, enum slot_cap cap, const struct slot_counts *counts,
+                      int64_t now)
 {
-    if (counts->leaving > counts->ahead)
+    shared_of(claim)->backends.records[claim->reservation].awaited_cap = cap;
+    /* Pools that one database's or user's cap holds up must not hold up all the others. */
+    if (cap != CAP_OF_DAEMON)
+        pass_turn_on(claim);
+    claim->is_far_back = !claim->has_turn && counts->under[cap].ahead >= RESERVATIONS_PER_WORKER;
+    if (claim->is_far_back || counts->under[cap].leaving > counts->under[cap].ahead)
         return true;
     struct backend_record *victim = choose_victim(claim, counts->in_pool, now);
     if (!victim)
@@ -216,7 +291,6 @@ static bool make_room(struct slot_claim *claim, const struct slot_counts *counts
 
 int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
 {
-    uint32_t limit = (uint32_t)claim->queue->process->settings->max_backend_connections;
     int64_t now = clock_now_us();
     if (claim->reservation < 0 && !reserve_or_queue(claim, has_waiters, now))
         return -1;
@@ -227,30 +301,33 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     record->slot = SLOT_HELD;
     struct slot_counts counts = count_slots(claim, now);
     bool pool_has_room = counts.in_pool < ceiling;
-    if (pool_has_room && (!limit || counts.in_all + counts.ahead < limit)) {
+    enum slot_cap full = find_full_cap(claim, &counts);
+    if (pool_has_room && full == SLOT_CAPS) {
         end_reservation(claim);
         return index;
     }
     record->slot = SLOT_RESERVED;
-    if (!pool_has_room || !has_waiters || !make_room(claim, &counts, now))
+    if (!pool_has_room || !has_waiters || !make_room(claim, full, &counts, now))
         slot_claim_withdraw(claim);
     return -1;
 }
 
 /* Every worker counts in the same order, so all pick the same ones. */
-void slot_enforce_limits(const struct slot_claim *claim, uint32_t pool_size)
+void slot_enforce_limits(const struct slot_claim *claim, uint32_t ceiling)
 {
     struct shared *shared = shared_of(claim);
-    uint32_t limit = (uint32_t)claim->queue->process->settings->max_backend_connections;
-    uint32_t in_pool = 0, in_all = 0;
+    uint32_t pins, in_pool = slot_count_pinned(claim, &pins), held[SLOT_CAPS] = { 0 };
     for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
         struct backend_record *record = &shared->backends.records[i];
-        if (record->slot != SLOT_HELD || record->evicted_at)
+        if (record->slot != SLOT_HELD || record->evicted_at || record->activity == BACKEND_CLOSING)
             continue;
-        bool too_many = ++in_all > limit && limit;
-        if (record->pool_hash == claim->pool_hash && (++in_pool > pool_size || too_many)) {
-            record->evicted_at = clock_now_us();
-            in_all--;
-        }
+        bool is_ours = record->pool_hash == claim->pool_hash;
+        bool is_too_many = is_ours && !pins_on(claim, record) && ++in_pool > ceiling;
+        for (enum slot_cap cap = 0; cap < SLOT_CAPS; cap++)
+            is_too_many |= is_ours && claim->caps[cap] && held[cap] >= claim->caps[cap];
+        if (is_too_many)
+            process_evict_backend(claim->queue->process, record, clock_now_us());
+        for (enum slot_cap cap = 0; !is_too_many && cap < SLOT_CAPS; cap++)
+            held[cap] += is_under(claim, cap, record);
     }
 }

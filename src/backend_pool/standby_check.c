@@ -56,11 +56,12 @@ int64_t standby_check_run(struct standby_check *check, struct backend_owner *own
                           const struct dial_request *request, int64_t now)
 {
     /* Among several nodes the monitor finds the primary. */
+    const struct route_entry *entry = route_now(&owner->route)->entry;
     const struct destination *suspect =
-        owner->process->settings->numbered.fixed_primary ? find_suspect(check, owner, now) : NULL;
+        entry && entry->cluster->fixed_primary ? find_suspect(check, owner, now) : NULL;
     if (!suspect)
         return 0;
-    if (check->dial || owner->process->shared->paused ||
+    if (check->dial || route_is_paused(&owner->route) ||
         !fence_take_turn_to_check(owner->process->shared, suspect->address, CHECK_PERIOD_US))
         return now + CHECK_PERIOD_US;
 

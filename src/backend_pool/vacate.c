@@ -13,24 +13,37 @@ struct vacating {
     struct event *timer;
 };
 
-static bool is_in(const struct shared *shared, int32_t pool, const char *database)
+static bool is_in(const struct pool_record *pool, const char *database)
 {
-    return pool >= 0 && strncmp(shared->pools.records[pool].database, database, NAME_SIZE) == 0;
+    return strncmp(pool->dbname, database, NAME_SIZE) == 0;
 }
 
+static bool has_other_client(const struct vacating *vacating, const struct pool_record *wanted)
+{
+    const struct shared *shared = vacating->process->shared;
+    for (int32_t i = 0, used = table_used(shared->clients); i < used; i++) {
+        int32_t index = shared->clients.records[i].pool;
+        const struct pool_record *pool = &shared->pools.records[index < 0 ? 0 : index];
+        if (i != vacating->client && shared->clients.records[i].id && index >= 0 &&
+            pool->cluster == wanted->cluster && is_in(pool, wanted->dbname))
+            return true;
+    }
+    return false;
+}
+
+/* Two routes may spell one server differently, so a database of that name is vacated on each. */
 static void vacate(const struct vacating *vacating, const char *database)
 {
     const struct shared *shared = vacating->process->shared;
-    for (int32_t i = 0, used = table_used(shared->clients); i < used; i++)
-        if (i != vacating->client && shared->clients.records[i].id &&
-            is_in(shared, shared->clients.records[i].pool, database))
-            return;
     struct ipc_message message = { .kind = IPC_VACATE,
                                    .subject = hash_bytes(span_of_text(database)) };
     process_tell_monitor(vacating->process, message, span_of(NULL, 0));
-    for (int32_t used = table_used(shared->pools); message.index < used; message.index++)
-        if (shared->pools.owners[message.index] && is_in(shared, message.index, database))
-            process_wake(vacating->process, shared->pools.records[message.index].process, message);
+    for (int32_t used = table_used(shared->pools); message.index < used; message.index++) {
+        const struct pool_record *pool = &shared->pools.records[message.index];
+        if (shared->pools.owners[message.index] && is_in(pool, database) &&
+            !has_other_client(vacating, pool))
+            process_wake(vacating->process, pool->process, message);
+    }
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)

@@ -1,43 +1,23 @@
 #include "cluster/fence.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 
-/* Where the record of that address is, or would go. Only a full table gives up another's. */
-static size_t place_of(const struct shared *shared, uint64_t address)
-{
-    size_t home = (address >> 8) % SHARED_ADDRESSES;
-    for (size_t step = 0; step < SHARED_ADDRESSES; step++) {
-        uint64_t hash = shared->addresses[(home + step) % SHARED_ADDRESSES].hash;
-        if (!hash || hash == address)
-            return (home + step) % SHARED_ADDRESSES;
-    }
-    return home;
-}
+#include <stdio.h>
 
 static const struct address_record *find_address(const struct shared *shared, uint64_t address)
 {
-    static const struct address_record unknown;
-    const struct address_record *record = &shared->addresses[place_of(shared, address)];
-    return record->hash == address ? record : &unknown;
+    return keyed_find(shared->addresses, address);
 }
 
 static struct address_record *claim_address(struct shared *shared, const struct node *node)
 {
-    uint64_t address = node_address(node);
-    struct address_record *record = &shared->addresses[place_of(shared, address)];
-    uint64_t old = atomic_exchange(&record->hash, address);
-    if (old && old != address)
-        *record = (struct address_record){ .hash = address };
-    return record;
+    return keyed_claim(shared->addresses, node_address(node));
 }
 
-static size_t cluster_place(const struct shared *shared, uint64_t system_id)
+static uint64_t key_of_history(const struct node *node, const struct server_facts *server)
 {
-    size_t place = 0;
-    while (place < SHARED_CLUSTERS - 1 && shared->clusters[place].timeline &&
-           shared->clusters[place].system_id != system_id)
-        place++;
-    return place;
+    return hash_more(node->cluster->id, span_of(&server->system_id, sizeof server->system_id)) | 1;
 }
 
 enum fence_verdict fence_judge(const struct shared *shared, const struct destination *destination,
@@ -60,9 +40,10 @@ enum fence_verdict fence_judge(const struct shared *shared, const struct destina
         return FENCE_LEAVE;
     /* A process may have the settings of a reload or an upgrade before the monitor has. */
     *reason = "the settings name another server now";
-    if (destination->address != nodes_primary_address(shared) &&
-        shared->primary_changed_at > destination->configured_at)
-        return destination->dialed_at > shared->primary_changed_at ? FENCE_OUTDATED : FENCE_LEAVE;
+    int64_t changed_at = keyed_find(shared->clusters, destination->cluster)->primary_changed_at;
+    if (destination->address != nodes_primary_address(shared, destination->cluster) &&
+        changed_at > destination->configured_at)
+        return destination->dialed_at > changed_at ? FENCE_OUTDATED : FENCE_LEAVE;
     return FENCE_USABLE;
 }
 
@@ -92,7 +73,7 @@ bool fence_standby_is_suspect(const struct shared *shared, const struct destinat
 
 bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t period)
 {
-    _Atomic int64_t *checked_at = &shared->addresses[place_of(shared, address)].checked_at;
+    _Atomic int64_t *checked_at = &keyed_claim(shared->addresses, address)->checked_at;
     int64_t now = clock_now_us(), last = *checked_at;
     /* With some slack, since the caller's timer has the same period. */
     return now - last > period * 3 / 4 && atomic_compare_exchange_strong(checked_at, &last, now);
@@ -101,22 +82,35 @@ bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t p
 uint32_t fence_later_timeline(const struct shared *shared, const struct node *node,
                               const struct server_facts *server)
 {
-    const struct cluster_record *cluster =
-        &shared->clusters[cluster_place(shared, server->system_id)];
-    uint32_t timeline = cluster->system_id == server->system_id ? cluster->timeline : 0;
+    uint32_t timeline = *keyed_find(shared->timelines, key_of_history(node, server));
     bool is_old =
         server->timeline && server->timeline < timeline && !(node->flags & NODE_ALWAYS_PRIMARY);
     return is_old ? timeline : 0;
 }
 
-/* Only the operator's flag takes a cluster back. */
+const char *fence_explain_old_primary(const struct node *node, uint32_t timeline, uint32_t later,
+                                      char text[FENCE_EXPLANATION_SIZE])
+{
+    char remedy[64] = "restart droverd";
+    if (node->cluster->id == NUMBERED_CLUSTER_ID)
+        (void)snprintf(remedy, sizeof remedy, "set backend_flag%d = 'ALWAYS_PRIMARY' and reload",
+                       node->id);
+    (void)snprintf(text, FENCE_EXPLANATION_SIZE,
+                   "it is a primary on timeline %u, but its cluster has gone on to timeline %u, so "
+                   "writes to it would be lost. Make it a standby; or, to go back to it, %s",
+                   timeline, later, remedy);
+    return text;
+}
+
+/* Only the operator's flag takes a cluster back. Hosts that take turns have no common history. */
 static void note_timeline(struct shared *shared, const struct node *node,
                           const struct server_facts *server)
 {
-    struct cluster_record *cluster = &shared->clusters[cluster_place(shared, server->system_id)];
-    bool is_new = atomic_exchange(&cluster->system_id, server->system_id) != server->system_id;
-    if (is_new || cluster->timeline < server->timeline || node->flags & NODE_ALWAYS_PRIMARY)
-        cluster->timeline = server->timeline;
+    if (node->cluster->choice != NODE_CHOICE_PRIMARY)
+        return;
+    _Atomic uint32_t *highest = keyed_claim(shared->timelines, key_of_history(node, server));
+    if (*highest < server->timeline || node->flags & NODE_ALWAYS_PRIMARY)
+        *highest = server->timeline;
 }
 
 void fence_note_server(const struct process *process, const struct node *node,

@@ -22,6 +22,7 @@ struct server_facts {
 /* Where a connection leads. */
 struct destination {
     uint64_t address; /* see node_address() */
+    uint64_t cluster; /* the id of the one for which it was opened */
     int64_t dialed_at;
     int64_t configured_at; /* when its process got the settings that name that address */
     struct server_facts server;
@@ -46,15 +47,16 @@ void fence_node(const struct process *monitor, const struct node *node);
 void fence_note_silence(struct shared *shared, const struct node *node, bool is_silent);
 bool fence_is_silent(const struct shared *shared, const struct node *node);
 
-/* The higher timeline that its cluster has been on, if the server is an old primary; or else 0. */
+/* The higher timeline that its cluster has been on, if the server is an old primary; or else 0.
+ * A copy of a cluster has its system identifier, so each list of hosts is judged on its own. */
 uint32_t fence_later_timeline(const struct shared *shared, const struct node *node,
                               const struct server_facts *server);
 
-/* What to tell the operator then, given its timeline, the later one, and its node's number. */
-#define FENCE_OLD_PRIMARY_FORMAT                                                                   \
-    "it is a primary on timeline %u, but its cluster has gone on to timeline %u, so writes to it " \
-    "would be lost. Make it a standby; or, to go back to it, set backend_flag%d = "                \
-    "'ALWAYS_PRIMARY' and reload"
+enum { FENCE_EXPLANATION_SIZE = 256 };
+
+/* What to tell the operator then. Returns `text`. */
+const char *fence_explain_old_primary(const struct node *node, uint32_t timeline, uint32_t later,
+                                      char text[FENCE_EXPLANATION_SIZE]);
 
 /* A connection to the node to which clients go has found that server there. */
 void fence_note_server(const struct process *process, const struct node *node,

@@ -2,27 +2,97 @@
 
 #include "base/hash.h"
 
-uint64_t route_target(struct route *route)
+static uint64_t key_of_name(const char *name)
 {
-    const struct process *process = route->process;
-    uint64_t primary = shared_get(process->shared->primary);
-    if (!route->target || route->primary != primary) {
-        const struct node *node = route_primary(route);
-        uint64_t how =
-            (uint64_t)process->settings->backend_sslmode << 32 | (uint32_t)(node ? node->port : 0);
-        route->primary = primary;
-        route->target = hash_more(how, span_of_text(node ? node->hostname : "")) | 1;
-    }
-    return route->target + shared_get(process->shared->backend_epoch);
+    return hash_bytes(span_of_text(name)) | 1;
 }
 
-bool route_is_outdated(const struct route *route)
+const struct route_record *route_orders(const struct shared *shared, const char *name)
+{
+    return keyed_find(shared->routes, key_of_name(name));
+}
+
+struct route_record *route_orders_to_change(struct shared *shared, const char *name)
+{
+    return keyed_claim(shared->routes, key_of_name(name));
+}
+
+void route_init(struct route *route, const struct process *process, const char *name)
+{
+    *route = (struct route){ .process = process };
+    name_copy(route->name, name);
+}
+
+static bool takes_turns(const struct route *route)
+{
+    return route->entry && route->entry->cluster->choice != NODE_CHOICE_PRIMARY;
+}
+
+static uint64_t target_of(const struct route *route)
+{
+    const struct route_entry *entry = route->entry;
+    uint64_t hash = route->primary ? node_address(route->primary) : entry->cluster->id;
+    hash = hash_more(hash + route->process->settings->backend_sslmode, entry->startup);
+    hash = hash_more(hash, span_of_text(route_entry_dbname(entry, route->name)));
+    return hash_more(hash, span_of_text(entry->connect_query));
+}
+
+void route_update(struct route *route)
+{
+    const struct process *process = route->process;
+    route->node_epoch = process->shared->node_epoch;
+    route->configured_at = process->configured_at;
+    const struct route_record *orders = route_orders(process->shared, route->name);
+    route->entry = settings_find_route(process->settings, route->name);
+    route->primary = route->entry && !takes_turns(route)
+                         ? nodes_primary(process->shared, route->entry->cluster)
+                         : NULL;
+    route->target = (route->entry ? target_of(route) : 0) + orders->backend_epoch;
+    route->is_paused = orders->paused;
+}
+
+bool route_has_node(struct route *route)
+{
+    return route_now(route)->primary || takes_turns(route);
+}
+
+const struct node *route_choose_node(struct route *route)
+{
+    if (!takes_turns(route_now(route)))
+        return route->primary;
+    const struct cluster *cluster = route->entry->cluster;
+    _Atomic uint32_t *turn = &keyed_claim(route->process->shared->clusters, cluster->id)->turn;
+    return &cluster->nodes[atomic_fetch_add(turn, cluster->choice == NODE_CHOICE_ROUND_ROBIN) %
+                           cluster->node_count];
+}
+
+const struct node *route_pass_over(struct route *route, const struct node *failed)
+{
+    const struct cluster *cluster = failed->cluster;
+    if (cluster->choice == NODE_CHOICE_PRIMARY)
+        return NULL;
+    uint32_t next = (uint32_t)(((size_t)failed->id + 1) % cluster->node_count);
+    if (cluster->choice == NODE_CHOICE_STAY)
+        keyed_claim(route->process->shared->clusters, cluster->id)->turn = next;
+    return &cluster->nodes[next];
+}
+
+bool route_is_outdated(struct route *route)
 {
     const struct shared *shared = route->process->shared;
-    uint64_t address = nodes_primary_address(shared);
-    const struct node *node = route_primary(route);
+    if (!route_now(route)->entry)
+        return false;
+    const struct cluster *cluster = route->entry->cluster;
+    uint64_t address = nodes_primary_address(shared, cluster->id);
+    const struct node *node = nodes_primary(shared, cluster);
     /* The monitor may move on between those two looks. */
     return address && (!node || node_address(node) != address) &&
-           address == nodes_primary_address(shared) &&
-           shared->primary_changed_at > route->process->configured_at;
+           address == nodes_primary_address(shared, cluster->id) &&
+           keyed_find(shared->clusters, cluster->id)->primary_changed_at > route->configured_at;
+}
+
+void route_request_check(struct route *route)
+{
+    if (route_now(route)->entry)
+        nodes_request_check(route->process, route->entry->cluster);
 }

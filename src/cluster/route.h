@@ -1,29 +1,71 @@
-/* route.h - where a pool opens its backends. Every pool has a route, and many may share one. */
+/*
+ * route.h - where a name that clients ask for leads at this moment: its entry in the process's
+ * settings, that entry's cluster, and what operators have ordered for the name.
+ *
+ * It is asked for every transaction, so its answers are kept until a reload or until
+ * shared->node_epoch rises. It is a plain value, and may be copied.
+ */
 #pragma once
 
 #include "cluster/nodes.h"
 
+#define ROUTE_REMOVED_TEXT "a reload has removed this database from droverd, or changed its user"
+
 struct route {
     const struct process *process;
-    /* route_target() is asked for every transaction, so its answer is kept until these change. */
-    uint64_t primary, target;
+    char name[NAME_SIZE];
+    /* The rest is as of these two. Read it through route_now(). */
+    int64_t configured_at;
+    uint32_t node_epoch;
+    const struct route_entry *entry; /* NULL if the name is not served */
+    const struct node *primary;      /* NULL while it is unknown, or if the hosts take turns */
+    uint64_t target;
+    bool is_paused;
 };
 
-/* Also after a reload. */
-static inline void route_init(struct route *route, const struct process *process)
+void route_init(struct route *route, const struct process *process, const char *name);
+
+/* The slow half of the next. */
+void route_update(struct route *route);
+
+static inline const struct route *route_now(struct route *route)
 {
-    *route = (struct route){ .process = process };
+    if (route->node_epoch != route->process->shared->node_epoch ||
+        route->configured_at != route->process->configured_at)
+        route_update(route);
+    return route;
 }
 
-/* The node on which to open a backend now; NULL while the primary is unknown. */
-static inline const struct node *route_primary(const struct route *route)
+/* Changes with the server, with how backends log in, and at RECONNECT: older ones are replaced. */
+static inline uint64_t route_target(struct route *route)
 {
-    return nodes_primary(route->process->shared, route->process->settings);
+    return route_now(route)->target + shared_get(route->process->shared->backend_epoch);
 }
 
-/* Changes with the node, with backend_sslmode and at RECONNECT: older backends are then replaced.
- */
-uint64_t route_target(struct route *route);
+/* By a PAUSE of this name, or of all. */
+static inline bool route_is_paused(struct route *route)
+{
+    return route_now(route)->is_paused || shared_get(route->process->shared->paused);
+}
+
+/* Whether there is a node on which to open a backend. */
+bool route_has_node(struct route *route);
+
+/* That node, or NULL. Of hosts that take turns, each call gives the one whose turn it is. */
+const struct node *route_choose_node(struct route *route);
+
+/* `failed` could not be reached. Returns the next host to try, if the hosts take turns; or NULL. */
+const struct node *route_pass_over(struct route *route, const struct node *failed);
 
 /* Whether clients go to a server now that only later settings than this process's name. */
-bool route_is_outdated(const struct route *route);
+bool route_is_outdated(struct route *route);
+
+/* A connection has failed, so the primary may have changed. */
+void route_request_check(struct route *route);
+
+/*
+ * What operators have ordered for a name, whether or not it is served. Whoever changes a record
+ * calls nodes_announce_change() afterwards.
+ */
+const struct route_record *route_orders(const struct shared *shared, const char *name);
+struct route_record *route_orders_to_change(struct shared *shared, const char *name);

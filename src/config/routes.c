@@ -5,8 +5,6 @@
 
 #include <stdlib.h>
 
-enum { NUMBERED_CLUSTER_ID = 1 };
-
 struct pool_overrides routes_no_overrides(void)
 {
     struct pool_overrides overrides;
@@ -15,7 +13,7 @@ struct pool_overrides routes_no_overrides(void)
     return overrides;
 }
 
-struct route_entry routes_blank_entry(const struct settings *settings, const char *name)
+struct route_entry routes_blank_entry(struct settings *settings, const char *name)
 {
     return (struct route_entry){ .name = name,
                                  .dbname = "",
@@ -55,12 +53,13 @@ static void fill_in_nodes(const struct settings *settings, const struct cluster 
         struct node *node = &cluster->nodes[i], given = *node;
         *node = settings->every_node;
         node->id = (int)i;
+        node->cluster = cluster;
         node->hostname = given.hostname;
         node->port = given.port;
     }
 }
 
-static const struct cluster *enter_cluster(struct settings *settings, const struct cluster *cluster)
+static struct cluster *enter_cluster(struct settings *settings, struct cluster *cluster)
 {
     struct routes *routes = &settings->routes;
     for (size_t i = 0; i < routes->cluster_count; i++)
@@ -82,6 +81,8 @@ void routes_complete(struct settings *settings)
 {
     struct routes *routes = &settings->routes;
     settings->numbered.id = NUMBERED_CLUSTER_ID;
+    for (size_t i = 0; i < settings->numbered.node_count; i++)
+        settings->numbered.nodes[i].cluster = &settings->numbered;
     if (!routes->has_section &&
         (routes->entries = settings_allocate(settings, sizeof *routes->entries)))
         routes->entries[routes->entry_count++] = routes_blank_entry(settings, ANY_DATABASE);
@@ -90,15 +91,23 @@ void routes_complete(struct settings *settings)
     if (routes->user_count)
         qsort(routes->users, routes->user_count, sizeof *routes->users, compare_names);
 
-    routes->clusters = (const struct cluster **)settings_allocate(
-        settings, (routes->entry_count + 1) * sizeof(struct cluster *));
+    routes->clusters = (struct cluster **)settings_allocate(settings, (routes->entry_count + 1) *
+                                                                          sizeof(struct cluster *));
     if (!routes->clusters)
         return;
     for (size_t i = 0; i < routes->entry_count; i++)
         if (routes->entries[i].cluster == &settings->numbered)
             enter_cluster(settings, &settings->numbered);
-    for (size_t i = 0; i < routes->entry_count; i++)
-        routes->entries[i].cluster = enter_cluster(settings, routes->entries[i].cluster);
+    for (struct route_entry *entry = routes->entries; entry < routes->entries + routes->entry_count;
+         entry++) {
+        entry->cluster = enter_cluster(settings, entry->cluster);
+        if (*entry->user && !entry->cluster->forced && entry->cluster != &settings->numbered)
+            entry->cluster->forced = entry;
+    }
+    routes->home = routes_blank_entry(settings, HOME_ROUTE);
+    routes->home.dbname = "postgres";
+    if (routes->cluster_count)
+        routes->home.cluster = routes->clusters[0];
 }
 
 static bool needs_workers(const struct pool_overrides *overrides)
@@ -126,6 +135,8 @@ static const void *find(const char *name, const void *entries, size_t count, siz
 const struct route_entry *settings_find_route(const struct settings *settings, const char *name)
 {
     const struct routes *routes = &settings->routes;
+    if (strcmp(name, HOME_ROUTE) == 0)
+        return &routes->home;
     const struct route_entry *entry =
         find(name, routes->entries, routes->entry_count, sizeof *entry);
     return entry ? entry : find(ANY_DATABASE, routes->entries, routes->entry_count, sizeof *entry);

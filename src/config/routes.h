@@ -11,10 +11,13 @@ enum {
     MAX_ROUTES = 10000,     /* and as many users */
     MAX_CLUSTERS = 1000,    /* different lists of hosts */
     MAX_ROUTE_NODES = 2000, /* in all of those together */
+    NUMBERED_CLUSTER_ID = 1,
     NOT_SET = -1,
 };
 
 #define ANY_DATABASE "*"
+/* A name that no client can ask for. It leads to the database postgres of the first cluster. */
+#define HOME_ROUTE ""
 
 struct settings;
 struct node;
@@ -34,6 +37,7 @@ struct cluster {
     size_t node_count;                /* at least one, in the order of their ids */
     const struct node *fixed_primary; /* the only node, or one flagged ALWAYS_PRIMARY; or NULL */
     enum node_choice choice;
+    const struct route_entry *forced; /* the first of its routes with a forced user; or NULL */
 };
 
 /*
@@ -52,7 +56,7 @@ struct pool_overrides {
 struct route_entry {
     const char *name;   /* that clients ask for, or ANY_DATABASE */
     const char *dbname; /* on the server; "" for the name that was asked for */
-    const struct cluster *cluster;
+    struct cluster *cluster;
     const char *user,
         *password; /* a forced user; and its secret, unless the password file has it */
     const char *auth_user, *auth_query, *auth_database;
@@ -72,12 +76,13 @@ struct routes {
     size_t entry_count, user_count;
     bool has_section; /* there is a [databases], even if it is empty */
     /* Those that some entry leads to. The numbered nodes are the first, if they are among them. */
-    const struct cluster **clusters;
+    struct cluster **clusters;
     size_t cluster_count;
+    struct route_entry home; /* see HOME_ROUTE */
 };
 
 /* An entry that says nothing: it leads to the numbered nodes. */
-struct route_entry routes_blank_entry(const struct settings *settings, const char *name);
+struct route_entry routes_blank_entry(struct settings *settings, const char *name);
 struct pool_overrides routes_no_overrides(void);
 
 /*
@@ -101,6 +106,11 @@ const struct route_entry *settings_find_route(const struct settings *settings, c
 
 /* NULL if that user has no entry. */
 const struct user_entry *settings_find_user(const struct settings *settings, const char *name);
+
+static inline const char *route_entry_dbname(const struct route_entry *entry, const char *name)
+{
+    return entry && *entry->dbname ? entry->dbname : name;
+}
 
 /* The node with that id, or NULL. */
 const struct node *cluster_node(const struct cluster *cluster, int id);

@@ -48,8 +48,9 @@ struct string_list {
 
 /* One PostgreSQL server. What has no number of its own in the file is filled in from the rest. */
 struct node {
-    int id;               /* the N of backend_hostnameN, or its place in a route's list */
-    const char *hostname; /* never ""; a leading '/' means a socket directory */
+    int id; /* the N of backend_hostnameN, or its place in a route's list */
+    const struct cluster *cluster;
+    const char *hostname; /* never ""; a leading '/' or '@' means a socket directory */
     int port;
     double weight;
     unsigned flags; /* NODE_* */

@@ -87,10 +87,14 @@ static void fill_suspects(const struct question *question, struct answer *answer
             first++;
         if (first < i)
             continue;
-        struct pool_key key = pool_key_of(snapshot->pools[i].name.user, database, false);
+        struct pool_key key = pool_key_for(question->process->settings,
+                                           snapshot->pools[i].name.user, database, false);
         struct pool_settings settings = pool_settings_resolve(question->process->settings, &key);
         struct catalog catalog = { 0 };
-        catalog_configure(&catalog, question->process, database, &settings);
+        catalog_configure(&catalog, question->process,
+                          route_entry_dbname(
+                              settings_find_route(question->process->settings, database), database),
+                          &settings);
         catalog_catch_up(&catalog);
         fill_database(answer, database, suspects_of(catalog.suspects));
         catalog_clear(&catalog);

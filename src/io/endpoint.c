@@ -1,5 +1,7 @@
 #include "io/endpoint.h"
 
+#include "base/hash.h"
+
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,9 +25,14 @@ static int look_up(struct endpoints *endpoints, int flags)
     return 0;
 }
 
+uint64_t endpoint_hash(const struct endpoint *endpoint)
+{
+    return hash_bytes(span_of(&endpoint->any, endpoint->size));
+}
+
 bool endpoints_parse(struct endpoints *endpoints)
 {
-    if (endpoints->host[0] != '/')
+    if (!host_is_socket_directory(endpoints->host))
         return look_up(endpoints, AI_NUMERICHOST) == 0;
     struct endpoint *endpoint = &endpoints->found[0];
     endpoint->local.sun_family = AF_UNIX;
@@ -33,6 +40,10 @@ bool endpoints_parse(struct endpoints *endpoints)
     int size = snprintf(endpoint->local.sun_path, sizeof endpoint->local.sun_path, "%s/.s.PGSQL.%d",
                         endpoints->host, endpoints->port);
     endpoints->count = (size_t)size < sizeof endpoint->local.sun_path;
+    if (endpoints->count && endpoints->host[0] == '@') {
+        endpoint->local.sun_path[0] = '\0';
+        endpoint->size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)size);
+    }
     endpoints->error = "the path of the socket is too long";
     return true;
 }

@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -19,12 +20,21 @@ enum { MAX_ENDPOINTS = 8, HOST_SIZE = 256 };
 
 /* Plain data, so that it can be handed to a thread. */
 struct endpoints {
-    char host[HOST_SIZE]; /* a name, an address, or the directory of a Unix socket */
+    char host[HOST_SIZE]; /* a name, an address, or a Unix socket's directory: see below */
     int port;
     struct endpoint found[MAX_ENDPOINTS];
     size_t count;
     const char *error; /* static text, if none was found */
 };
+
+/* As in libpq, "@" begins the name of an abstract socket. */
+static inline bool host_is_socket_directory(const char *host)
+{
+    return host[0] == '/' || host[0] == '@';
+}
+
+/* The same in every process. */
+uint64_t endpoint_hash(const struct endpoint *endpoint);
 
 /* Fills in what needs no resolver. False if `host` is a name. */
 bool endpoints_parse(struct endpoints *endpoints);

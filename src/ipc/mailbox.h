@@ -15,7 +15,7 @@ enum ipc_kind {
     IPC_BACKEND,     /* a backend that is being transferred */
     IPC_REVIEW,      /* something in shared memory has changed: look at it all */
     IPC_REVIEW_POOL, /* look at that pool alone */
-    IPC_CHECK_NODES, /* to the monitor: a connection has failed, so the primary may have changed */
+    IPC_CHECK_NODES, /* to the monitor: a connection has failed in the cluster with that id */
     IPC_LOOK_UP,   /* to the monitor: a user's name, the sender's index, and whether it is urgent */
     IPC_LOOKED_UP, /* the hash of a user's name */
     IPC_VACATE,    /* that pool's database is to be left unused; to the monitor, the name's hash */

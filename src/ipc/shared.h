@@ -12,6 +12,7 @@
 #include "config/settings.h"
 #include "io/socket_facts.h"
 #include "ipc/cache.h"
+#include "ipc/keyed_table.h"
 #include "ipc/sightings.h"
 #include "wire/message.h"
 
@@ -27,8 +28,9 @@ enum {
     POOL_EPOCHS = 1 << 12,
     RATE_LIMIT_TOKENS = 8,
     REFUSAL_SIZE = 256,
-    SHARED_ADDRESSES = 4 * MAX_NODES,
-    SHARED_CLUSTERS = MAX_NODES,
+    SHARED_ADDRESSES = 4 * (MAX_NODES + MAX_ROUTE_NODES),
+    SHARED_CLUSTERS = 4 * MAX_CLUSTERS,
+    SHARED_ROUTES = 4 * MAX_ROUTES,
     SHARED_CATALOG_BYTES = 32 << 20,
 };
 
@@ -88,10 +90,13 @@ struct client_record {
 
 enum slot_state {
     SLOT_NONE,
-    SLOT_RESERVED, /* first in line for a place under max_backend_connections */
+    SLOT_RESERVED, /* in line for a place under a cap */
     SLOT_HELD,
-    SLOT_EXEMPT, /* no limit applies: session mode, replication, a server that was left */
+    SLOT_EXEMPT, /* no limit applies: a child's, replication, a server that was left */
 };
+
+/* The limits on the backends of several pools together, the narrowest first. */
+enum slot_cap { CAP_OF_USER, CAP_OF_DATABASE, CAP_OF_DAEMON, SLOT_CAPS };
 
 enum backend_activity {
     BACKEND_OPENING,
@@ -106,6 +111,8 @@ enum backend_activity {
 struct backend_record {
     _Atomic uint32_t slot, activity;
     _Atomic uint64_t pool_hash;
+    uint64_t groups[SLOT_CAPS];   /* for each cap, the same in all the backends that it counts */
+    _Atomic uint32_t awaited_cap; /* of a reservation */
     _Atomic uint64_t fingerprint; /* of its login, once that is known: see login_cache.h */
     _Atomic int64_t since;
     _Atomic int32_t process, pool, client; /* indexes; no client is -1 */
@@ -113,7 +120,8 @@ struct backend_record {
     _Atomic uint64_t uses;
     int64_t dialed_at, connected_at;
     int32_t server_pid, node;
-    pid_t sender; /* while it is moving */
+    uint64_t cluster, address, endpoint_hash; /* of that node, once the backend is open */
+    pid_t sender;                             /* while it is moving */
     bool tls;
 
     /* Only for operators. */
@@ -156,6 +164,10 @@ enum traffic {
 struct pool_record {
     _Atomic uint64_t hash; /* 0 while it has no name */
     char user[NAME_SIZE], database[NAME_SIZE];
+    /* Where its route leads, and its mode. */
+    char dbname[NAME_SIZE];
+    _Atomic uint64_t cluster;
+    _Atomic uint32_t mode;
     _Atomic int32_t process;
 
     /* For the other workers: see backend_pool/peers.h. */
@@ -183,7 +195,10 @@ struct node_record {
 
 /* What has been found behind one host name and port. See cluster/nodes.h. */
 struct address_record {
-    _Atomic uint64_t hash;
+    struct node_record node; /* if it is watched */
+    /* On the wall clock: since when attempts to connect succeed, or fail; or 0. */
+    _Atomic int64_t reached_since, missed_since;
+    _Atomic int64_t full_at;   /* when it last refused a login for want of room */
     _Atomic int64_t fenced_at; /* connections that were begun before then must not be used */
     _Atomic bool is_silent;    /* the last probe went unanswered */
     /* The last primary there, and when it was met; and whether a standby has been met since. */
@@ -194,10 +209,17 @@ struct address_record {
     _Atomic int64_t checked_at; /* see backend_pool/standby_check.h */
 };
 
-/* The highest timeline on which a cluster's primary has been used. */
+/* Of the numbered nodes, or of a route's hosts. See cluster/nodes.h. */
 struct cluster_record {
-    _Atomic uint64_t system_id;
-    _Atomic uint32_t timeline;
+    _Atomic uint64_t primary; /* 0 while there is none */
+    _Atomic int64_t primary_changed_at;
+    _Atomic uint32_t turn; /* of hosts that take turns */
+};
+
+/* What operators have ordered for one name. See cluster/route.h. */
+struct route_record {
+    _Atomic uint32_t paused, backend_epoch; /* as those of struct shared */
+    _Atomic bool disabled;                  /* new clients are refused */
 };
 
 /* Of all the databases whose hash leads here. See catalog/catalog.h. */
@@ -224,20 +246,13 @@ struct shared {
     uint64_t hash_seed;
     int64_t started_at; /* on the wall clock */
 
-    _Atomic uint64_t primary;       /* see cluster/nodes.h; 0 while there is none */
     _Atomic uint32_t paused;        /* no backend is lent or opened */
     _Atomic uint32_t backend_epoch; /* older backends are closed once they are free */
     _Atomic uint32_t node_epoch;    /* rises whenever open backends must be judged again */
-    _Atomic int64_t primary_changed_at;
     _Atomic int64_t
-        logins_changed_at;          /* what the server said of logins before then counts no more */
-    _Atomic int64_t server_full_at; /* when it last refused a login for want of room */
+        logins_changed_at; /* what the server said of logins before then counts no more */
+
     _Atomic uint64_t monitor_mailbox; /* of the process that looks for the primary, or 0 */
-    struct node_record nodes[MAX_NODES];
-    struct address_record addresses[SHARED_ADDRESSES];
-    struct cluster_record clusters[SHARED_CLUSTERS];
-    /* On the wall clock: since when attempts to connect to the primary succeed, or fail; or 0. */
-    _Atomic int64_t reached_since, missed_since;
 
     _Atomic uint64_t last_client_id, login_failures, refusals, cancels;
     _Atomic int64_t refused_at; /* the last time, or 0; and what that client was told */
@@ -258,6 +273,11 @@ struct shared {
     _Atomic uint64_t cancel_keys[SHARED_CLIENTS]; /* beside the clients' records; 0 for none */
     struct socket_facts
         client_sockets[SHARED_CLIENTS]; /* likewise, for PgBouncer's console alone */
+
+    KEYED_TABLE(struct address_record, SHARED_ADDRESSES) addresses;
+    KEYED_TABLE(struct cluster_record, SHARED_CLUSTERS) clusters;
+    KEYED_TABLE(_Atomic uint32_t, SHARED_CLUSTERS) timelines; /* the highest used: see fence.h */
+    KEYED_TABLE(struct route_record, SHARED_ROUTES) routes;
 
     struct catalog_record catalog_records[POOL_EPOCHS];
     struct cache catalogs; /* where each database's suspects are, in the ring below */

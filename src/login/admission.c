@@ -1,6 +1,7 @@
 #include "login/admission.h"
 
 #include "backend_pool/login_cache.h"
+#include "login/client_caps.h"
 #include "login/prelogin_job.h"
 #include "login/server_method.h"
 #include "relay/cancel.h"
@@ -53,7 +54,7 @@ static void settle_backend(struct client *client)
 {
     struct pool *pool = client->pool;
     struct backend *backend = client->backend;
-    if (!pool->settings.policy.releases_after_transaction || client->session.pins) {
+    if (pool->settings.policy.leases_at_login || client->session.pins) {
         lease_keep_after_login(client->lease);
         return;
     }
@@ -117,7 +118,7 @@ static void release_check(struct client *client)
 
 static bool is_current(const struct client *client, const struct cached_login *cached)
 {
-    return login_cache_is_current(client->process, cached, route_target(client->pool->route),
+    return login_cache_is_current(client->process, cached, pool_target(client->pool),
                                   login_of(client)->asked_at);
 }
 
@@ -229,6 +230,16 @@ static void open_own_backend(struct client *client, struct backend *instead_of)
     pool_open_own(client->pool, &client->waiter, instead_of);
 }
 
+static bool join_pool(struct client *client)
+{
+    struct pool_key key = login_serving_key(client);
+    if (!login_has_route(client) || !login_has_descriptor(client) ||
+        !client_join_pool(client, &key) || !client_caps_admit(client))
+        return false;
+    login_of(client)->is_in_pool = true;
+    return true;
+}
+
 void admission_begin(struct client *client)
 {
     struct login *login = login_of(client);
@@ -237,10 +248,14 @@ void admission_begin(struct client *client)
         return;
     }
     /* Only now, so that who cannot prove itself takes no room from those who can. */
-    struct pool_key key = login_pool_key(client);
-    if (!login->is_in_pool && !(login_has_descriptor(client) && client_join_pool(client, &key)))
+    if (!login->is_in_pool && !join_pool(client))
         return;
-    login->is_in_pool = true;
+    const struct pool_key key = client->pool->owner.key;
+    /* It has proved who it is, and what the server demands of the forced user is not its affair. */
+    if (key.is_forced) {
+        login->proven = true;
+        client->entitlement = SERVER_AUTH_SCRAM;
+    }
     client->waiter.is_unproven = !login->proven;
     pool_learn_credentials(client->pool,
                            login->was_looked_up && login->has_secret ? &login->secret : NULL,
@@ -255,7 +270,7 @@ void admission_begin(struct client *client)
         client_fail(client, "53200", "out of memory");
     else if (key.replication)
         open_own_backend(client, NULL);
-    else if (client->pool->settings.policy.releases_after_transaction && !needs_own)
+    else if (!client->pool->settings.policy.leases_at_login && !needs_own)
         admit_without_backend(client, &cached);
     else
         client_acquire(client);

@@ -57,7 +57,7 @@ static void look_for_answer(struct client *client)
     bool is_fresh = is_known && finding.asked_at >= login->lookup_since;
     bool has_failed = !is_fresh && user_lookup_find_failure(shared, user, &failure) &&
                       failure.failed_at >= login->lookup_since;
-    bool is_paused = shared->paused && !login->is_console;
+    bool is_paused = login_is_paused(client);
     bool cannot_ask = has_failed
                           ? !failure.was_asked
                           : is_paused || clock_now_us() - login->lookup_since > ANSWER_TIMEOUT_US;

@@ -109,12 +109,48 @@ void login_free(struct client *client)
     client->context = NULL;
 }
 
+const char *login_route_name(const struct client *client)
+{
+    const struct login *login = login_of(client);
+    if (login->is_console)
+        return login->config->settings->routes.has_section ? HOME_ROUTE : "postgres";
+    return login->route[0] ? login->route : login->startup.database;
+}
+
 struct pool_key login_pool_key(const struct client *client)
 {
     const struct login *login = login_of(client);
-    const struct startup *startup = &login->startup;
-    return pool_key_of(startup->user, login->is_console ? "postgres" : startup->database,
-                       startup->replication);
+    return pool_key_as_user(login->config->settings, login->startup.user, login_route_name(client),
+                            login->startup.replication);
+}
+
+struct pool_key login_serving_key(const struct client *client)
+{
+    const struct login *login = login_of(client);
+    return pool_key_for(login->config->settings, login->startup.user, login_route_name(client),
+                        login->startup.replication);
+}
+
+bool login_has_route(struct client *client)
+{
+    const char *name = login_route_name(client);
+    bool is_listed = settings_find_route(client->process->settings, name);
+    if (login_of(client)->is_console ||
+        (is_listed && !route_orders(client->process->shared, name)->disabled))
+        return true;
+    client->process->shared->login_failures++;
+    if (is_listed)
+        client_fail(client, "55000", "database \"%s\" is disabled", name);
+    else
+        client_fail(client, "3D000", "no such database: %s", name);
+    return false;
+}
+
+bool login_is_paused(const struct client *client)
+{
+    const struct shared *shared = client->process->shared;
+    return !login_of(client)->is_console &&
+           (shared->paused || route_orders(shared, login_route_name(client))->paused);
 }
 
 uid_t login_system_user(const struct client *client)
@@ -161,7 +197,7 @@ int64_t login_check_timeouts(struct client *client, int64_t now)
     int64_t timeout = process->settings->authentication_timeout;
 
     /* During a pause logins are meant to wait, and afterwards they have their whole time. */
-    if (process->shared->paused && !login->is_console && !login_awaits_client(client))
+    if (!login_awaits_client(client) && login_is_paused(client))
         login->paused_until = now;
     int64_t began = login->paused_until ? login->paused_until : client->record->connected_at;
     int64_t deadline = client_deadline(timeout, true, began, now);

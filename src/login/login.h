@@ -66,6 +66,7 @@ struct login {
     struct tls_facts tls;
     struct startup startup;
     bool is_console;
+    char route[NAME_SIZE]; /* if it is not the database that the client has named; or "" */
 
     enum hba_method method;
     bool proven; /* by pool_hba.conf, or by a password */
@@ -106,8 +107,26 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
 /* The client must be given another state next, or be closed. */
 void login_free(struct client *client);
 
-/* The pool whose logins the server judges as it would this one. The console's is "postgres". */
+/* The name of its route. The console's leads to the database postgres. */
+const char *login_route_name(const struct client *client);
+
+/* The pool whose logins the server judges as it would the client's own. */
 struct pool_key login_pool_key(const struct client *client);
+
+/* The pool that is to serve it. Under a forced user that is another. */
+struct pool_key login_serving_key(const struct client *client);
+
+/* Whether no backend of its own user will follow, to show the server's verdict on that user. */
+static inline bool login_is_judged_apart(const struct client *client)
+{
+    return login_of(client)->is_console || login_serving_key(client).is_forced;
+}
+
+/* False, and the client has been refused, if its database is not listed, or is disabled. */
+bool login_has_route(struct client *client);
+
+/* Whether a PAUSE holds it up. */
+bool login_is_paused(const struct client *client);
 
 static inline bool login_awaits_client(const struct client *client)
 {

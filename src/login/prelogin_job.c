@@ -62,7 +62,7 @@ static void take_turn(struct prelogin_job *job)
     struct shared *shared = client->process->shared;
     if (job->type->recall(client, job->since))
         return;
-    bool paused = shared->paused && !login_of(client)->is_console;
+    bool paused = login_is_paused(client);
     job->was_asked =
         !paused && (!job->type->may_ask || job->type->may_ask(client)) &&
         rate_limit_take(shared, &login_of(client)->rate_token, job->is_known, clock_now_us());
@@ -120,10 +120,12 @@ void prelogin_job_dial_as_client(struct prelogin_job *job, dial_handler *done)
 {
     const struct login *login = login_of(job->client);
     struct pool_key name = login_pool_key(job->client);
-    struct dial_request request = { .route = &job->client->relay->pools->route,
+    struct route route;
+    route_init(&route, job->client->process, name.database);
+    struct dial_request request = { .route = &route,
                                     .eviction = name.replication ? EVICT_NOTHING : EVICT_IDLE,
                                     .user = name.user,
-                                    .database = name.database,
+
                                     .credentials.password = login->password,
                                     .only_asks = !login->password };
     if (name.replication)

@@ -1,6 +1,7 @@
 #include "login/server_method.h"
 
 #include "backend_pool/login_cache.h"
+#include "config/passwd.h"
 #include "login/admission.h"
 #include "login/auth.h"
 #include "login/login.h"
@@ -63,13 +64,14 @@ static bool is_wary_of_new_names(const struct process *process)
 }
 
 /*
- * A client that gets as far as admission learns of a new method there. The console does not; nor
- * does a client that is going to be refused, or to be asked for a password that it may not have.
+ * A client that gets as far as admission learns of a new method there. One that is judged apart
+ * does not; nor does a client that is going to be refused, or to be asked for a password that it
+ * may not have.
  */
 static bool needs_asking(struct client *client, const struct cached_login *cached, int64_t since)
 {
     if (cached->method == SERVER_AUTH_UNKNOWN)
-        return !address_is_local(&client->record->address) || login_of(client)->is_console ||
+        return !address_is_local(&client->record->address) || login_is_judged_apart(client) ||
                is_wary_of_new_names(client->process);
     if (cached->confirmed_at >= since)
         return false;
@@ -78,7 +80,7 @@ static bool needs_asking(struct client *client, const struct cached_login *cache
     if ((is_refused || (needs_password && cached->was_failed)) &&
         since - cached->confirmed_at > US_PER_S)
         return true;
-    return (is_refused || needs_password || login_of(client)->is_console) &&
+    return (is_refused || needs_password || login_is_judged_apart(client)) &&
            !login_cache_may_rely_on(client->process, cached->confirmed_at);
 }
 
@@ -93,6 +95,15 @@ static bool recall(struct client *client, int64_t since)
     return true;
 }
 
+/* Under a forced user a client need not be a role of the server's, if it has a password here. */
+static bool is_known_here_alone(const struct client *client, const struct dial_result *result)
+{
+    const struct login *login = login_of(client);
+    return result->accepted && strcmp(error_field(result->error, 'C'), "28000") == 0 &&
+           login_serving_key(client).is_forced &&
+           passwd_find(login->config->passwords, login->startup.user);
+}
+
 static void on_dialed(void *context, const struct dial_result *result)
 {
     struct prelogin_job *job = context;
@@ -104,6 +115,8 @@ static void on_dialed(void *context, const struct dial_result *result)
     enum server_auth recorded = login_cache_find(client->process->shared, &name).method;
     if (dial_reveals_method(result))
         face(client, result->method);
+    else if (is_known_here_alone(client, result))
+        auth_meet_method(client, SERVER_AUTH_MD5);
     else if (result->outcome == DIAL_UNAVAILABLE && recorded != SERVER_AUTH_UNKNOWN)
         face(client, recorded);
     else if (result->outcome == DIAL_UNAVAILABLE && login_of(client)->is_console)
@@ -123,5 +136,6 @@ static void ask(struct prelogin_job *job)
 void server_method_find(struct client *client)
 {
     static const struct prelogin_job_type type = { sizeof(struct prelogin_job), NULL, recall, ask };
-    prelogin_job_begin(client, &type);
+    if (login_has_route(client))
+        prelogin_job_begin(client, &type);
 }

@@ -78,7 +78,7 @@ static void *become_queued(struct client *client, int fd)
         close(fd);
         return NULL;
     }
-    struct pool_key key = login_pool_key(client);
+    struct pool_key key = login_serving_key(client);
     struct pool *pool = pool_get(client->relay->pools, &key);
     *queued = (struct queued_client){ .fd = fd, .pool = pool ? pool->owner.record : NULL };
     name_copy(queued->database, key.database);

@@ -40,6 +40,7 @@ struct primary_watch {
     struct event *choice_timer;
     int64_t started_at;
     struct config *config;
+    const struct cluster *cluster; /* in that */
     struct watched *nodes;
     size_t count;
     int current;
@@ -85,10 +86,11 @@ static void judge_timelines(struct primary_watch *watch)
     for (struct watched *each = watch->nodes; each < watch->nodes + watch->count; each++) {
         const struct node *node = each->node;
         uint32_t later = fence_later_timeline(watch->process->shared, node, &each->known.server);
+        char why[FENCE_EXPLANATION_SIZE];
         if (later && !each->known.is_deposed)
-            log_message(LEVEL_ERROR, "node %d (%s:%d) is not used: " FENCE_OLD_PRIMARY_FORMAT,
-                        node->id, node->hostname, node->port, each->known.server.timeline, later,
-                        node->id);
+            log_message(LEVEL_ERROR, "node %d (%s:%d) is not used: %s", node->id, node->hostname,
+                        node->port,
+                        fence_explain_old_primary(node, each->known.server.timeline, later, why));
         each->known.is_deposed = later != 0;
     }
 }
@@ -102,7 +104,7 @@ static void move_to(struct primary_watch *watch, const struct watched *next, con
         return;
     watch->current = node->id;
     fence_note_server(watch->process, node, &next->known.server);
-    nodes_set_primary(watch->process, node);
+    nodes_set_primary(watch->process, watch->cluster, node);
     if (old)
         fence_node(watch->process, old->node);
     log_message(LEVEL_LOG, "clients now go to node %d (%s:%d), %s", node->id, node->hostname,
@@ -126,7 +128,10 @@ static void warn_of_rival(const struct primary_watch *watch)
 static void search(struct primary_watch *watch)
 {
     if (!watch->lacks_primary)
-        log_message(LEVEL_WARNING, "no node answers as a primary; looking for one each second");
+        log_message(LEVEL_WARNING,
+                    "no node answers as a primary; looking for one each second among %s:%d and the "
+                    "others of its cluster",
+                    watch->cluster->nodes->hostname, watch->cluster->nodes->port);
     watch->lacks_primary = true;
     for (size_t i = 0; i < watch->count; i++)
         if (!watch->nodes[i].known.refused && watch->nodes[i].failures == 0)
@@ -158,7 +163,7 @@ static int64_t first_choice_wait(const struct primary_watch *watch)
 /* Safe to call after any change. */
 static void choose(struct primary_watch *watch, bool may_wait)
 {
-    if (watch->config->settings->numbered.fixed_primary)
+    if (watch->cluster->fixed_primary)
         return;
     const struct watched *current = find(watch, watch->current), *next = best_other_primary(watch);
     int64_t wait = next && !current && may_wait ? first_choice_wait(watch) : 0;
@@ -226,7 +231,8 @@ static void report(const struct watched *watched)
              current->known.position >= 0)
         delay = MAX(current->known.position - watched->known.position, 0);
 
-    struct node_record *record = &watch->process->shared->nodes[watched->node->id];
+    struct node_record *record =
+        &keyed_claim(watch->process->shared->addresses, node_address(watched->node))->node;
     if (record->status != watched->known.status || record->role != watched->known.role)
         record->changed_at = clock_wall_us();
     record->status = watched->known.status;
@@ -238,7 +244,7 @@ static int64_t period_of(const struct watched *watched)
 {
     const struct settings *settings = watched->watch->config->settings;
     int64_t health = watched->node->health_check_period;
-    int64_t role = settings->numbered.node_count > 1 ? settings->sr_check_period : 0;
+    int64_t role = watched->watch->count > 1 ? settings->sr_check_period : 0;
     return health > 0 && role > 0 ? MIN(health, role) : MAX(health, role);
 }
 
@@ -274,8 +280,7 @@ static void on_result(const struct probe_result *result, void *context)
     tell_fence(watched, result);
 
     struct watched *current = find(watch, watch->current);
-    if (current == watched && is_primary(watched) &&
-        !watch->config->settings->numbered.fixed_primary)
+    if (current == watched && is_primary(watched) && !watch->cluster->fixed_primary)
         warn_of_rival(watch);
     /* A promotion, or a split brain? Only a fresh answer from the current primary can tell. */
     else if (current && current != watched && watched->known.role == NODE_ROLE_PRIMARY &&
@@ -304,25 +309,24 @@ static struct knowledge knowledge_of(const struct primary_watch *watch, const st
 }
 
 /* With several nodes and no flag, the probes decide; until they have, the last choice stands. */
-bool primary_watch_configure(struct primary_watch *watch)
+bool primary_watch_configure(struct primary_watch *watch, const struct cluster *cluster)
 {
     struct config *config = watch->process->config;
-    const struct settings *settings = config->settings;
-    const struct node *primary = nodes_primary(watch->process->shared, settings);
+    struct shared *shared = watch->process->shared;
+    const struct node *primary = nodes_primary(shared, cluster);
     int current = primary ? primary->id : NO_NODE;
-    size_t count = nodes_are_watched(settings) ? settings->numbered.node_count : 0;
-    const struct node *old =
-        watch->config ? cluster_node(&watch->config->settings->numbered, watch->current) : NULL;
-    nodes_set_primary(watch->process, primary);
-    if (old && node_address(old) != nodes_primary_address(watch->process->shared))
+    size_t count = nodes_are_watched(cluster) ? cluster->node_count : 0;
+    const struct node *old = watch->cluster ? cluster_node(watch->cluster, watch->current) : NULL;
+    nodes_set_primary(watch->process, cluster, primary);
+    if (old && (!primary || node_address(old) != node_address(primary)))
         former_node_watch(&watch->former, watch->process, watch->config, old);
     if (!count)
-        fence_note_silence(watch->process->shared, primary, false);
+        fence_note_silence(shared, primary, false);
     struct watched *nodes = calloc(count + 1, sizeof *nodes);
     if (!nodes)
         return false;
     for (size_t i = 0; i < count; i++) {
-        const struct node *node = &settings->numbered.nodes[i];
+        const struct node *node = &cluster->nodes[i];
         nodes[i] = (struct watched){
             .watch = watch,
             .node = node,
@@ -338,6 +342,7 @@ bool primary_watch_configure(struct primary_watch *watch)
     free_nodes(watch->nodes, watch->count);
     config_unref(watch->config);
     watch->config = config;
+    watch->cluster = cluster;
     watch->nodes = nodes;
     watch->count = count;
     watch->current = current;
@@ -346,7 +351,7 @@ bool primary_watch_configure(struct primary_watch *watch)
     return true;
 }
 
-struct primary_watch *primary_watch_new(struct process *process)
+struct primary_watch *primary_watch_new(struct process *process, const struct cluster *cluster)
 {
     struct primary_watch *watch = calloc(1, sizeof *watch);
     if (!watch)
@@ -354,7 +359,7 @@ struct primary_watch *primary_watch_new(struct process *process)
     watch->process = process;
     watch->started_at = clock_now_us();
     watch->choice_timer = evtimer_new(process->loop.base, on_choice_timer, watch);
-    if (watch->choice_timer && primary_watch_configure(watch))
+    if (watch->choice_timer && primary_watch_configure(watch, cluster))
         return watch;
     primary_watch_free(watch);
     return NULL;

@@ -63,6 +63,16 @@ static void choose_login(const struct probe *probe, struct dial_request *request
     const char *user = by_health_check ? node->health_check_user : settings->sr_check_user;
     const char *database =
         by_health_check ? node->health_check_database : settings->sr_check_database;
+    /* The operator has given a login that works there, and may have thought of no other. */
+    const struct route_entry *forced = *user ? NULL : node->cluster->forced;
+    if (forced) {
+        request->user = forced->user;
+        request->database = strcmp(forced->name, ANY_DATABASE) == 0 && !*forced->dbname
+                                ? database
+                                : route_entry_dbname(forced, forced->name);
+        request->credentials.secret = config_forced_secret(probe->config, forced);
+        return;
+    }
     if (!*user)
         user = *settings->auth_user ? settings->auth_user : "postgres";
     plain->text =

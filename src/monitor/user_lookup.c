@@ -235,7 +235,7 @@ static void on_dialed(void *context, const struct dial_result *result)
         return;
     }
     lookup->retry_at = clock_now_us() + RECONNECT_DELAY_US;
-    nodes_request_check(lookup->process);
+    route_request_check(&lookup->route);
     for (struct user_request *request; (request = dequeue(lookup));)
         answer_failure(lookup, request, false,
                        result->outcome == DIAL_UNAVAILABLE ? error_field(result->error, 'M') : "");
@@ -357,7 +357,6 @@ void user_lookup_reload(struct user_lookup *lookup)
 {
     if (lookup->urgent)
         user_lookup_reload(lookup->urgent);
-    route_init(&lookup->route, lookup->process);
 
     disconnect(lookup);
     go_on(lookup);
@@ -370,7 +369,7 @@ static struct user_lookup *new_connection(struct process *process)
         return NULL;
     lookup->process = process;
     stream_init(&lookup->stream, &process->loop, NULL);
-    route_init(&lookup->route, process);
+    route_init(&lookup->route, process, HOME_ROUTE);
     list_init(&lookup->sent);
     return lookup;
 }

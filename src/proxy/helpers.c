@@ -4,7 +4,8 @@
 #include "admin/stats_period.h"
 #include "admin/status_socket.h"
 #include "backend/dial.h"
-#include "monitor/primary.h"
+#include "monitor/clusters.h"
+#include "monitor/dns_watch.h"
 #include "monitor/user_lookup.h"
 #include "proxy/daemon_state.h"
 
@@ -14,7 +15,8 @@
 /* The library has one set of hooks for all helpers, so each has only its own parts of this. */
 static struct {
     struct process process;
-    struct primary_watch *watch;
+    struct cluster_watches clusters;
+    struct dns_watch dns;
     struct user_lookup *lookup;
     struct status_server *status;
     struct event *tick;
@@ -27,7 +29,7 @@ static void on_message(void *context, const struct ipc_message *message, struct 
     if (helper.http)
         return;
     if (message->kind == IPC_CHECK_NODES)
-        primary_watch_check_now(helper.watch);
+        cluster_watches_check_now(&helper.clusters, message->subject);
     if (message->kind == IPC_REVIEW)
         dial_review_all(&helper.process);
     user_lookup_take_message(helper.lookup, message, body);
@@ -40,15 +42,21 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     stats_period_tick(&helper.process);
 }
 
+static bool watch_nodes(void)
+{
+    bool is_whole = cluster_watches_configure(&helper.clusters, &helper.process);
+    return dns_watch_start(&helper.dns, &helper.process) && is_whole;
+}
+
 static bool start_monitor(const struct admin *admin)
 {
     struct timeval second = timeval_from_us(US_PER_S);
     helper.tick = event_new(helper.process.loop.base, -1, EV_PERSIST, on_tick, NULL);
     helper.status = status_server_new(admin);
-    helper.watch = primary_watch_new(&helper.process);
+    bool is_watching = watch_nodes();
     helper.lookup = user_lookup_new(&helper.process);
     helper.process.shared->monitor_mailbox = helper.process.mailbox.name;
-    return helper.status && helper.lookup && helper.watch && helper.tick &&
+    return helper.status && helper.lookup && is_watching && helper.tick &&
            event_add(helper.tick, &second) == 0;
 }
 
@@ -56,7 +64,8 @@ static void on_exit_hook(drover_server *server)
 {
     (void)server;
     http_free(helper.http);
-    primary_watch_free(helper.watch);
+    cluster_watches_clear(&helper.clusters);
+    dns_watch_stop(&helper.dns);
     user_lookup_free(helper.lookup);
     status_server_free(helper.status);
     loop_drop_event(&helper.tick);
@@ -92,7 +101,7 @@ static void on_reload(drover_server *server, const void *payload, size_t size)
         return;
     }
     user_lookup_reload(helper.lookup);
-    if (!primary_watch_configure(helper.watch))
+    if (!watch_nodes())
         log_message(LEVEL_ERROR, "out of memory: the nodes are checked as before the reload");
 }
 

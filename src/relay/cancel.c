@@ -18,8 +18,7 @@ uint64_t cancel_issue_key(struct client *client)
     if (!crypto_random(&key, sizeof key))
         return 0;
     /* A client that keeps its backend is told that backend's process id. */
-    if (client->backend &&
-        (!client->pool->settings.policy.releases_after_transaction || client->session.pins))
+    if (client->backend && (client->pool->settings.policy.leases_at_login || client->session.pins))
         key = (client->backend->login.cancel_key & ~(uint64_t)UINT32_MAX) | (uint32_t)key;
     else
         key = key >> 1 | (uint64_t)FIRST_UNUSED_PID << 32;

@@ -207,6 +207,40 @@ void startup_free(struct startup *startup)
     buffer_free(&startup->negotiate);
 }
 
+static void write_escaped(struct buffer *out, const char *text)
+{
+    for (; *text; text++) {
+        if (*text == '\\' || isspace((unsigned char)*text))
+            buffer_append_byte(out, '\\');
+        buffer_append_byte(out, (uint8_t)*text);
+    }
+}
+
+/* They go at the head of `options`, since the server lets all that comes later win. */
+void startup_add_defaults(struct buffer *out, struct span defaults, struct span given)
+{
+    const char *options = "";
+    for (struct pair pair; pairs_next(&given, &pair);) {
+        if (defaults.size && strcmp(pair.name, "options") == 0) {
+            options = pair.value;
+        } else {
+            write_text(out, pair.name);
+            write_text(out, pair.value);
+        }
+    }
+    if (!defaults.size)
+        return;
+    write_text(out, "options");
+    for (struct pair pair; pairs_next(&defaults, &pair);) {
+        buffer_append_text(out, "-c ");
+        write_escaped(out, pair.name);
+        buffer_append_byte(out, '=');
+        write_escaped(out, pair.value);
+        buffer_append_byte(out, ' ');
+    }
+    write_text(out, options);
+}
+
 void write_startup(struct buffer *out, const char *user, const char *database, struct span more)
 {
     size_t mark = message_begin(out, 0);

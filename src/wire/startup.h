@@ -38,6 +38,9 @@ static inline uint32_t startup_code(struct span packet)
 bool startup_parse(struct span packet, struct startup *out, struct startup_error *error);
 void startup_free(struct startup *startup);
 
+/* Appends the pairs `given`, with `defaults` (pairs) for whichever settings they leave alone. */
+void startup_add_defaults(struct buffer *out, struct span defaults, struct span given);
+
 /* `more` is pairs. */
 void write_startup(struct buffer *out, const char *user, const char *database, struct span more);
 void write_ssl_request(struct buffer *out);
