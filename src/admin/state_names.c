@@ -2,15 +2,6 @@
 
 #include "relay/client.h"
 
-const char *pin_name(int bit)
-{
-    static const char *const names[PIN_REASONS] = {
-        "prepare", "listen",  "advisory_lock", "temporary_object", "held_cursor",
-        "load",    "setseed", "unknown_state", "startup_option",
-    };
-    return names[bit];
-}
-
 const char *child_state_name(enum child_state state)
 {
     static const char *const names[CHILD_STATES] = {

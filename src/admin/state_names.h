@@ -4,7 +4,6 @@
 
 #include "admin/snapshot.h"
 
-const char *pin_name(int bit);
 const char *child_state_name(enum child_state state);
 const char *client_state_name(const struct client_view *client);
 const char *client_database(const struct client_view *client);

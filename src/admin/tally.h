@@ -6,9 +6,6 @@
 struct backend_view;
 struct client_view;
 
-enum { PIN_REASONS = 9 };
-_Static_assert(PIN_STARTUP == 1 << (PIN_REASONS - 1), "each pin needs a name");
-
 enum figure {
     /* Clients now. One that is idle in a transaction is active too. */
     FIGURE_CLIENTS_ACTIVE,

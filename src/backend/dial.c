@@ -1,5 +1,6 @@
 #include "backend/dial.h"
 
+#include "backend/connect_query.h"
 #include "base/clock.h"
 #include "config/tls_context.h"
 #include "io/offload.h"
@@ -24,6 +25,7 @@ enum dial_step {
     DIAL_ASKING_TLS,
     DIAL_LOGGING_IN,
     DIAL_INSPECTING,
+    DIAL_RUNNING_CONNECT_QUERY,
     DIAL_DISCARDING
 };
 
@@ -58,7 +60,7 @@ struct dial {
 
     char user[NAME_SIZE], database[NAME_SIZE];
     bool takes_database_of_route;
-    bool inspects, is_for_sharing, only_asks, is_quiet;
+    bool inspects, is_for_backend, is_for_sharing, only_asks, is_quiet;
     bool is_bare, bare_with_tls; /* for a cancel request, which has no login */
     struct buffer startup;       /* pairs, as the caller gave them */
     struct buffer parameters, notices;
@@ -68,6 +70,7 @@ struct dial {
     struct server_login login;
     uint64_t cancel_key;
     struct inspection inspection;
+    struct connect_query connect_query;
 };
 
 static void connect_next(struct dial *dial, const char *last_error);
@@ -81,6 +84,7 @@ static void release(struct dial *dial)
     offload_abandon(&dial->offload);
     server_login_free(&dial->login);
     buffer_free(&dial->startup);
+    connect_query_free(&dial->connect_query);
     buffer_free(&dial->parameters);
     buffer_free(&dial->notices);
     secret_free(&dial->secret);
@@ -219,6 +223,19 @@ static bool try_the_other_way(struct dial *dial)
     return true;
 }
 
+static void send_startup_packet(struct dial *dial)
+{
+    struct buffer defaults = { 0 }, parameters = { 0 }, *out = stream_output(dial->stream);
+    if (dial->takes_database_of_route)
+        buffer_append_span(&defaults, dial->entry->startup);
+    buffer_append_span(&defaults, buffer_span(&dial->connect_query.defaults));
+    startup_add_defaults(&parameters, buffer_span(&defaults), buffer_span(&dial->startup));
+    write_startup(out, dial->user, dial->database, buffer_span(&parameters));
+    out->failed |= defaults.failed || parameters.failed || dial->connect_query.defaults.failed;
+    buffer_free(&defaults);
+    buffer_free(&parameters);
+}
+
 static void use_connection(struct dial *dial)
 {
     SSL *tls = dial->stream->tls;
@@ -228,14 +245,7 @@ static void use_connection(struct dial *dial)
     }
     dial->step = DIAL_LOGGING_IN;
     dial->login.binding = tls ? tls_peer_binding(tls, dial->binding) : span_of(NULL, 0);
-    struct buffer parameters = { 0 };
-    const struct route_entry *entry = dial->takes_database_of_route ? dial->entry : NULL;
-    startup_add_defaults(&parameters, entry ? entry->startup : span_of(NULL, 0),
-                         buffer_span(&dial->startup));
-    struct buffer *out = stream_output(dial->stream);
-    write_startup(out, dial->user, dial->database, buffer_span(&parameters));
-    out->failed |= parameters.failed;
-    buffer_free(&parameters);
+    send_startup_packet(dial);
 }
 
 static void on_established(struct stream *stream)
@@ -285,10 +295,14 @@ static void take_error(struct dial *dial, struct span error)
         return;
     if (strcmp(sqlstate, "53300") == 0 && make_room(dial, error))
         return;
+    bool may_pass = strncmp(sqlstate, "53", 2) == 0 || strncmp(sqlstate, "57P0", 4) == 0;
+    if (!may_pass && connect_query_give_up_defaults(&dial->connect_query)) {
+        connect_here(dial);
+        return;
+    }
     char text[768];
     (void)snprintf(text, sizeof text, "PostgreSQL refused a login: %s", error_field(error, 'M'));
     log_failure(dial, text);
-    bool may_pass = strncmp(sqlstate, "53", 2) == 0 || strncmp(sqlstate, "57P0", 4) == 0;
     if (may_pass && try_next_host(dial, error_field(error, 'M')))
         return;
     /* Between BackendKeyData and ReadyForQuery the server runs nothing but login triggers. */
@@ -351,12 +365,17 @@ static bool accept_server(struct dial *dial)
     return true;
 }
 
+static bool has_login_trigger(const struct dial *dial)
+{
+    return dial->inspection.has_login_trigger || dial->connect_query.needs_own_backend;
+}
+
 static void succeed(struct dial *dial)
 {
     if (dial->route.process && !accept_server(dial))
         return;
     struct dial_result result = { .outcome = DIAL_READY,
-                                  .has_login_trigger = dial->inspection.has_login_trigger,
+                                  .has_login_trigger = has_login_trigger(dial),
                                   .node = dial->node->id,
                                   .endpoint = endpoint_of(dial),
                                   .cancel_key = dial->cancel_key,
@@ -390,12 +409,30 @@ static void take_last_answer(struct dial *dial)
     if (dial->step == DIAL_DISCARDING && inspection->error[0]) {
         fail(dial, DIAL_UNAVAILABLE, "could not discard what a login trigger has set up: %s",
              inspection->error);
-    } else if (dial->step == DIAL_INSPECTING && dial->is_for_sharing &&
-               inspection->has_login_trigger) {
+    } else if (dial->step == DIAL_INSPECTING && dial->is_for_backend && dial->connect_query.text) {
+        dial->step = DIAL_RUNNING_CONNECT_QUERY;
+        connect_query_begin(&dial->connect_query, stream_output(dial->stream));
+    } else if (dial->step != DIAL_DISCARDING && dial->is_for_sharing && has_login_trigger(dial)) {
         dial->step = DIAL_DISCARDING;
         inspection_discard_state(inspection, stream_output(dial->stream));
     } else {
         succeed(dial);
+    }
+}
+
+static void take_connect_query_reply(struct dial *dial, const struct message *reply)
+{
+    struct connect_query *query = &dial->connect_query;
+    enum connect_query_outcome outcome =
+        connect_query_take_reply(query, reply, stream_output(dial->stream));
+    if (outcome == CONNECT_QUERY_LOG_IN_AGAIN) {
+        dial_hang_up(dial->stream);
+        connect_here(dial);
+    } else if (outcome == CONNECT_QUERY_DONE) {
+        if (query->error[0])
+            log_about(&(struct log_subject){ .user = dial->user, .database = dial->route.name },
+                      LEVEL_WARNING, "connect_query failed: %s", query->error);
+        take_last_answer(dial);
     }
 }
 
@@ -408,7 +445,9 @@ static void take_message(struct dial *dial, const struct message *message)
             buffer_append_span(&dial->notices, message_bytes(message));
     } else if (dial->step >= DIAL_INSPECTING && message->type != 'S' &&
                !message_is_fatal(message)) {
-        if (inspection_take_reply(&dial->inspection, message))
+        if (dial->step == DIAL_RUNNING_CONNECT_QUERY)
+            take_connect_query_reply(dial, message);
+        else if (inspection_take_reply(&dial->inspection, message))
             take_last_answer(dial);
     } else if (message->type == 'E') {
         take_error(dial, message->body);
@@ -488,8 +527,11 @@ static bool follow_route(struct dial *dial)
         buffer_free(&fields);
         return false;
     }
-    if (dial->takes_database_of_route)
+    if (dial->takes_database_of_route) {
         name_copy(dial->database, route_entry_dbname(dial->entry, dial->route.name));
+        connect_query_prepare(&dial->connect_query, process->shared, dial->entry->connect_query,
+                              dial->target, dial->user);
+    }
     if (!dial->node) {
         if (dial->deadline && clock_now_us() > dial->deadline)
             fail(dial, DIAL_UNAVAILABLE, "no PostgreSQL server has been found to be the primary");
@@ -598,6 +640,7 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     dial->eviction = request->eviction;
     dial->only_asks = request->only_asks;
     dial->inspects = request->inspects;
+    dial->is_for_backend = request->is_for_backend;
     dial->is_for_sharing = request->is_for_sharing;
     dial->is_quiet = request->is_quiet;
 

@@ -107,6 +107,19 @@ static int64_t deadline_of(const struct pool *pool, const struct waiter *waiter)
     return MAX(waiter->place.since, pool->paused_until) + pool->settings.wait_timeout;
 }
 
+static void explain_wait(const struct pool *pool, struct buffer *text)
+{
+    uint32_t pins, pinned = slot_count_pinned(&pool->claim, &pins);
+    if (pool->last_failure) {
+        buffer_printf(text, ": %s", pool->last_failure);
+    } else if (pinned) {
+        buffer_printf(text, ": %u backend%s pinned (", pinned, pinned == 1 ? " is" : "s are");
+        pins_describe(pins, text);
+        buffer_printf(text, "); pool_size is %u, and max_pinned_backends %u", pool->settings.size,
+                      pool->settings.max_pinned);
+    }
+}
+
 static void time_out_waiters(struct pool *pool, int64_t now)
 {
     if (pool_is_paused(pool))
@@ -115,12 +128,12 @@ static void time_out_waiters(struct pool *pool, int64_t now)
         return;
     for (struct waiter *waiter;
          (waiter = pool_next_waiter(pool, NULL)) && now >= deadline_of(pool, waiter);) {
-        char text[512];
-        (void)snprintf(text, sizeof text, "no backend came free within pool_wait_timeout%s%s",
-                       pool->last_failure ? ": " : "",
-                       pool->last_failure ? pool->last_failure : "");
+        struct buffer text = { 0 };
+        buffer_append_text(&text, "no backend came free within pool_wait_timeout");
+        explain_wait(pool, &text);
         shared_add(pool->owner.record->wait_timeouts, 1);
-        turn_away(pool, waiter, text);
+        turn_away(pool, waiter, buffer_text(&text));
+        buffer_free(&text);
     }
 }
 

@@ -5,9 +5,7 @@
 static void answer_pins(struct answer *answer, uint32_t pins)
 {
     struct buffer names = { 0 };
-    for (int bit = 0; bit < PIN_REASONS; bit++)
-        if (pins >> bit & 1)
-            buffer_printf(&names, "%s%s", buffer_size(&names) ? "," : "", pin_name(bit));
+    pins_describe(pins, &names);
     if (pins)
         answer_text(answer, buffer_text(&names));
     else

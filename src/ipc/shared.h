@@ -13,6 +13,7 @@
 #include "io/socket_facts.h"
 #include "ipc/cache.h"
 #include "ipc/keyed_table.h"
+#include "ipc/pins.h"
 #include "ipc/sightings.h"
 #include "wire/message.h"
 
@@ -38,21 +39,6 @@ enum {
 #define shared_get(field) atomic_load_explicit(&(field), memory_order_relaxed)
 #define shared_set(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
 #define shared_add(field, amount) shared_set(field, shared_get(field) + (amount))
-
-/* Why a client cannot give its backend back. */
-enum pin {
-    PIN_PREPARE = 1 << 0,
-    PIN_LISTEN = 1 << 1,
-    PIN_ADVISORY_LOCK = 1 << 2,
-    PIN_TEMP = 1 << 3,
-    PIN_CURSOR = 1 << 4,
-    /* The rest last until the client leaves, and the backend is then closed. */
-    PIN_LOAD = 1 << 5,
-    PIN_SEED = 1 << 6,
-    PIN_UNKNOWN_STATE = 1 << 7,
-    PIN_STARTUP = 1 << 8,
-    PINS_FOR_GOOD = PIN_LOAD | PIN_SEED | PIN_UNKNOWN_STATE | PIN_STARTUP,
-};
 
 struct process_record {
     _Atomic uint64_t mailbox;         /* its name; see mailbox.h */

@@ -1,10 +1,14 @@
 #include "login/client_caps.h"
 
+#include <stdio.h>
+
 static bool refuse(struct client *client, const char *setting, const char *name, uint32_t cap)
 {
-    client->process->shared->refusals++;
-    client_fail(client, "53300", "sorry, too many clients already (%s is %u for \"%s\")", setting,
-                cap, name);
+    char text[256];
+    (void)snprintf(text, sizeof text, "sorry, too many clients already (%s is %u for \"%s\")",
+                   setting, cap, name);
+    shared_note_refusal(client->process->shared, text);
+    client_fail(client, "53300", "%s", text);
     return false;
 }
 

@@ -1,5 +1,7 @@
 #include "relay/timeouts.h"
 
+#include "relay/lease.h"
+
 #include <sys/param.h>
 
 /* In a transaction, or in the midst of something, and it is the client's turn. */
@@ -44,10 +46,41 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
     return MIN(MIN(idle_until, sitting_until), session_until);
 }
 
+/* The time that it has waited for its backend does not count. */
+static int64_t check_work(struct client *client, int64_t now)
+{
+    const struct pool_settings *settings = &client->pool->settings;
+    struct backend *backend = client->backend;
+    bool is_working = backend && !client_is(client, CLIENT_STATE_REPLICATION);
+    bool runs = is_working && shared_get(client->record->activity) == CLIENT_ACTIVE;
+    int64_t began = client->lease ? client->lease->run.started_at : 0;
+    int64_t query_until =
+        client_deadline(settings->query_timeout, runs,
+                        runs ? MAX(shared_get(client->record->since), backend->ready_at) : 0, now);
+    int64_t transaction_until =
+        client_deadline(settings->transaction_timeout, is_working && began,
+                        is_working ? MAX(began, shared_get(backend->record->since)) : 0, now);
+    if (MIN(query_until, transaction_until) > now)
+        return MIN(query_until, transaction_until);
+
+    if (runs && client->lease)
+        backend_cancel(backend, -1);
+    if (query_until <= now)
+        client_fail(client, "57014", "terminating connection due to query_timeout");
+    else
+        client_fail(client, "25P04", "terminating connection due to transaction_timeout");
+    return CLIENT_NO_DEADLINE;
+}
+
 int64_t timeouts_check_pooled(struct client *client, int64_t now)
 {
     const struct pool_settings *settings = &client->pool->settings;
-    return check(client, settings->idle_client_timeout, settings->idle_transaction_timeout, now);
+    int64_t work_until = check_work(client, now);
+    if (client_is(client, CLIENT_STATE_CLOSED))
+        return CLIENT_NO_DEADLINE;
+    int64_t idle_until =
+        check(client, settings->idle_client_timeout, settings->idle_transaction_timeout, now);
+    return MIN(work_until, idle_until);
 }
 
 int64_t timeouts_check_console(struct client *client, int64_t now)
