@@ -1,5 +1,7 @@
 #include "io/address.h"
 
+#include "wire/fields.h"
+
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <string.h>
@@ -62,4 +64,21 @@ unsigned address_port(const struct address *address)
     if (address->any.sa_family == AF_INET6)
         return ntohs(address->v6.sin6_port);
     return address->any.sa_family == AF_INET ? ntohs(address->v4.sin_port) : 0;
+}
+
+void address_put(struct buffer *out, const char *name, const struct address *address)
+{
+    struct buffer fields = { 0 };
+    fields_put(&fields, "sockaddr", span_of(&address->v6, sizeof address->v6));
+    fields_put_number(&fields, "is_proxied", address->is_proxied);
+    fields_put_buffer(out, name, &fields);
+}
+
+struct address address_get(struct span fields, const char *name)
+{
+    struct span inner = fields_get(fields, name), bytes = fields_get(inner, "sockaddr");
+    struct address address = { .is_proxied = fields_get_number(inner, "is_proxied") };
+    if (bytes.size == sizeof address.v6)
+        memcpy(&address.v6, bytes.data, bytes.size);
+    return address;
 }

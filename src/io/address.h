@@ -1,6 +1,8 @@
 /* address.h - where a client comes from, small enough to keep for each of many. */
 #pragma once
 
+#include "base/buffer.h"
+
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -30,3 +32,7 @@ const char *address_host(const struct address *address, char text[ADDRESS_TEXT_S
 
 /* 0 for a Unix socket. */
 unsigned address_port(const struct address *address);
+
+/* As one of the fields of wire/fields.h. A missing one has the family AF_UNSPEC. */
+void address_put(struct buffer *out, const char *name, const struct address *address);
+struct address address_get(struct span fields, const char *name);

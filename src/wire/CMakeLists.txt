@@ -3,6 +3,7 @@ pkg_check_modules(IDN REQUIRED IMPORTED_TARGET libidn)
 add_library(drover_wire STATIC
   base64.c
   crypto.c
+  fields.c
   md5.c
   message.c
   pairs.c
