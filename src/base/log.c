@@ -6,6 +6,7 @@
 #include "base/log_repeats.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,6 +31,22 @@ static char line_prefix[512], syslog_ident[128];
 static struct log_options options = { .destinations = LOG_TO_STDERR, .min_level = LEVEL_WARNING };
 static const char *process_name = "main";
 static unsigned long lines_written;
+static int file_fd = -1;
+
+/* If the file cannot be opened, as after root's rights have gone, the one in use stays. */
+static void open_file(const char *path)
+{
+    int fd = -1;
+    if (path && *path &&
+        (fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666)) <
+            0) {
+        log_message(LEVEL_ERROR, "could not open the log file %s: %s", path, strerror(errno));
+        return;
+    }
+    if (file_fd >= 0)
+        close(file_fd);
+    file_fd = fd;
+}
 
 void log_configure(const struct log_options *next)
 {
@@ -38,8 +55,12 @@ void log_configure(const struct log_options *next)
     options = *next;
     options.line_prefix = line_prefix;
     options.syslog_ident = syslog_ident;
+    options.file = NULL;
     log_output_open(options.destinations & LOG_TO_SYSLOG);
     tzset(); /* once, instead of in each child */
+    open_file(next->file);
+    if (options.is_quiet)
+        options.destinations &= ~(unsigned)LOG_TO_STDERR;
 }
 
 void log_set_process_name(const char *name)
@@ -54,6 +75,8 @@ static void lay_out(struct log_line *line, struct log_record record)
     record.number = ++lines_written;
     if (options.format == LOG_FORMAT_JSON)
         log_line_json(line, &record);
+    else if (options.format == LOG_FORMAT_PGBOUNCER)
+        log_line_pgbouncer(line, &record);
     else
         log_line_text(line, &record, line_prefix);
     line->text[line->size] = '\n';
@@ -77,9 +100,10 @@ static void send_line(enum log_output output, enum log_level level, const struct
     struct tm parts = { 0 };
     localtime_r(&now, &parts);
     (void)strftime(date, sizeof date, "%b %e %T", &parts);
-    int facility = LOG_LOCAL0 + options.syslog_facility * (LOG_LOCAL1 - LOG_LOCAL0);
-    int size = snprintf(packet, sizeof packet, "<%d>%s %s[%d]: %.*s", facility | priorities[level],
-                        date, syslog_ident, (int)getpid(), (int)line->size, line->text);
+
+    int size = snprintf(packet, sizeof packet, "<%d>%s %s[%d]: %.*s",
+                        options.syslog_facility | priorities[level], date, syslog_ident,
+                        (int)getpid(), (int)line->size, line->text);
     log_output_write(output, span_of(packet, (size_t)size), reports, &counts->drops);
 }
 
@@ -112,6 +136,8 @@ static void write_record(struct log_record record)
     for (enum log_output output = 0; output < OUTPUT_COUNT; output++)
         if (is_in_use(output))
             send_line(output, record.level, &line, 0);
+    if (file_fd >= 0 && write(file_fd, line.text, line.size + 1) < 0)
+        counts->drops.total++;
 }
 
 /* What the reader does not take in time is left as a count, for the new daemon of an upgrade. */

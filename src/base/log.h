@@ -20,7 +20,7 @@ enum log_level {
     LEVEL_FATAL,
 };
 
-enum log_format { LOG_FORMAT_TEXT, LOG_FORMAT_JSON };
+enum log_format { LOG_FORMAT_TEXT, LOG_FORMAT_JSON, LOG_FORMAT_PGBOUNCER };
 enum { LOG_TO_STDERR = 1, LOG_TO_SYSLOG = 2 };
 
 struct log_options {
@@ -28,8 +28,10 @@ struct log_options {
     enum log_format format;
     enum log_level min_level;
     const char *line_prefix;
-    int syslog_facility; /* N of LOCALn */
+    int syslog_facility; /* as in <syslog.h> */
     const char *syslog_ident;
+    const char *file; /* that gets every line too, or NULL or ""; each call opens it anew */
+    bool is_quiet;    /* nothing goes to stderr, whatever `destinations` says */
 };
 
 /* Whom a line is about. Any field may be NULL. */

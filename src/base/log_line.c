@@ -64,8 +64,9 @@ static void add_name(struct log_line *line, const char *name, bool json)
     add_escaped(line, name ? name : "[none]", line->size + NAME_ROOM, json);
 }
 
-static void add_time(struct log_line *line, struct tm *(*split)(const time_t *, struct tm *),
-                     char between, bool with_milliseconds)
+/* Returns the time that it has added. */
+static struct tm add_time(struct log_line *line, struct tm *(*split)(const time_t *, struct tm *),
+                          char between, bool with_milliseconds)
 {
     int64_t now = clock_wall_us();
     time_t seconds = now / US_PER_S;
@@ -75,6 +76,7 @@ static void add_time(struct log_line *line, struct tm *(*split)(const time_t *, 
         parts.tm_mday, between, parts.tm_hour, parts.tm_min, parts.tm_sec);
     if (with_milliseconds)
         add(line, ".%03d", (int)(now % US_PER_S / US_PER_MS));
+    return parts;
 }
 
 static void add_prefix_item(struct log_line *line, const struct log_record *record, char letter)
@@ -134,6 +136,13 @@ static const char *add_padded_item(struct log_line *line, const struct log_recor
     return *format ? format + 1 : format;
 }
 
+static void add_message(struct log_line *line, const struct log_record *record)
+{
+    if (record->repeats > 0)
+        add(line, "message repeated %u more times: ", record->repeats);
+    add_escaped(line, record->message, MESSAGE_END, false);
+}
+
 void log_line_text(struct log_line *line, const struct log_record *record, const char *prefix)
 {
     line->size = 0;
@@ -141,9 +150,23 @@ void log_line_text(struct log_line *line, const struct log_record *record, const
         prefix = *prefix == '%' ? add_padded_item(line, record, prefix + 1)
                                 : add_character(line, prefix, false);
     add(line, "%s:  ", level_names[record->level][0]);
-    if (record->repeats > 0)
-        add(line, "message repeated %u more times: ", record->repeats);
-    add_escaped(line, record->message, MESSAGE_END, false);
+    add_message(line, record);
+}
+
+void log_line_pgbouncer(struct log_line *line, const struct log_record *record)
+{
+    line->size = 0;
+    struct tm time = add_time(line, localtime_r, ' ', true);
+    bool is_known = record->level != LEVEL_INFO && record->level != LEVEL_NOTICE;
+    add(line, " %s [%d] %s ", time.tm_zone ? time.tm_zone : "UTC", (int)getpid(),
+        level_names[is_known ? record->level : LEVEL_LOG][0]);
+    if (record->subject.user && *record->subject.user) {
+        add_name(line, record->subject.database, false);
+        add(line, "/");
+        add_name(line, record->subject.user, false);
+        add(line, " ");
+    }
+    add_message(line, record);
 }
 
 static void add_member(struct log_line *line, const char *key, const char *name)

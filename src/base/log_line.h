@@ -23,4 +23,5 @@ struct log_line {
 };
 
 void log_line_text(struct log_line *line, const struct log_record *record, const char *prefix);
+void log_line_pgbouncer(struct log_line *line, const struct log_record *record);
 void log_line_json(struct log_line *line, const struct log_record *record);

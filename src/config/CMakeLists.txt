@@ -4,8 +4,11 @@ add_library(drover_config STATIC
   hba.c
   hba_fields.c
   hba_index.c
+  ident.c
   ini_syntax.c
   passwd.c
+  pgbouncer.c
+  pgbouncer_table.c
   problems.c
   routes.c
   secret.c
@@ -19,6 +22,7 @@ add_library(drover_config STATIC
   settings_value.c
   tls_context.c
   tls_pem.c
+  userlist.c
 )
 target_compile_definitions(drover_config PRIVATE HASH_NONFATAL_OOM=1) # uthash would exit
 target_link_libraries(drover_config PUBLIC drover_base drover_wire OpenSSL::SSL)

@@ -1,8 +1,10 @@
 #include "config/config.h"
 
 #include "config/hba.h"
+#include "config/ident.h"
 #include "config/passwd.h"
 #include "config/tls_context.h"
+#include "config/userlist.h"
 
 #include <assert.h>
 #include <grp.h>
@@ -50,6 +52,8 @@ static void load_passwords(struct config *config, const struct config *to_share,
         crypto_hmac_sha256(span_of_text(key), text, config->passwords_digest) && to_share &&
         memcmp(config->passwords_digest, to_share->passwords_digest, SHA256_SIZE) == 0)
         config->passwords = passwd_share(to_share->passwords);
+    else if (settings->is_pgbouncer)
+        config->passwords = userlist_load(config->files, settings->pool_passwd, problems);
     else
         config->passwords = passwd_load(config->files, settings->pool_passwd,
                                         settings->pool_passwd_is_default, key, problems);
@@ -109,23 +113,49 @@ static void load_secrets(struct config *config, struct settings *settings,
     explicit_bzero(key, sizeof key);
 }
 
-static void load_hba(struct config *config, struct problems *problems)
+static void warn_of_rules_without_tls(const struct config *config, const char *path,
+                                      struct problems *problems)
 {
     const struct settings *settings = config->settings;
-    const char *path = config->source->hba_file;
-    if (!settings->enable_pool_hba)
-        return;
-    config->hba = hba_load(config->files, path, problems);
-    unsigned line = config->hba ? hba_first_line_with(config->hba, HBA_CERT) : 0;
+    const char *tls = settings->is_pgbouncer ? "client_tls_sslmode" : "ssl = on";
+    unsigned line = hba_first_line_with(config->hba, HBA_CERT);
     if (line > 0 && !(settings->ssl && (*settings->ssl_ca_cert || *settings->ssl_ca_cert_dir)))
         problems_warning(
-            problems, path, line,
-            "the method cert lets nobody in without ssl = on, ssl_cert and ssl_ca_cert");
-    line = config->hba ? hba_first_hostssl_line(config->hba) : 0;
+            problems, path, line, "the method cert lets nobody in without %s, %s and %s", tls,
+            settings_name(settings, "ssl_cert"), settings_name(settings, "ssl_ca_cert"));
+    line = hba_first_hostssl_line(config->hba);
     if (line > 0 && !settings->ssl)
         problems_warning(problems, path, line,
-                         "hostssl rules never match: clients are offered no TLS without ssl = on "
-                         "and ssl_cert");
+                         "hostssl rules never match: clients are offered no TLS without %s and %s",
+                         tls, settings_name(settings, "ssl_cert"));
+}
+
+static void load_rules(struct config *config, const char *path, struct problems *problems)
+{
+    bool is_pgbouncer = config->settings->is_pgbouncer;
+    config->ident =
+        ident_load(config->files, config->settings->auth_ident_file, is_pgbouncer, problems);
+    config->hba =
+        hba_load(config->files, (struct hba_file){ path, config->ident, is_pgbouncer }, problems);
+    if (config->hba)
+        warn_of_rules_without_tls(config, path, problems);
+}
+
+static void load_hba(struct config *config, struct problems *problems)
+{
+    static const enum hba_method methods[] = {
+        [AUTH_TYPE_NONE] = HBA_REJECT, [AUTH_TYPE_ANY] = HBA_TRUST,
+        [AUTH_TYPE_TRUST] = HBA_TRUST, [AUTH_TYPE_PLAIN] = HBA_PASSWORD,
+        [AUTH_TYPE_MD5] = HBA_MD5,     [AUTH_TYPE_SCRAM] = HBA_SCRAM,
+        [AUTH_TYPE_CERT] = HBA_CERT,   [AUTH_TYPE_HBA] = HBA_REJECT,
+    };
+    const struct settings *settings = config->settings;
+    if (settings->auth_type == AUTH_TYPE_HBA && *settings->auth_hba_file)
+        load_rules(config, settings->auth_hba_file, problems);
+    else if (settings->is_pgbouncer)
+        config->hba = hba_with_one_method(methods[settings->auth_type], problems);
+    else if (settings->enable_pool_hba)
+        load_rules(config, config->source->hba_file, problems);
 }
 
 /* Takes `files`, which may be NULL. What is taken from `to_share` is not warned of again. */
@@ -157,7 +187,8 @@ static void check_accounts(const struct config *config, struct problems *problem
     const char *file = config->source->settings.file;
     const char *user = config->settings->run_as_user, *group = config->settings->unix_socket_group;
     if (*user && !getpwnam(user))
-        problems_error(problems, file, 0, "run_as_user: there is no user '%s'", user);
+        problems_error(problems, file, 0, "%s: there is no user '%s'",
+                       settings_name(config->settings, "run_as_user"), user);
     if (group[strspn(group, "0123456789")] != '\0' && !getgrnam(group))
         problems_error(problems, file, 0, "unix_socket_group: there is no group '%s'", group);
 }
@@ -172,6 +203,17 @@ static void check_certificate_stays(const struct config *config, const struct co
                        "stop offering TLS to clients");
 }
 
+/* PgBouncer too keeps its users when a reload cannot read them. */
+static void inherit_auth_file(struct files *files, const struct config *running,
+                              struct problems *problems)
+{
+    const char *path = running->settings->pool_passwd;
+    if (running->settings->is_pgbouncer && *path && access(path, R_OK) != 0 &&
+        files_inherit(files, running->files, path))
+        problems_warning(problems, path, 0,
+                         "auth_file can no longer be read, so its users stay as they were");
+}
+
 struct config *config_load(const struct config_source *source, const struct config *running,
                            struct problems *problems)
 {
@@ -180,11 +222,32 @@ struct config *config_load(const struct config_source *source, const struct conf
     /* The key may have been root's alone, and run_as_user has dropped root since. */
     if (files && running && source->key_file && access(source->key_file, R_OK) != 0)
         files_inherit(files, running->files, source->key_file);
+    if (files && running)
+        inherit_auth_file(files, running, problems);
     struct config *config = build(source, running, NULL, files, problems);
     if (config && config->settings && running)
         check_certificate_stays(config, running, problems);
     else if (config && config->settings)
         check_accounts(config, problems);
+    if (problems->errors == earlier_errors)
+        return config;
+    config_unref(config);
+    return NULL;
+}
+
+struct config *config_with_setting(const struct config *running, const char *name,
+                                   const char *value, struct problems *problems)
+{
+    size_t earlier_errors = problems->errors;
+    const char *objection = settings_refuse_change(running->settings, name);
+    if (objection) {
+        problems_error(problems, NULL, 0, "%.100s %s", name, objection);
+        return NULL;
+    }
+    struct config *config = build(running->source, running, running,
+                                  files_with_change(running->files, name, value), problems);
+    if (config && config->settings)
+        check_certificate_stays(config, running, problems);
     if (problems->errors == earlier_errors)
         return config;
     config_unref(config);
@@ -234,6 +297,7 @@ void config_unref(struct config *config)
         secret_free(&config->route_secrets[i]);
     free(config->route_secrets);
     hba_free(config->hba);
+    ident_free(config->ident);
     settings_free((struct settings *)config->settings);
     files_free(config->files);
     free(config);

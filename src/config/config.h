@@ -9,6 +9,7 @@
 #include "wire/crypto.h"
 
 struct hba;
+struct ident;
 struct passwd_table;
 struct secret;
 struct tls_contexts;
@@ -24,6 +25,7 @@ struct config_source {
 struct config {
     const struct settings *settings; /* its *_password values are decrypted, and have no prefix */
     struct hba *hba;                 /* NULL if enable_pool_hba is off */
+    struct ident *ident;             /* the maps of its rules */
     struct passwd_table *passwords;  /* never NULL */
     struct tls_contexts *tls;        /* never NULL */
     struct secret *route_secrets;    /* the password= of each of the settings' routes */
@@ -39,6 +41,13 @@ struct config {
  */
 struct config *config_load(const struct config_source *source, const struct config *running,
                            struct problems *problems);
+
+/*
+ * For the console's SET, in the supervisor: the running configuration with one of PgBouncer's
+ * settings changed, until the next config_load(). No file is read again. NULL after any error.
+ */
+struct config *config_with_setting(const struct config *running, const char *name,
+                                   const char *value, struct problems *problems);
 
 /* Appends the bytes from which config_rebuild() builds the same. They hold secrets. */
 void config_snapshot(const struct config *config, struct buffer *out);

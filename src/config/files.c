@@ -138,7 +138,7 @@ static int read_command(const char *command, struct buffer *out)
     return error;
 }
 
-enum file_source { FROM_FILE, FROM_COMMAND, SOURCE_COUNT };
+enum file_source { FROM_FILE, FROM_COMMAND, FROM_CONSOLE, SOURCE_COUNT };
 
 /* Precedes a name and the contents, each with a terminator, in memory and in a snapshot alike. */
 struct record_head {
@@ -264,12 +264,34 @@ int files_run(struct files *files, const char *command, struct span *output)
     return fetch(files, FROM_COMMAND, command, output);
 }
 
-void files_inherit(struct files *files, const struct files *earlier, const char *path)
+bool files_inherit(struct files *files, const struct files *earlier, const char *path)
 {
     assert(!files->replayed);
     const struct file_record *record = find(earlier, FROM_FILE, path);
-    if (record && record->head.error == 0 && !find(files, FROM_FILE, path))
-        remember(files, FROM_FILE, span_of_text(path), 0, contents_of(record));
+    return record && record->head.error == 0 && !find(files, FROM_FILE, path) &&
+           remember(files, FROM_FILE, span_of_text(path), 0, contents_of(record));
+}
+
+struct files *files_with_change(const struct files *earlier, const char *name, const char *value)
+{
+    struct files *files = files_new();
+    bool ok = files && remember(files, FROM_CONSOLE, span_of_text(name), 0, span_of_text(value));
+    for (enum file_source source = 0; source < SOURCE_COUNT; source++)
+        for (const struct file_record *record = earlier->records[source]; ok && record;
+             record = record->hh.next)
+            ok = find(files, source, record->bytes) ||
+                 remember(files, source, span_of_text(record->bytes), record->head.error,
+                          contents_of(record));
+    if (ok)
+        return files;
+    files_free(files);
+    return NULL;
+}
+
+const char *files_change(const struct files *files, const char *name)
+{
+    const struct file_record *record = find(files, FROM_CONSOLE, name);
+    return record ? (const char *)contents_of(record).data : NULL;
 }
 
 void files_serialize(const struct files *files, struct buffer *out)

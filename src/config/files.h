@@ -33,8 +33,18 @@ int files_read(struct files *files, const char *path, struct span *contents);
  */
 int files_run(struct files *files, const char *command, struct span *output);
 
-/* Makes `files` answer for `path` as `earlier` did, if that read it. Not for a replayed set. */
-void files_inherit(struct files *files, const struct files *earlier, const char *path);
+/* Makes `files` answer for `path` as `earlier` did; false if that has not read it. Not for a
+ * replay. */
+bool files_inherit(struct files *files, const struct files *earlier, const char *path);
+
+/*
+ * A set that answers as `earlier` did, reads any other file from disk, and also holds this value
+ * from the console's SET. NULL if memory ran out.
+ */
+struct files *files_with_change(const struct files *earlier, const char *name, const char *value);
+
+/* What the console has SET that name to, or NULL. */
+const char *files_change(const struct files *files, const char *name);
 
 /* Appends all that was read, secrets included. */
 void files_serialize(const struct files *files, struct buffer *out);

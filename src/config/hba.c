@@ -1,15 +1,20 @@
 /*
  * When in doubt, nobody gets in. One bad line fails the whole file, since skipping a `reject` would
- * let people in, and a rule that cannot be decided refuses the client.
+ * let people in, and a rule that cannot be decided refuses the client. A file of PgBouncer's must
+ * let in whom it did there, so the lines that PgBouncer skips are skipped, all but the rejecting
+ * ones.
  */
 #include "config/hba.h"
 
 #include "config/hba_fields.h"
 #include "config/hba_index.h"
+#include "config/ident.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -30,7 +35,8 @@ struct hba_rule {
     struct hba_ip network, mask;
     const char *host_name;
     enum hba_method method;
-    uint8_t *storage; /* of the words and the host name */
+    const char *map;
+    uint8_t *storage; /* of the words, the host name and the map */
 };
 
 struct hba {
@@ -50,6 +56,7 @@ struct hba_parser {
     const struct hba_fields *fields;
     size_t next;
     struct hba_rule *rule;
+    const struct ident *ident;
 };
 
 static bool take_list(struct hba_parser *parser, const char *what, struct span *words)
@@ -70,6 +77,12 @@ static bool take_single(struct hba_parser *parser, const char *what, struct hba_
     return true;
 }
 
+static bool is_keyword(const struct hba_parser *parser, struct hba_word word, const char *keyword)
+{
+    return parser->source->is_pgbouncer ? hba_word_is(word, keyword)
+                                        : strcasecmp(word.text, keyword) == 0;
+}
+
 static bool parse_type(struct hba_parser *parser)
 {
     static const struct {
@@ -85,7 +98,7 @@ static bool parse_type(struct hba_parser *parser)
     if (!take_single(parser, "connection type", &word))
         return false;
     for (size_t i = 0; i < ARRAY_LENGTH(types); i++) {
-        if (strcasecmp(word.text, types[i].name) == 0) {
+        if (is_keyword(parser, word, types[i].name)) {
             parser->rule->via = types[i].via;
             return true;
         }
@@ -185,7 +198,7 @@ static bool parse_method(struct hba_parser *parser)
     if (!take_single(parser, "authentication method", &word))
         return false;
     size_t method = 0;
-    while (method < ARRAY_LENGTH(method_names) && strcasecmp(word.text, method_names[method]) != 0)
+    while (method < ARRAY_LENGTH(method_names) && !is_keyword(parser, word, method_names[method]))
         method++;
     if (method == ARRAY_LENGTH(method_names))
         return HBA_ERROR(parser->source,
@@ -193,11 +206,53 @@ static bool parse_method(struct hba_parser *parser)
                          "password, md5, scram-sha-256, cert or peer",
                          word.text);
     rule->method = (enum hba_method)method;
+    /* To PgBouncer the next two are rules, by which nobody gets in. */
+    if (parser->source->is_pgbouncer)
+        return true;
     if (method == HBA_PEER && rule->via != HBA_VIA_SOCKET)
         return HBA_ERROR(parser->source, "method \"peer\" works only on \"local\" connections");
     if (method == HBA_CERT && !(rule->via & HBA_VIA_TLS))
         return HBA_ERROR(parser->source, "method \"cert\" needs TLS; use \"hostssl\"");
     return true;
+}
+
+static bool parse_map(struct hba_parser *parser)
+{
+    static const char option[] = "map=";
+    struct hba_rule *rule = parser->rule;
+    struct span words = parser->fields->field[parser->next];
+    struct hba_word word;
+    if (parser->next == parser->fields->count || !hba_next_word(&words, &word) || words.size > 0 ||
+        strncmp(word.text, option, strlen(option)) != 0)
+        return true;
+    parser->next++;
+    rule->map = word.text + strlen(option);
+    if (rule->method != HBA_CERT && rule->method != HBA_PEER && !parser->source->is_pgbouncer)
+        return HBA_ERROR(parser->source, "only the methods cert and peer take a map");
+    if (!parser->ident || !ident_has_map(parser->ident, rule->map))
+        return HBA_ERROR(parser->source, "auth_ident_file has no map \"%s\"", rule->map);
+    return true;
+}
+
+static bool has_bits_beyond_mask(const struct hba_rule *rule)
+{
+    for (size_t i = 0; i < rule->network.size; i++)
+        if (rule->network.bytes[i] & ~rule->mask.bytes[i])
+            return true;
+    return false;
+}
+
+/* What has never matched in PgBouncer must not begin to let people in. */
+static bool check_as_pgbouncer(struct hba_parser *parser)
+{
+    const struct hba_rule *rule = parser->rule;
+    if (!parser->source->is_pgbouncer || rule->method == HBA_REJECT)
+        return true;
+    if (rule->hosts > HBA_NETWORK)
+        return HBA_ERROR(parser->source,
+                         "the address must be all, or a network such as 10.0.0.0/8");
+    return !has_bits_beyond_mask(rule) ||
+           HBA_ERROR(parser->source, "the address has bits that are not in its mask");
 }
 
 /* Names the option but not its value, which may be a password. */
@@ -218,7 +273,7 @@ static bool parse_rule(struct hba_parser *parser)
     return parse_type(parser) && parse_names(parser, "database", &rule->databases) &&
            parse_names(parser, "user", &rule->users) &&
            (rule->via == HBA_VIA_SOCKET || parse_address(parser)) && parse_method(parser) &&
-           refuse_options(parser);
+           parse_map(parser) && refuse_options(parser) && check_as_pgbouncer(parser);
 }
 
 /* The bytes that the mask covers whole. */
@@ -244,53 +299,87 @@ static bool add_rule(struct hba_source *source, struct hba *hba, const struct hb
     return true;
 }
 
-static void load_lines(struct hba_source *source, struct span contents, struct hba *hba)
+struct hba_loader {
+    struct hba *hba;
+    const struct ident *ident;
+};
+
+static void load_line(struct hba_source *source, struct span line, void *context)
 {
-    struct lines lines = { .rest = contents };
-    struct span line;
-    while (source->word_count <= HBA_MAX_NAMES && lines_next(&lines, &line)) {
-        struct hba_fields fields;
-        source->line = lines.number;
-        if (!hba_split_line(source, line, &fields))
-            continue;
-        struct hba_rule rule = { .line = lines.number, .storage = fields.storage };
-        struct hba_parser parser = { source, &fields, 0, &rule };
-        if (fields.count == 0 || !parse_rule(&parser) || !add_rule(source, hba, &rule))
-            free(fields.storage);
-    }
+    const struct hba_loader *loader = context;
+    struct hba_fields fields;
+    if (!hba_split_line(source, line, &fields))
+        return;
+    struct hba_rule rule = { .line = source->line, .storage = fields.storage };
+    struct hba_parser parser = { source, &fields, 0, &rule, loader->ident };
+    if (fields.count == 0 || !parse_rule(&parser) || !add_rule(source, loader->hba, &rule))
+        free(fields.storage);
 }
 
-struct hba *hba_load(struct files *files, const char *path, struct problems *problems)
+/* Whether it would keep people out, or have them checked in a way that droverd lacks. */
+static bool is_vital(struct span line)
 {
-    size_t earlier_errors = problems->errors;
-    struct span contents;
-    int error = files_read(files, path, &contents);
-    if (error) {
-        problems_error(problems, path, 0, "cannot read the rules that enable_pool_hba asks for: %s",
-                       strerror(-error));
-        return NULL;
+    static const char *const methods[] = { "reject", "ldap", "pam" };
+    for (size_t start = 0, end = 0; start < line.size && line.data[start] != '#'; start = end + 1) {
+        for (end = start; end < line.size && isalnum(line.data[end]);)
+            end++;
+        for (size_t i = 0; i < ARRAY_LENGTH(methods); i++)
+            if (end - start == strlen(methods[i]) &&
+                strncasecmp((const char *)line.data + start, methods[i], end - start) == 0)
+                return true;
     }
-    if (!files_check_text(contents, path, problems))
-        return NULL;
+    return false;
+}
+
+static struct hba *parse_rules(struct hba_source *source, struct span contents,
+                               const struct ident *ident)
+{
+    struct problems *problems = source->problems;
+    size_t earlier_errors = problems->errors;
     struct hba *hba = calloc(1, sizeof *hba);
     if (!hba) {
-        problems_error(problems, path, 0, "out of memory");
+        problems_error(problems, source->path, 0, "out of memory");
         return NULL;
     }
-    load_lines(&(struct hba_source){ .files = files, .problems = problems, .path = path }, contents,
-               hba);
+    hba_each_line(source, contents, is_vital, load_line, &(struct hba_loader){ hba, ident });
     if (problems->errors == earlier_errors && hba->count == 0)
-        problems_error(problems, path, 0, "the file has no rule, so nobody could log in");
+        problems_add(problems, !source->is_pgbouncer, source->path, 0,
+                     "the file has no rule, so nobody could log in");
     /* Only now, since the index points into the rules, which no longer move. */
     for (size_t i = 0; i < hba->count; i++)
         hba_index_add(&hba->index, hba->rules[i].users, hba->rules[i].databases,
                       network_prefix(&hba->rules[i]));
     if (problems->errors == earlier_errors && !hba_index_finish(&hba->index))
-        problems_error(problems, path, 0, "out of memory");
+        problems_error(problems, source->path, 0, "out of memory");
     if (problems->errors == earlier_errors)
         return hba;
     hba_free(hba);
     return NULL;
+}
+
+struct hba *hba_load(struct files *files, struct hba_file file, struct problems *problems)
+{
+    struct span contents;
+    int error = files_read(files, file.path, &contents);
+    if (error) {
+        problems_error(problems, file.path, 0, "cannot read the rules that %s asks for: %s",
+                       file.is_pgbouncer ? "auth_type = hba" : "enable_pool_hba", strerror(-error));
+        return NULL;
+    }
+    struct hba_source source = { files, problems, file.path, .is_pgbouncer = file.is_pgbouncer };
+    return files_check_text(contents, file.path, problems)
+               ? parse_rules(&source, contents, file.ident)
+               : NULL;
+}
+
+struct hba *hba_with_one_method(enum hba_method method, struct problems *problems)
+{
+    char text[128];
+    (void)snprintf(text, sizeof text,
+                   "local all,replication all %s\nhost all,replication all all %s",
+                   method_names[method], method_names[method]);
+    struct hba_source source = { NULL, problems, "auth_type", .is_pgbouncer = true };
+    return parse_rules(&source, span_of_text(text), NULL);
 }
 
 void hba_free(struct hba *hba)
@@ -413,13 +502,13 @@ struct hba_decision hba_match(const struct hba *hba, const struct hba_client *cl
             continue;
         enum address_match answer = is_from(rule, &ip, client->host_name);
         if (answer == ADDRESS_FITS)
-            return (struct hba_decision){ HBA_MATCH, rule->method, rule->line };
+            return (struct hba_decision){ HBA_MATCH, rule->method, rule->line, rule->map };
         if (answer == ADDRESS_NEEDS_NAME)
-            return (struct hba_decision){ HBA_NEED_HOST_NAME, HBA_REJECT, rule->line };
+            return (struct hba_decision){ HBA_NEED_HOST_NAME, HBA_REJECT, rule->line, NULL };
         if (answer == ADDRESS_UNKNOWN)
             break;
     }
-    return (struct hba_decision){ HBA_NO_MATCH, HBA_REJECT, 0 };
+    return (struct hba_decision){ HBA_NO_MATCH, HBA_REJECT, 0, NULL };
 }
 
 /* Whoever owns an address can give it any name, so only the name's owner is believed. */

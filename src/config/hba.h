@@ -19,8 +19,19 @@ enum hba_method {
 
 struct hba;
 
+struct ident;
+
+struct hba_file {
+    const char *path;
+    const struct ident *ident; /* has the maps that rules may name; may be NULL */
+    bool is_pgbouncer;         /* it means what it does to PgBouncer, which skips bad lines */
+};
+
 /* NULL if the file has any error, or no rule; `problems` then says why. */
-struct hba *hba_load(struct files *files, const char *path, struct problems *problems);
+struct hba *hba_load(struct files *files, struct hba_file file, struct problems *problems);
+
+/* Rules that ask the same of everybody. NULL if memory ran out, which is reported. */
+struct hba *hba_with_one_method(enum hba_method method, struct problems *problems);
 
 /* NULL is allowed. */
 void hba_free(struct hba *hba);
@@ -52,6 +63,7 @@ struct hba_decision {
     enum hba_outcome outcome;
     enum hba_method method; /* HBA_REJECT unless a rule matched */
     unsigned line;
+    const char *map; /* the rule's user map, or NULL; lives as long as the rules */
 };
 
 /* The first rule that matches decides. Never blocks. */

@@ -1,5 +1,6 @@
 #include "config/hba_fields.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -85,6 +86,15 @@ static bool find_word_in_file(struct hba_level *level)
     return true;
 }
 
+static void keep_word(const struct hba_source *source, struct buffer *word, struct buffer *out)
+{
+    uint8_t *bytes = word->data + word->start;
+    for (size_t i = 1; source->is_pgbouncer && bytes[i]; i++)
+        if (isupper(bytes[i]))
+            bytes[0] = HBA_QUOTED;
+    buffer_append_span(out, buffer_span(word));
+}
+
 /* Appends the next word of `line` to `out`, or all the words of the file that it names. */
 static bool expand_word(struct hba_source *source, struct span *line, struct buffer *out)
 {
@@ -109,7 +119,7 @@ static bool expand_word(struct hba_source *source, struct span *line, struct buf
         else if (++source->word_count > HBA_MAX_NAMES)
             ok = HBA_ERROR(source, "the rules hold more than %d words", HBA_MAX_NAMES);
         else if (text[0] == HBA_QUOTED || text[1] != '@' || text[2] == '\0')
-            buffer_append_span(out, buffer_span(&word));
+            keep_word(source, &word, out);
         else if (depth == HBA_MAX_FILE_DEPTH)
             ok = HBA_ERROR(source, "@files are nested more than %d deep", HBA_MAX_FILE_DEPTH);
         else
@@ -156,4 +166,34 @@ bool hba_split_line(struct hba_source *source, struct span line, struct hba_fiel
     ok = ok && keep_fields(source, &words, ends, fields);
     buffer_free(&words);
     return ok;
+}
+
+static void load_or_skip(struct hba_source *source, struct span line, hba_line_loader *load,
+                         void *context)
+{
+    struct problems *problems = source->problems, own = { 0 };
+    source->problems = &own;
+    load(source, line, context);
+    source->problems = problems;
+    for (size_t i = 0; i < own.count; i++)
+        problems_warning(problems, NULL, 0, "%s%s", own.items[i].text,
+                         own.items[i].is_error ? " (the line is skipped, as in PgBouncer)" : "");
+    bool is_exhausted = source->word_count > HBA_MAX_NAMES ||
+                        (own.errors > 0 && strstr(problems_first_error(&own), "out of memory"));
+    if (is_exhausted)
+        problems_error(problems, source->path, source->line, "the file is too large");
+    problems_free(&own);
+}
+
+void hba_each_line(struct hba_source *source, struct span contents,
+                   bool (*is_vital)(struct span line), hba_line_loader *load, void *context)
+{
+    struct lines lines = { .rest = contents };
+    for (struct span line; source->word_count <= HBA_MAX_NAMES && lines_next(&lines, &line);) {
+        source->line = lines.number;
+        if (source->is_pgbouncer && !(is_vital && is_vital(line)))
+            load_or_skip(source, line, load, context);
+        else
+            load(source, line, context);
+    }
 }

@@ -4,7 +4,7 @@
 #include "config/files.h"
 
 enum {
-    HBA_MAX_FIELDS = 7,      /* the longest rule, and its first option */
+    HBA_MAX_FIELDS = 8,      /* the longest rule, its map, and a further option */
     HBA_MAX_NAMES = 1000000, /* words in all, those of @files included */
     HBA_MAX_FILE_DEPTH = 10,
 };
@@ -29,7 +29,17 @@ struct hba_source {
     const char *path;
     unsigned line;
     size_t word_count;
+    bool is_pgbouncer; /* then only a word in lower case is a keyword */
 };
+
+typedef void hba_line_loader(struct hba_source *source, struct span line, void *context);
+
+/*
+ * Hands each line to `load`. In a file of PgBouncer's, a line that reports an error is skipped with
+ * a warning, unless `is_vital`, which may be NULL, says that doing without it would be unsafe.
+ */
+void hba_each_line(struct hba_source *source, struct span contents,
+                   bool (*is_vital)(struct span line), hba_line_loader *load, void *context);
 
 struct hba_fields {
     uint8_t *storage; /* the caller's to free */

@@ -4,6 +4,8 @@
  */
 #include "config/passwd.h"
 
+#include "config/userlist.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -77,24 +79,51 @@ static void free_entry(struct passwd_entry *entry)
     free(entry);
 }
 
-static const char *add_entry(struct passwd_loader *loader, const char *user, struct span secret)
+struct passwd_table *passwd_new(void)
+{
+    struct passwd_table *table = calloc(1, sizeof *table);
+    if (table)
+        table->references = 1;
+    return table;
+}
+
+static struct passwd_entry *find_or_add(struct passwd_table *table, const char *user)
 {
     size_t length = strlen(user);
-    struct passwd_entry *entry = calloc(1, sizeof *entry + length + 1);
-    if (!entry)
-        return "out of memory";
+    struct passwd_entry *entry = find(table, user);
+    if (entry || !(entry = calloc(1, sizeof *entry + length + 1)))
+        return entry;
     memcpy(entry->user, user, length + 1);
-    entry->line = loader->line;
-    const char *error = secret_parse(secret, loader->key, &entry->secret);
-    if (!error) {
-        HASH_ADD_KEYPTR(hh, loader->table->entries, entry->user, length, entry);
-        loader->table->verifiers += entry->secret.kind == SECRET_SCRAM;
-        if (entry->hh.tbl)
-            return NULL;
-        error = "out of memory";
+    HASH_ADD_KEYPTR(hh, table->entries, entry->user, length, entry);
+    if (entry->hh.tbl)
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+bool passwd_put(struct passwd_table *table, const char *user, struct secret *secret)
+{
+    struct passwd_entry *entry = find_or_add(table, user);
+    if (!entry) {
+        secret_free(secret);
+        return false;
     }
-    free_entry(entry);
-    return error;
+    table->verifiers -= entry->secret.kind == SECRET_SCRAM;
+    table->verifiers += secret->kind == SECRET_SCRAM;
+    secret_free(&entry->secret);
+    entry->secret = *secret;
+    explicit_bzero(secret, sizeof *secret);
+    return true;
+}
+
+static const char *add_entry(struct passwd_loader *loader, const char *user, struct span text)
+{
+    struct secret secret;
+    const char *error = secret_parse(text, loader->key, &secret);
+    if (error || !passwd_put(loader->table, user, &secret))
+        return error ? error : "out of memory";
+    find(loader->table, user)->line = loader->line;
+    return NULL;
 }
 
 static void load_fields(struct passwd_loader *loader, struct span line, struct buffer *user,
@@ -149,14 +178,17 @@ struct passwd_table *passwd_load(struct files *files, const char *path, bool opt
 {
     size_t earlier_errors = problems->errors;
     struct span contents = { 0 };
-    struct passwd_table *table = calloc(1, sizeof *table);
+    struct passwd_table *table = passwd_new();
     int error = table ? 0 : -ENOMEM;
-    if (table)
-        table->references = 1;
     if (table && *path)
         error = files_read(files, path, &contents);
 
-    if (error == 0 && files_check_text(contents, path, problems))
+    if (error == 0 && userlist_recognises(contents))
+        problems_error(
+            problems, path, 0,
+            "this is a userlist.txt of PgBouncer's, not a pool_passwd: write each line "
+            "as user:secret, or run droverd on a pgbouncer.ini that has it as auth_file");
+    else if (error == 0 && files_check_text(contents, path, problems))
         load_lines(&(struct passwd_loader){ table, path, key, 0, problems }, contents);
     else if (error && !(error == -ENOENT && optional))
         problems_error(problems, path, 0, "cannot read pool_passwd: %s", strerror(-error));
@@ -169,7 +201,12 @@ struct passwd_table *passwd_load(struct files *files, const char *path, bool opt
 const struct secret *passwd_find(const struct passwd_table *table, const char *user)
 {
     const struct passwd_entry *entry = find(table, user);
-    return entry ? &entry->secret : NULL;
+    return entry && entry->secret.text ? &entry->secret : NULL;
+}
+
+bool passwd_lists(const struct passwd_table *table, const char *user)
+{
+    return find(table, user) != NULL;
 }
 
 bool passwd_is_mostly_verifiers(const struct passwd_table *table)

@@ -12,7 +12,16 @@ struct passwd_table;
 struct passwd_table *passwd_load(struct files *files, const char *path, bool optional,
                                  const char *key, struct problems *problems);
 
-/* Lives as long as the table. NULL if the user has no entry. */
+/* An empty table. NULL if memory ran out. */
+struct passwd_table *passwd_new(void);
+
+/* Adds or replaces an entry, and takes `secret`, which may be all zero. False if memory ran out. */
+bool passwd_put(struct passwd_table *table, const char *user, struct secret *secret);
+
+/* Whether the user has an entry, with a secret or without. */
+bool passwd_lists(const struct passwd_table *table, const char *user);
+
+/* Lives as long as the table. NULL if the user has no secret here. */
 const struct secret *passwd_find(const struct passwd_table *table, const char *user);
 
 /* So that a user who has no entry can be made to look like most who have one. */

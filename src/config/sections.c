@@ -12,10 +12,15 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { IN_DATABASES = 1 << SECTION_DATABASES, IN_USERS = 1 << SECTION_USERS };
-enum { IN_BOTH = IN_DATABASES | IN_USERS, DEFAULT_PORT = 5432 };
+enum {
+    IN_DATABASES = 1 << SECTION_DATABASES,
+    IN_USERS = 1 << SECTION_USERS,
+    IN_PEERS = 1 << SECTION_PEERS,
+    IN_BOTH = IN_DATABASES | IN_USERS
+};
+enum { DEFAULT_PORT = 5432, DEFAULT_PEER_PORT = 6432 };
 
-/* An entry while it is read. A user's has only a name and overrides. */
+/* An entry while it is read. Those of users and peers use parts of it. */
 struct draft {
     struct route_entry route;
     const char *hosts, *ports, *balance;
@@ -40,8 +45,8 @@ struct key {
 
 /* Where droverd's name for a setting is not PgBouncer's, both serve. */
 static const struct key keys[] = {
-    { "host", TEXT(hosts) },
-    { "port", TEXT(ports) },
+    { "host", IN_DATABASES | IN_PEERS, KEY_TEXT, offsetof(struct draft, hosts), NULL },
+    { "port", IN_DATABASES | IN_PEERS, KEY_TEXT, offsetof(struct draft, ports), NULL },
     { "load_balance_hosts", TEXT(balance) },
     { "dbname", NAME(dbname) },
     { "user", NAME(user) },
@@ -56,7 +61,7 @@ static const struct key keys[] = {
     { "timezone", STARTUP },
     { "application_name", STARTUP },
     { "pool_mode", IN_BOTH, OVERRIDE(pool_mode) },
-    { "pool_size", IN_BOTH, OVERRIDE(pool_size) },
+    { "pool_size", IN_BOTH | IN_PEERS, OVERRIDE(pool_size) },
     { "min_pool_size", IN_BOTH, OVERRIDE(min_pool_size) },
     { "reserve_pool_size", IN_BOTH, OVERRIDE(reserve_pool_size) },
     { "reserve_pool", IN_BOTH, OVERRIDE(reserve_pool_size) },
@@ -230,7 +235,7 @@ static bool take_node(const struct entry_reader *reader, struct draft *draft, st
         return refuse(reader, "the list of hosts has an empty item");
     if (!strchr("/@", *host) && (*host == '[' || (colon && !strchr(colon + 1, ':'))))
         return refuse(reader, "host takes a bare name or address; give the port as port=");
-    node->port = DEFAULT_PORT;
+    node->port = reader->entry->section == SECTION_PEERS ? DEFAULT_PEER_PORT : DEFAULT_PORT;
     if (!draft->ports)
         return true;
     const char *text = take_item(reader->settings, &draft->ports);
@@ -309,19 +314,41 @@ static void add_route(const struct entry_reader *reader, struct draft *draft)
     settings->routes.entries[settings->routes.entry_count++] = *route;
 }
 
+static void add_peer(const struct entry_reader *reader, struct draft *draft)
+{
+    struct settings *settings = reader->settings;
+    char *end = NULL;
+    long id = strtol(reader->entry->name, &end, 10);
+    int64_t size = draft->route.overrides.pool_size;
+    struct node node = { 0 };
+    if (*end || id < 1 || id > MAX_PEER_ID || reader->entry->name[0] == '0')
+        refuse(reader, "a peer's name is its peer_id, from 1 to %d", MAX_PEER_ID);
+    else if (!draft->hosts || strchr(draft->hosts, ',') ||
+             (draft->ports && strchr(draft->ports, ',')))
+        refuse(reader, "it needs exactly one host and port");
+    else if (take_node(reader, draft, &node))
+        settings->peers[settings->peer_count++] =
+            (struct peer){ (int)id, node.hostname, node.port,
+                           size == NOT_SET ? settings->pool_size : (int)size };
+}
+
 static void read_entry(const struct entry_reader *reader)
 {
     const struct setting_entry *entry = reader->entry;
     struct routes *routes = &reader->settings->routes;
-    bool is_route = entry->section == SECTION_DATABASES;
+    const size_t counts[] = { [SECTION_DATABASES] = routes->entry_count,
+                              [SECTION_USERS] = routes->user_count,
+                              [SECTION_PEERS] = reader->settings->peer_count };
     struct draft draft = { .route = routes_blank_entry(reader->settings, entry->name) };
     if (strlen(entry->name) >= NAME_SIZE) {
         refuse(reader, "the name is longer than PostgreSQL's %d bytes", NAME_SIZE - 1);
-    } else if ((is_route ? routes->entry_count : routes->user_count) == MAX_ROUTES) {
+    } else if (counts[entry->section] == MAX_ROUTES) {
         refuse(reader, "the section has more than %d entries", MAX_ROUTES);
     } else if (take_parameters(reader, &draft)) {
-        if (is_route)
+        if (entry->section == SECTION_DATABASES)
             add_route(reader, &draft);
+        else if (entry->section == SECTION_PEERS)
+            add_peer(reader, &draft);
         else
             routes->users[routes->user_count++] =
                 (struct user_entry){ entry->name, draft.route.overrides };
@@ -382,10 +409,12 @@ void sections_finish(struct sections *sections, struct settings *settings,
     struct kept_entry *kept = (struct kept_entry *)sections->entries.data;
     size_t count = buffer_size(&sections->entries) / sizeof *kept;
     struct routes *routes = &settings->routes;
+    routes->has_section |= settings->is_pgbouncer; /* it has no numbered nodes to fall back on */
     if (count > 0) {
         size_t room = count < MAX_ROUTES ? count : MAX_ROUTES;
         routes->entries = settings_allocate(settings, room * sizeof *routes->entries);
         routes->users = settings_allocate(settings, room * sizeof *routes->users);
+        settings->peers = settings_allocate(settings, room * sizeof *settings->peers);
         settings->out_of_memory |= !mark_replaced(kept, count);
     }
     settings->out_of_memory |= sections->entries.failed;

@@ -1,5 +1,5 @@
 /*
- * sections.h - reads the entries of [databases] and [users] into the model of routes.h. Private to
+ * sections.h - reads the entries of [databases], [users] and [peers] into the settings. Private to
  * src/config. What an entry means depends on settings that may follow it, so the entries are
  * gathered first and read at the end.
  */

@@ -7,6 +7,7 @@
 
 #include "base/cpu_quota.h"
 #include "base/name_search.h"
+#include "config/pgbouncer.h"
 #include "config/sections.h"
 #include "config/settings_check.h"
 #include "config/settings_pgpool.h"
@@ -31,6 +32,7 @@ struct settings_loader {
     const char *directory;
     struct origin origins[MAX_SETTINGS];
     struct pgpool_requests pgpool;
+    struct pgbouncer_reader pgbouncer;
     struct sections sections;
     struct node_draft drafts[MAX_NODES];
     size_t errors_beside_pid_file; /* that cannot have changed its name */
@@ -71,7 +73,8 @@ static void take_setting(const struct setting_entry *entry, void *context)
     int id = NO_NODE;
     const struct setting *setting = setting_find(entry->name, &id);
     if (!setting) {
-        if (!pgpool_take(&loader->pgpool, entry, loader->problems))
+        if (!pgpool_take(&loader->pgpool, entry, loader->problems) &&
+            !pgbouncer_answer(entry, loader->problems))
             report_unknown(loader, entry);
         return;
     }
@@ -104,10 +107,12 @@ static void take_setting(const struct setting_entry *entry, void *context)
 static void take_entry(const struct setting_entry *entry, void *context)
 {
     struct settings_loader *loader = context;
-    if (entry->section == SECTION_SETTINGS)
-        take_setting(entry, loader);
-    else
+    if (entry->section != SECTION_SETTINGS)
         sections_take(&loader->sections, entry, loader->settings);
+    else if (loader->settings->is_pgbouncer)
+        pgbouncer_take(&loader->pgbouncer, entry);
+    else
+        take_setting(entry, loader);
 }
 
 static void keep_running_value(struct settings_loader *loader, size_t row,
@@ -203,7 +208,8 @@ static int automatic_workers(void)
 static void resolve_tls(struct settings_loader *loader)
 {
     struct settings *settings = loader->settings;
-    settings->ssl = settings->ssl_requested && (*settings->ssl_cert || *settings->ssl_key);
+    settings->ssl = settings->ssl_requested &&
+                    (*settings->ssl_cert || *settings->ssl_key || settings->is_pgbouncer);
     if (settings->ssl || !settings->ssl_requested)
         return;
     struct origin origin = loader->origins[setting_row("ssl")];
@@ -251,7 +257,9 @@ static void complete(struct settings_loader *loader, const struct settings *runn
     for (size_t row = 0; row < setting_count; row++) {
         if (setting_table[row].derive_default && !loader->origins[row].file)
             setting_table[row].derive_default(settings);
-        if (setting_table[row].needs_restart && running)
+        /* With a pgbouncer.ini, every mode runs on the same workers. */
+        if (setting_table[row].needs_restart && running &&
+            !(settings->is_pgbouncer && row == setting_row("pool_mode")))
             keep_running_value(loader, row, running);
     }
     resolve_tls(loader);
@@ -272,7 +280,11 @@ static void load(struct settings_loader *loader, const struct settings_source *s
                  const struct settings *running, struct files *files)
 {
     struct settings *settings = loader->settings;
-    const char *slash = source->file ? strrchr(source->file, '/') : NULL;
+    settings->is_pgbouncer =
+        running ? running->is_pgbouncer
+                : source->is_pgbouncer || pgbouncer_recognises(files, source->file);
+    settings->log.is_quiet = source->is_quiet;
+    const char *slash = source->file && !settings->is_pgbouncer ? strrchr(source->file, '/') : NULL;
     loader->directory =
         slash ? settings_printf(settings, "%.*s", (int)(slash - source->file), source->file)
               : source->directory;
@@ -280,7 +292,15 @@ static void load(struct settings_loader *loader, const struct settings_source *s
         value_parse(row, row->default_value, loader->directory, settings,
                     setting_field(row, settings, NULL));
     size_t earlier_errors = loader->problems->errors;
+    loader->pgbouncer.to = (struct translation){ .settings = settings,
+                                                 .problems = loader->problems,
+                                                 .directory = loader->directory,
+                                                 .take = take_setting,
+                                                 .context = loader };
+    if (settings->is_pgbouncer)
+        pgbouncer_begin(&loader->pgbouncer, source->file);
     settings_read_entries(source, settings, files, loader->problems, take_entry, loader);
+    pgbouncer_finish(&loader->pgbouncer, source->file, files, running);
     settings->pid_file_is_a_guess =
         loader->problems->errors - earlier_errors > loader->errors_beside_pid_file &&
         !loader->origins[setting_row("pid_file_name")].file &&

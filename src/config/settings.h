@@ -31,3 +31,14 @@ struct setting_view {
 /* Visits each setting in the order of the manual, the numbered ones once for each node. */
 void settings_each(const struct settings *settings,
                    void (*visit)(const struct setting_view *view, void *context), void *context);
+
+/* The same with PgBouncer's names, values and order. A value or a default that is unset is NULL. */
+void settings_each_pgbouncer(const struct settings *settings,
+                             void (*visit)(const struct setting_view *view, void *context),
+                             void *context);
+
+/* What one of droverd's settings is called in the file that these came from. */
+const char *settings_name(const struct settings *settings, const char *ours);
+
+/* Why the console may not SET that name of PgBouncer's, in words that follow it; or NULL. */
+const char *settings_refuse_change(const struct settings *settings, const char *name);

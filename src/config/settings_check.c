@@ -1,6 +1,7 @@
 #include "config/settings_check.h"
 
 #include "base/network.h"
+#include "config/settings.h"
 #include "config/settings_table.h"
 
 #include <ctype.h>
@@ -29,7 +30,8 @@ __attribute__((format(printf, 3, 4))) static void refuse(const struct checker *c
     (void)vsnprintf(message, sizeof message, format, args);
     va_end(args);
     struct origin origin = origin_of(checker, name);
-    problems_error(checker->problems, origin.file, origin.line, "%s %s", name, message);
+    problems_error(checker->problems, origin.file, origin.line, "%s %s",
+                   settings_name(checker->settings, name), message);
 }
 
 static void check_listeners(const struct checker *checker)
@@ -37,8 +39,8 @@ static void check_listeners(const struct checker *checker)
     const struct settings *settings = checker->settings;
     const struct string_list *directories = &settings->unix_socket_directories;
     if (settings->listen_addresses.count == 0 && directories->count == 0)
-        refuse(checker, "listen_addresses",
-               "and unix_socket_directories are both empty, so no client could connect");
+        refuse(checker, "listen_addresses", "and %s are both empty, so no client could connect",
+               settings_name(settings, "unix_socket_directories"));
     size_t longest = sizeof((struct sockaddr_un){ 0 }.sun_path) - sizeof "/.s.PGSQL.65535";
     for (size_t i = 0; i < directories->count; i++)
         if (strlen(directories->items[i]) > longest)
@@ -118,6 +120,45 @@ static void check_sizes(const struct checker *checker)
                settings->min_spare_children, settings->max_spare_children);
 }
 
+static void check_pgbouncer_logins(const struct checker *checker)
+{
+    const struct settings *settings = checker->settings;
+    if (settings->auth_type == AUTH_TYPE_HBA && !*settings->auth_hba_file)
+        refuse(checker, "enable_pool_hba", "= hba needs auth_hba_file");
+    if (settings->auth_type == AUTH_TYPE_CERT && settings->client_tls_sslmode < SSLMODE_VERIFY_CA)
+        refuse(checker, "enable_pool_hba", "= cert needs client_tls_sslmode = verify-full");
+    if (settings->client_tls_sslmode >= SSLMODE_VERIFY_CA && !*settings->ssl_ca_cert)
+        refuse(checker, "ssl", "demands certificates, so it needs client_tls_ca_file");
+    if (strcmp(settings->auth_database, "pgbouncer") == 0)
+        refuse(checker, "auth_database", "cannot be the console");
+    if (settings->auth_type == AUTH_TYPE_HBA || !*settings->auth_hba_file)
+        return;
+    struct origin origin = origin_of(checker, "enable_pool_hba");
+    problems_warning(checker->problems, origin.file, origin.line,
+                     "auth_hba_file is unused, as in PgBouncer, since auth_type is not hba");
+}
+
+static void check_pgbouncer_routes(const struct checker *checker)
+{
+    const struct settings *settings = checker->settings;
+    const char *file = origin_of(checker, "enable_pool_hba").file;
+    for (size_t i = 0; i < settings->routes.entry_count; i++) {
+        const struct route_entry *route = &settings->routes.entries[i];
+        const char *name = *route->auth_database ? route->auth_database : settings->auth_database;
+        if (settings->auth_type == AUTH_TYPE_ANY && !*route->user)
+            problems_warning(checker->problems, file, 0,
+                             "[databases] %s: nobody can log in, since auth_type = any needs a "
+                             "forced user",
+                             route->name);
+        if ((*route->auth_user || *settings->auth_user) && *name &&
+            !settings_find_route(settings, name))
+            problems_warning(checker->problems, file, 0,
+                             "[databases] %s: auth_query cannot run, since auth_dbname %s has no "
+                             "entry",
+                             route->name, name);
+    }
+}
+
 static void check_prewarm(const struct checker *checker)
 {
     const struct string_list *pools = &checker->settings->prewarm;
@@ -194,6 +235,10 @@ void settings_check(const struct settings *settings, const struct origin *origin
     check_clusters(&checker);
     check_sizes(&checker);
     check_changed_meanings(&checker);
+    if (settings->is_pgbouncer) {
+        check_pgbouncer_logins(&checker);
+        check_pgbouncer_routes(&checker);
+    }
     check_prewarm(&checker);
     check_suspect_functions(&checker);
 }

@@ -33,6 +33,17 @@ enum sslmode {
     SSLMODE_VERIFY_CA,
     SSLMODE_VERIFY_FULL,
 };
+/* PgBouncer's auth_type. With drover.conf it is NONE, and enable_pool_hba decides. */
+enum auth_type {
+    AUTH_TYPE_NONE,
+    AUTH_TYPE_ANY,
+    AUTH_TYPE_TRUST,
+    AUTH_TYPE_PLAIN,
+    AUTH_TYPE_MD5,
+    AUTH_TYPE_SCRAM,
+    AUTH_TYPE_CERT,
+    AUTH_TYPE_HBA,
+};
 enum clustering_mode {
     CLUSTERING_STREAMING,
     CLUSTERING_RAW,
@@ -68,8 +79,22 @@ struct peer {
     int pool_size; /* at least 1: how many cancel requests a process sends it at once */
 };
 
+/* All zero limits nothing: here a string may be NULL. */
+struct tls_limits {
+    const char *ciphers, *tls13_ciphers;
+    bool without_1_2, without_1_3;
+};
+
 struct settings {
-    bool is_pgbouncer; /* the file is a pgbouncer.ini */
+    bool is_pgbouncer; /* the file is a pgbouncer.ini; with any other, these stay all zero: */
+    const char **pgbouncer_values; /* as SHOW CONFIG has them */
+    enum auth_type auth_type;
+    const char *auth_hba_file;
+    enum sslmode client_tls_sslmode;
+    struct tls_limits client_tls, server_tls;
+    struct string_list kept_startup_parameters; /* whatever ignore_startup_parameters says */
+    bool application_name_add_host;
+
     struct routes routes;
 
     struct string_list listen_addresses, unix_socket_directories;
@@ -127,6 +152,8 @@ struct settings {
     bool enable_pool_hba, allow_clear_text_frontend_auth;
     const char *pool_passwd;
     bool pool_passwd_is_default; /* then a missing file counts as empty */
+    const char *auth_ident_file;
+    struct string_list ignore_startup_parameters;
     int64_t authentication_timeout;
     /* auth_query takes the user as $1 and gives: name, secret and, optionally, the expiry. */
     const char *auth_user, *auth_query, *auth_database;
@@ -139,7 +166,7 @@ struct settings {
     const char *ssl_ciphers, *ssl_ecdh_curve, *ssl_dh_params_file, *ssl_passphrase_command;
     enum tls_version ssl_min_protocol_version;
     enum sslmode backend_sslmode;
-    const char *backend_ssl_ca_cert;
+    const char *backend_ssl_ca_cert, *backend_ssl_cert, *backend_ssl_key;
 
     const char *pid_file_name, *run_as_user;
     bool pid_file_is_a_guess; /* a mistake may have hidden the entry that names it or the port */
@@ -162,6 +189,8 @@ struct settings_source {
     const char *directory;        /* where relative paths start if there is no file */
     const char *const *overrides; /* each "name=value"; they win over the file */
     size_t override_count;
+    bool is_pgbouncer; /* the file is one, even if only an included file says [pgbouncer] */
+    bool is_quiet;     /* nothing is logged to stderr */
 };
 
 bool string_list_has(const struct string_list *list, const char *item);

@@ -33,6 +33,7 @@ static const char *const section_names[] = {
     [SECTION_SETTINGS] = "pgbouncer",
     [SECTION_DATABASES] = "databases",
     [SECTION_USERS] = "users",
+    [SECTION_PEERS] = "peers",
 };
 
 const char *section_name(enum section section)
@@ -211,7 +212,7 @@ static void begin_section(struct settings_reader *reader, struct span name, stru
                        "[pgbouncer] belongs in a file of PgBouncer's; run that as droverd FILE");
     else
         problems_error(reader->problems, origin.file, origin.line,
-                       "unknown section [%.*s]; expected %s[databases] or [users]",
+                       "unknown section [%.*s]; expected %s[databases], [users] or [peers]",
                        (int)MIN(name.size, MAX_NAME), (const char *)name.data,
                        is_pgbouncer ? "[pgbouncer], " : "");
 }

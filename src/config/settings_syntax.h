@@ -16,6 +16,7 @@ enum section {
     SECTION_SETTINGS, /* the top of drover.conf, or [pgbouncer] */
     SECTION_DATABASES,
     SECTION_USERS,
+    SECTION_PEERS,
     SECTION_NONE, /* the top of pgbouncer.ini, or one that is unknown */
 };
 

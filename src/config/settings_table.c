@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <syslog.h>
 
 static void derive_connection_life_time(struct settings *settings)
 {
@@ -54,7 +55,8 @@ static const struct choice sslmodes[] = {
 static const struct choice log_destinations[] = {
     { "stderr", LOG_TO_STDERR }, { "syslog", LOG_TO_SYSLOG }, { 0 } };
 static const struct choice log_formats[] = {
-    { "text", LOG_FORMAT_TEXT }, { "json", LOG_FORMAT_JSON }, { 0 } };
+    { "text", LOG_FORMAT_TEXT }, { "json", LOG_FORMAT_JSON },
+    { "pgbouncer", LOG_FORMAT_PGBOUNCER }, { 0 } };
 static const struct choice log_levels[] = {
     { "debug", LEVEL_DEBUG }, { "debug1", LEVEL_DEBUG }, { "debug2", LEVEL_DEBUG },
     { "debug3", LEVEL_DEBUG }, { "debug4", LEVEL_DEBUG }, { "debug5", LEVEL_DEBUG },
@@ -62,8 +64,10 @@ static const struct choice log_levels[] = {
     { "error", LEVEL_ERROR }, { "log", LEVEL_LOG }, { "fatal", LEVEL_FATAL },
     { "panic", LEVEL_FATAL }, { 0 } };
 static const struct choice syslog_facilities[] = {
-    { "LOCAL0", 0 }, { "LOCAL1", 1 }, { "LOCAL2", 2 }, { "LOCAL3", 3 }, { "LOCAL4", 4 },
-    { "LOCAL5", 5 }, { "LOCAL6", 6 }, { "LOCAL7", 7 }, { 0 } };
+    { "LOCAL0", LOG_LOCAL0 }, { "LOCAL1", LOG_LOCAL1 }, { "LOCAL2", LOG_LOCAL2 },
+    { "LOCAL3", LOG_LOCAL3 }, { "LOCAL4", LOG_LOCAL4 }, { "LOCAL5", LOG_LOCAL5 },
+    { "LOCAL6", LOG_LOCAL6 }, { "LOCAL7", LOG_LOCAL7 }, { "DAEMON", LOG_DAEMON },
+    { "USER", LOG_USER }, { "AUTH", LOG_AUTH }, { "AUTHPRIV", LOG_AUTHPRIV }, { 0 } };
 
 #define NAMED(text, field) .name = (text), .offset = offsetof(struct settings, field)
 #define GLOBAL(field) NAMED(#field, field)
@@ -302,6 +306,12 @@ const struct setting setting_table[] = {
                      "what the backend demands." },
     { GLOBAL(pool_passwd), IS_STRING, .default_value = "pool_passwd", .is_path = true,
       .description = "The file of users' secrets. '' means none. The default file need not exist." },
+    { GLOBAL(auth_ident_file), IS_STRING, .default_value = "", .is_path = true,
+      .description = "The file of user maps, for rules with cert or peer and map=NAME. '' means "
+                     "none." },
+    { GLOBAL(ignore_startup_parameters), IS_LIST(','), .default_value = "",
+      .description = "Settings in a client's startup packet that are dropped. options stands for all "
+                     "that are given there." },
     { GLOBAL(allow_clear_text_frontend_auth), IS_BOOL, .default_value = "off",
       .description = "Whether, with enable_pool_hba off, a user with no stored secret is asked for "
                      "the password in clear text." },
@@ -355,6 +365,11 @@ const struct setting setting_table[] = {
     { GLOBAL(backend_ssl_ca_cert), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file of authorities that sign backends' certificates. '' takes "
                      "ssl_ca_cert." },
+    { GLOBAL(backend_ssl_cert), IS_STRING, .default_value = "", .is_path = true,
+      .description = "The file with the client certificate that backends are shown, followed by its "
+                     "chain. '' means none." },
+    { GLOBAL(backend_ssl_key), IS_STRING, .default_value = "", .is_path = true,
+      .description = "The file with its private key. ssl_passphrase_command serves for it too." },
 
     { .section = "Running",
       GLOBAL(pid_file_name), IS_STRING, .default_value = "", .is_path = true,
@@ -384,7 +399,8 @@ const struct setting setting_table[] = {
       .default_value = "stderr",
       .description = "Where lines go." },
     { NAMED("log_format", log.format), IS_CHOICE(log_formats), .default_value = "text",
-      .description = "json writes each line as one object, with no prefix." },
+      .description = "json writes each line as one object, and pgbouncer as PgBouncer does. Neither "
+                     "has a prefix." },
     { NAMED("log_min_messages", log.min_level), IS_CHOICE(log_levels), .default_value = "warning",
       .description = "The least level that is written. As in PostgreSQL, log ranks between error "
                      "and fatal." },

@@ -70,10 +70,28 @@ static void report(const struct tls_loader *loader, const char *what)
     problems_error(loader->problems, NULL, 0, "%s: %s", what, tls_take_error());
 }
 
-static SSL_CTX *new_context(const struct tls_loader *loader, const SSL_METHOD *method, int version)
+/* `side` is how the names of PgBouncer's settings begin. */
+static void limit_ciphers(const struct tls_loader *loader, SSL_CTX *context,
+                          const struct tls_limits *limits, const char *side)
+{
+    if (limits->ciphers && *limits->ciphers && !SSL_CTX_set_cipher_list(context, limits->ciphers))
+        problems_error(loader->problems, NULL, 0, "%s_tls_ciphers \"%s\" names no usable cipher",
+                       side, limits->ciphers);
+    if (limits->tls13_ciphers && *limits->tls13_ciphers &&
+        !SSL_CTX_set_ciphersuites(context, limits->tls13_ciphers))
+        problems_error(loader->problems, NULL, 0, "%s_tls13_ciphers \"%s\" names no usable cipher",
+                       side, limits->tls13_ciphers);
+    ERR_clear_error();
+}
+
+static SSL_CTX *new_context(const struct tls_loader *loader, const SSL_METHOD *method,
+                            struct tls_limits limits)
 {
     SSL_CTX *context = SSL_CTX_new(method);
-    if (!context || !SSL_CTX_set_min_proto_version(context, version)) {
+    if (!context ||
+        !SSL_CTX_set_min_proto_version(context,
+                                       limits.without_1_2 ? TLS1_3_VERSION : TLS1_2_VERSION) ||
+        (limits.without_1_3 && !SSL_CTX_set_max_proto_version(context, TLS1_2_VERSION))) {
         report(loader, "cannot set up TLS");
         SSL_CTX_free(context);
         return NULL;
@@ -92,11 +110,11 @@ static void choose_algorithms(const struct tls_loader *loader, SSL_CTX *context)
 {
     const struct settings *settings = loader->settings;
     if (*settings->ssl_ciphers && !SSL_CTX_set_cipher_list(context, settings->ssl_ciphers))
-        problems_error(loader->problems, NULL, 0, "ssl_ciphers \"%s\" names no usable cipher",
-                       settings->ssl_ciphers);
+        problems_error(loader->problems, NULL, 0, "%s \"%s\" names no usable cipher",
+                       settings_name(settings, "ssl_ciphers"), settings->ssl_ciphers);
     if (*settings->ssl_ecdh_curve && !SSL_CTX_set1_groups_list(context, settings->ssl_ecdh_curve))
-        problems_error(loader->problems, NULL, 0, "ssl_ecdh_curve \"%s\" is not a known curve",
-                       settings->ssl_ecdh_curve);
+        problems_error(loader->problems, NULL, 0, "%s \"%s\" is not a known curve",
+                       settings_name(settings, "ssl_ecdh_curve"), settings->ssl_ecdh_curve);
     ERR_clear_error();
     if (settings->ssl_prefer_server_ciphers)
         SSL_CTX_set_options(context, SSL_OP_CIPHER_SERVER_PREFERENCE);
@@ -118,20 +136,24 @@ static bool name_authorities(SSL_CTX *context, X509_STORE *trust)
 
 static SSL_CTX *load_for_clients(const struct tls_loader *loader, X509_STORE *trust)
 {
-    bool only_1_3 = loader->settings->ssl_min_protocol_version == TLS_VERSION_1_3;
-    SSL_CTX *context =
-        new_context(loader, TLS_server_method(), only_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
+    const struct settings *settings = loader->settings;
+    struct tls_limits limits = settings->client_tls;
+    limits.without_1_2 |= settings->ssl_min_protocol_version == TLS_VERSION_1_3;
+    SSL_CTX *context = new_context(loader, TLS_server_method(), limits);
     if (!context)
         return NULL;
+    limit_ciphers(loader, context, &limits, "client");
     /* libpq reads 8 kB at a time, and its non-blocking calls overlook the rest of a record. */
     SSL_CTX_set_max_send_fragment(context, 8192);
     SSL_CTX_set_alpn_select_cb(context, select_protocol, NULL);
     choose_algorithms(loader, context);
-    if (loader->settings->ssl && tls_load_identity(loader, context) && !attach_binding(context))
+    if (settings->ssl && tls_load_identity(loader, context) && !attach_binding(context))
         report(loader, "cannot set up channel binding");
     if (trust) {
         SSL_CTX_set1_cert_store(context, trust);
-        SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+        bool is_demanded = settings->client_tls_sslmode >= SSLMODE_VERIFY_CA;
+        SSL_CTX_set_verify(
+            context, SSL_VERIFY_PEER | (is_demanded ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0), NULL);
         if (!name_authorities(context, trust))
             report(loader, "cannot list the authorities in ssl_ca_cert");
     } else {
@@ -191,9 +213,13 @@ static int accept_address_as_name(int ok, X509_STORE_CTX *check)
 
 static SSL_CTX *load_for_backends(const struct tls_loader *loader, X509_STORE *trust)
 {
-    SSL_CTX *context = new_context(loader, TLS_client_method(), TLS1_2_VERSION);
+    const struct settings *settings = loader->settings;
+    SSL_CTX *context = new_context(loader, TLS_client_method(), settings->server_tls);
     if (!context)
         return NULL;
+    limit_ciphers(loader, context, &settings->server_tls, "server");
+    if (*settings->backend_ssl_cert || *settings->backend_ssl_key)
+        tls_load_backend_identity(loader, context);
     if (SSL_CTX_set_alpn_protos(context, alpn, sizeof alpn) != 0)
         report(loader, "cannot set up ALPN");
     if (trust) {
@@ -203,18 +229,26 @@ static SSL_CTX *load_for_backends(const struct tls_loader *loader, X509_STORE *t
     return context;
 }
 
-/* As in libpq, `require` checks the chain when there are roots to check it against. */
+/*
+ * As in libpq, `require` checks the chain when there are roots to check it against. PgBouncer's
+ * does not, and PgBouncer never judges servers by the roots that are for clients.
+ */
 static void load_contexts(const struct tls_loader *loader, struct tls_contexts *contexts)
 {
     const struct settings *settings = loader->settings;
     bool have_roots = *settings->ssl_ca_cert || *settings->ssl_ca_cert_dir;
-    bool check_backends = settings->backend_sslmode >= SSLMODE_REQUIRE;
-    bool own_roots = check_backends && *settings->backend_ssl_ca_cert;
+    bool check_backends =
+        settings->backend_sslmode >= (settings->is_pgbouncer ? SSLMODE_VERIFY_CA : SSLMODE_REQUIRE);
+    bool own_roots = check_backends && (*settings->backend_ssl_ca_cert || settings->is_pgbouncer);
     bool shared_roots = check_backends && !own_roots && have_roots;
     if (settings->backend_sslmode >= SSLMODE_VERIFY_CA && !own_roots && !shared_roots)
         problems_error(loader->problems, NULL, 0,
                        "backend_sslmode asks to verify certificates, but neither "
                        "backend_ssl_ca_cert nor ssl_ca_cert is set");
+    if (settings->backend_sslmode == SSLMODE_DISABLE && *settings->backend_ssl_cert)
+        problems_warning(loader->problems, NULL, 0, "%s is unused while %s is disable",
+                         settings_name(settings, "backend_ssl_cert"),
+                         settings_name(settings, "backend_sslmode"));
     if (settings->ssl_requested && *settings->ssl_crl_file && !have_roots)
         problems_warning(loader->problems, NULL, 0, "ssl_crl_file is unused without ssl_ca_cert");
 
@@ -315,4 +349,15 @@ bool tls_peer_name(const SSL *ssl, char name[TLS_NAME_SIZE])
     const X509 *certificate = SSL_get0_peer_certificate(ssl);
     name[0] = '\0';
     return certificate && SSL_get_verify_result(ssl) == X509_V_OK && common_name(certificate, name);
+}
+
+bool tls_peer_has_name(const SSL *ssl, const char *name)
+{
+    X509 *certificate = SSL_get0_peer_certificate(ssl);
+    /* To OpenSSL, a name that starts with a dot is any name in that domain. */
+    return certificate && SSL_get_verify_result(ssl) == X509_V_OK && name[0] && name[0] != '.' &&
+           X509_check_host(certificate, name, 0,
+                           X509_CHECK_FLAG_ALWAYS_CHECK_SUBJECT |
+                               X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS,
+                           NULL) == 1;
 }

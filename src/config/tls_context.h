@@ -44,5 +44,8 @@ struct span tls_own_binding(const SSL *ssl);
 /* The same of a backend's certificate. The result points into `storage`. */
 struct span tls_peer_binding(const SSL *ssl, uint8_t storage[EVP_MAX_MD_SIZE]);
 
+/* Whether a verified certificate has that common name or DNS name, which is PgBouncer's test. */
+bool tls_peer_has_name(const SSL *ssl, const char *name);
+
 /* The common name, in UTF-8. False without a verified certificate that has one usable name. */
 bool tls_peer_name(const SSL *ssl, char name[TLS_NAME_SIZE]);

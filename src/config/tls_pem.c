@@ -7,6 +7,7 @@
 
 struct pem_file {
     const char *setting, *path;
+    const char *needed_since; /* where the path may be missing */
 };
 
 const char *tls_take_error(void)
@@ -18,7 +19,8 @@ const char *tls_take_error(void)
 
 static bool fail(const struct tls_loader *loader, struct pem_file file, const char *reason)
 {
-    problems_error(loader->problems, NULL, 0, "%s \"%s\": %s", file.setting, file.path, reason);
+    problems_error(loader->problems, NULL, 0, "%s \"%s\": %s",
+                   settings_name(loader->settings, file.setting), file.path, reason);
     ERR_clear_error();
     return false;
 }
@@ -32,7 +34,8 @@ static BIO *open_pem(const struct tls_loader *loader, struct pem_file file)
 {
     struct span contents;
     if (!*file.path) {
-        problems_error(loader->problems, NULL, 0, "ssl is on, but %s is not set", file.setting);
+        problems_error(loader->problems, NULL, 0, "%s, but %s is not set", file.needed_since,
+                       settings_name(loader->settings, file.setting));
         return NULL;
     }
     int error = files_read(loader->files, file.path, &contents);
@@ -89,9 +92,8 @@ static int supply_passphrase(char *out, int capacity, int writing, void *argumen
     return (int)length;
 }
 
-static bool load_key(const struct tls_loader *loader, SSL_CTX *context)
+static bool load_key(const struct tls_loader *loader, struct pem_file file, SSL_CTX *context)
 {
-    struct pem_file file = { "ssl_key", loader->settings->ssl_key };
     BIO *bio = open_pem(loader, file);
     if (!bio)
         return false;
@@ -102,7 +104,7 @@ static bool load_key(const struct tls_loader *loader, SSL_CTX *context)
     if (!key)
         ok = fail(loader, file, request.outcome);
     else if (certificate && !X509_check_private_key(certificate, key))
-        ok = fail(loader, file, "the key does not match the certificate in ssl_cert");
+        ok = fail(loader, file, "the key does not match the certificate");
     else if (!SSL_CTX_use_PrivateKey(context, key))
         ok = fail_in_openssl(loader, file);
     EVP_PKEY_free(key);
@@ -146,16 +148,34 @@ static bool add_to_chain(void *context, X509 *certificate, size_t index)
                       : SSL_CTX_add1_chain_cert(context, certificate);
 }
 
+static bool load_identity(const struct tls_loader *loader, struct pem_file chain,
+                          struct pem_file key, SSL_CTX *context)
+{
+    bool have_chain = load_certificates(loader, chain, add_to_chain, context);
+    return load_key(loader, key, context) && have_chain;
+}
+
 bool tls_load_identity(const struct tls_loader *loader, SSL_CTX *context)
 {
-    struct pem_file file = { "ssl_cert", loader->settings->ssl_cert };
-    bool have_chain = load_certificates(loader, file, add_to_chain, context);
-    return load_key(loader, context) && have_chain;
+    const struct settings *settings = loader->settings;
+    const char *since = settings->is_pgbouncer ? "clients are offered TLS" : "ssl is on";
+    return load_identity(loader, (struct pem_file){ "ssl_cert", settings->ssl_cert, since },
+                         (struct pem_file){ "ssl_key", settings->ssl_key, since }, context);
+}
+
+bool tls_load_backend_identity(const struct tls_loader *loader, SSL_CTX *context)
+{
+    const struct settings *settings = loader->settings;
+    const char *since = "a certificate is to be shown to servers";
+    return load_identity(
+        loader, (struct pem_file){ "backend_ssl_cert", settings->backend_ssl_cert, since },
+        (struct pem_file){ "backend_ssl_key", settings->backend_ssl_key, since }, context);
 }
 
 bool tls_load_dh_parameters(const struct tls_loader *loader, SSL_CTX *context)
 {
-    struct pem_file file = { "ssl_dh_params_file", loader->settings->ssl_dh_params_file };
+    struct pem_file file = { .setting = "ssl_dh_params_file",
+                             .path = loader->settings->ssl_dh_params_file };
     if (!*file.path)
         return SSL_CTX_set_dh_auto(context, 1);
     BIO *bio = open_pem(loader, file);
@@ -181,7 +201,7 @@ static bool add_to_store(void *store, X509 *certificate, size_t index)
 
 static bool load_revocations(const struct tls_loader *loader, X509_STORE *store)
 {
-    struct pem_file file = { "ssl_crl_file", loader->settings->ssl_crl_file };
+    struct pem_file file = { .setting = "ssl_crl_file", .path = loader->settings->ssl_crl_file };
     BIO *bio = open_pem(loader, file);
     if (!bio)
         return false;
@@ -199,7 +219,8 @@ static bool load_revocations(const struct tls_loader *loader, X509_STORE *store)
 /* OpenSSL finds a hashed directory's certificates by name, during a handshake. */
 static bool load_directory(const struct tls_loader *loader, X509_STORE *store)
 {
-    struct pem_file file = { "ssl_ca_cert_dir", loader->settings->ssl_ca_cert_dir };
+    struct pem_file file = { .setting = "ssl_ca_cert_dir",
+                             .path = loader->settings->ssl_ca_cert_dir };
     struct span contents;
     int error = files_read(loader->files, file.path, &contents);
     if (error != -EISDIR)
@@ -221,8 +242,8 @@ static X509_STORE *store_from(const struct tls_loader *loader, struct pem_file f
 X509_STORE *tls_load_trust(const struct tls_loader *loader)
 {
     const struct settings *settings = loader->settings;
-    X509_STORE *store =
-        store_from(loader, (struct pem_file){ "ssl_ca_cert", settings->ssl_ca_cert });
+    X509_STORE *store = store_from(
+        loader, (struct pem_file){ .setting = "ssl_ca_cert", .path = settings->ssl_ca_cert });
     if (!store)
         return NULL;
     bool have_directory = !*settings->ssl_ca_cert_dir || load_directory(loader, store);
@@ -234,6 +255,8 @@ X509_STORE *tls_load_trust(const struct tls_loader *loader)
 
 X509_STORE *tls_load_backend_trust(const struct tls_loader *loader)
 {
-    return store_from(
-        loader, (struct pem_file){ "backend_ssl_ca_cert", loader->settings->backend_ssl_ca_cert });
+    const char *path = loader->settings->backend_ssl_ca_cert;
+    return store_from(loader,
+                      (struct pem_file){ .setting = "backend_ssl_ca_cert",
+                                         .path = *path ? path : X509_get_default_cert_file() });
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "config/settings_store.h"
+#include "config/settings.h"
 
 #include <openssl/ssl.h>
 
@@ -20,11 +20,14 @@ const char *tls_take_error(void);
 /* Gives `context` the chain in ssl_cert and the key in ssl_key. */
 bool tls_load_identity(const struct tls_loader *loader, SSL_CTX *context);
 
+/* The same with backend_ssl_cert and backend_ssl_key. */
+bool tls_load_backend_identity(const struct tls_loader *loader, SSL_CTX *context);
+
 /* Gives `context` the parameters in ssl_dh_params_file, or OpenSSL's own. */
 bool tls_load_dh_parameters(const struct tls_loader *loader, SSL_CTX *context);
 
 /* ssl_ca_cert, ssl_ca_cert_dir and ssl_crl_file. NULL on failure. */
 X509_STORE *tls_load_trust(const struct tls_loader *loader);
 
-/* backend_ssl_ca_cert. NULL on failure. */
+/* backend_ssl_ca_cert or, if that is not set, the system's authorities. NULL on failure. */
 X509_STORE *tls_load_backend_trust(const struct tls_loader *loader);

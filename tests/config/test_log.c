@@ -112,7 +112,10 @@ static void every_line_of_many_processes_is_written_or_counted(void **state)
     FILE *log = fopen("log", "a+");
     int own_stderr = dup(STDERR_FILENO);
     log_share(shared);
-    log_configure(&(struct log_options){ LOG_TO_STDERR, LOG_FORMAT_TEXT, LEVEL_ERROR, "", 0, "" });
+    log_configure(&(struct log_options){ .destinations = LOG_TO_STDERR,
+                                         .min_level = LEVEL_ERROR,
+                                         .line_prefix = "",
+                                         .syslog_ident = "" });
     dup2(fileno(log), STDERR_FILENO);
     write_from_many_processes();
     dup2(own_stderr, STDERR_FILENO);

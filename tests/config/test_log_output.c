@@ -16,6 +16,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <syslog.h>
 #include <unistd.h>
 
 enum { WRITERS = 4, PADDING = 1500 };
@@ -48,7 +49,11 @@ ssize_t __wrap_write(int fd, const void *data, size_t size)
 
 static void log_to(unsigned destination)
 {
-    log_configure(&(struct log_options){ destination, LOG_FORMAT_TEXT, LEVEL_ERROR, "", 3, "t" });
+    log_configure(&(struct log_options){ .destinations = destination,
+                                         .min_level = LEVEL_ERROR,
+                                         .line_prefix = "",
+                                         .syslog_facility = LOG_LOCAL3,
+                                         .syslog_ident = "t" });
 }
 
 static void use_stderr(int read_end, int write_end)

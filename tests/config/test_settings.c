@@ -33,7 +33,10 @@ static void load_with(const char *text, const char *override, const struct setti
 {
     forget(NULL);
     scratch_write("drover.conf", text);
-    struct settings_source source = { scratch_path("drover.conf"), "/", &override, !!override };
+    struct settings_source source = { .file = scratch_path("drover.conf"),
+                                      .directory = "/",
+                                      .overrides = &override,
+                                      .override_count = !!override };
     struct files *files = files_new();
     loaded = settings_load(&source, running, files, &problems);
     files_free(files);
@@ -73,7 +76,8 @@ static void defaults_are_the_documented_ones(void **state)
 
     /* A default that its own row refused would be left as zero. */
     for (const struct setting *row = setting_table; row < setting_table + setting_count; row++) {
-        if (row->derive_default || row->is_path || strcmp(row->name, "num_workers") == 0)
+        if (row->derive_default || row->is_path || strcmp(row->name, "num_workers") == 0 ||
+            strcmp(row->name, "process_model") == 0)
             continue;
         struct buffer line = { 0 };
         buffer_printf(&line, "\n%s%s=%s;", row->name, row->scope == SCOPE_NODE ? "0" : "",
@@ -157,7 +161,6 @@ static void mistakes_name_the_line_the_setting_and_the_remedy(void **state)
         { "auth_user = \"a\"", "single quotes" },
         { "auth_user = 'a", "not closed" },
         { "auth_user = 'a' b", "after its closing quote" },
-        { "[pgbouncer]", ":1: [pgbouncer] belongs in" },
         { "# a\rport = 1\r", "carriage return" },
         { "num_init_childs = 1",
           "unknown setting num_init_childs; did you mean num_init_children?" },

@@ -14,7 +14,7 @@ static void load(const char *text)
     struct files *files = files_new();
     scratch_write("hba", text);
     hba_free(hba);
-    hba = hba_load(files, "hba", &problems);
+    hba = hba_load(files, (struct hba_file){ .path = "hba" }, &problems);
     assert_true((hba == NULL) == (problems.errors > 0));
     report = take_problems(&problems);
     files_free(files);

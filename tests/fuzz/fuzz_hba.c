@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path;
     struct problems problems = { 0 };
     struct files *files = fuzz_files(span_of(data, size), &path);
-    struct hba *hba = hba_load(files, path, &problems);
+    struct hba *hba = hba_load(files, (struct hba_file){ .path = path }, &problems);
     files_free(files);
     REQUIRE((hba == NULL) == (problems.errors > 0));
     for (size_t i = 0; hba && i < 2 * ARRAY_LENGTH(families); i++) {
