@@ -1,4 +1,4 @@
-"""What droverd costs with the usual and ten times the clients, pools, statements, rules, users."""
+"""What droverd costs with the usual and ten times the clients, pools, routes, statements, rules."""
 
 import random
 import time
@@ -26,6 +26,7 @@ class Population:
 
     clients: int = 1
     pools: int = 1  # Each has a user of its own.
+    routes: int = 0  # Each is another name for the one database, with a client of its own.
     statements: int = 0  # Of each client.
     rules: int = 0
     users: int = 0
@@ -60,9 +61,10 @@ class Sized(Drover):
             " END LOOP; END$$"
         )
         settings = {"pool_mode": setup.mode, "enable_pool_hba": True, "pool_wait_timeout": 0}
+        routes = {f"route{n}": f"dbname={DATABASE}" for n in range(self.population.routes)}
         droverd = Droverd(
             testbed,
-            {**settings, **self.population.settings, **self.settings},
+            {**settings, **self.population.settings, **self.settings, "databases": routes or None},
             files=self.population.files(),
             args=["-a", "pool_hba.conf"],
             binary=self.binary,
@@ -82,7 +84,9 @@ class Clients:
     def _connect(self, number: int) -> Client:
         pools = self._population.pools
         user = f"pool{number % pools}" if pools > 1 else USER
-        return Client(self._port, user, DATABASE, timeout=120)
+        routes = self._population.routes
+        database = f"route{number % routes}" if routes else DATABASE
+        return Client(self._port, user, database, timeout=120)
 
     def arrive(self) -> None:
         for number in range(self._population.clients):
@@ -145,7 +149,7 @@ def _row(
     name: str, what: str, usual: int, make: Callable[[int], Population], mode: str = "transaction"
 ) -> Row:
     small, large = make(usual), make(usual * _FACTOR)
-    backends = large.clients + 8 if mode == "session" else large.pools + 20
+    backends = large.clients + 8 if mode == "session" else large.pools + large.routes + 20
     return Row(
         name,
         f"{usual:,} and {usual * _FACTOR:,} {what}",
@@ -166,6 +170,7 @@ _ROWS = [
         "session",
     ),
     _row("pools", "pools, each with a backend", 50, lambda n: Population(n, n)),
+    _row("routes", "routes, each with a backend", 50, lambda n: Population(n, routes=n)),
     _row(
         "crowded-pools",
         "pools that all wait for 20 backends",

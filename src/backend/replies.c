@@ -65,8 +65,7 @@ static bool take_reply(struct backend *backend, const struct message *reply)
         end_assumption(backend, head);
     if (reply->type == 'Z')
         backend->pending.status = reply->body.size == 1 ? reply->body.data[0] : 'E';
-    if (reply->type == 'Z' && pending_count(&backend->pending) > 1 &&
-        pending_at(&backend->pending, 1)->is_job)
+    if (reply->type == 'Z' && pending_count(&backend->pending) > 1)
         backend->ready_at = clock_now_us();
 
     /* Notifications, notices and parameters may come at any time, even to an idle backend. */
