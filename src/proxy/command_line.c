@@ -9,8 +9,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/fsuid.h>
 #include <unistd.h>
 
 static void print_problems(const struct problems *problems, bool with_warnings)
@@ -43,18 +45,43 @@ static int check(const struct options *options)
     return errors ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+/* PgBouncer's -d demands these, and its users' scripts go by the refusal. */
+static void check_detaching(const struct settings *settings, struct problems *problems)
+{
+    if (!*settings->pid_file_name)
+        problems_error(problems, NULL, 0, "going into the background needs a pidfile");
+    if (!*settings->log.file && !(settings->log.destinations & LOG_TO_SYSLOG))
+        problems_error(problems, NULL, 0, "going into the background needs a logfile, or syslog");
+}
+
+/* With that user's rights, so that a reload can open it again, and no link leads root astray. */
+static void open_log(const struct settings *settings)
+{
+    const struct passwd *user = geteuid() == 0 ? getpwnam(settings->run_as_user) : NULL;
+    if (user) {
+        setfsgid(user->pw_gid);
+        setfsuid(user->pw_uid);
+    }
+    log_configure(&settings->log);
+    setfsuid(geteuid());
+    setfsgid(getegid());
+}
+
 static int run(const struct options *options)
 {
     struct problems problems = { 0 };
     struct config *config = config_load(&options->source, NULL, &problems);
-    if (!config) {
+    if (config && config->settings->is_pgbouncer && !options->foreground)
+        check_detaching(config->settings, &problems);
+    if (!config || problems.errors > 0) {
+        config_unref(config);
         print_problems(&problems, true);
         drover_decline_upgrade(problems_first_error(&problems));
         problems_free(&problems);
         return EXIT_FAILURE;
     }
     const struct log_options *log = &config->settings->log;
-    log_configure(log);
+    open_log(config->settings);
     problems_log(&problems);
     problems_free(&problems);
     /* A container would end with the process that has detached its daemon. */
@@ -64,7 +91,8 @@ static int run(const struct options *options)
         config_unref(config);
         return EXIT_FAILURE;
     }
-    if (detaches && log->destinations == LOG_TO_STDERR && isatty(STDERR_FILENO))
+    if (detaches && log->destinations == LOG_TO_STDERR && !config->settings->is_pgbouncer &&
+        isatty(STDERR_FILENO))
         log_message(LEVEL_WARNING, "the log is lost once droverd detaches: redirect stderr to a "
                                    "file, set log_destination = syslog, or use -n");
     return daemon_run(config, detaches);
@@ -83,9 +111,10 @@ static bool send_command(const struct options *options, const struct settings *s
     if (options->command == COMMAND_STATUS)
         return status_print(settings, options->json);
     if (*pid_file == '\0') {
-        (void)fputs("droverd: pid_file_name is empty, so the daemon cannot be found; set it, or "
-                    "send the daemon a signal\n",
-                    stderr);
+        (void)fprintf(stderr,
+                      "droverd: %s is empty, so the daemon cannot be found; set it, or "
+                      "send the daemon a signal\n",
+                      settings_name(settings, "pid_file_name"));
         return false;
     }
     char message[2048];

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "proxy/server_config.h"
+#include "proxy/signals.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -118,7 +119,7 @@ static int set_up(struct daemon *daemon)
 {
     drover_server *server = daemon->server;
     drover_server_reserve_area(server, sizeof(struct area), SHARED_VERSION);
-    drover_server_set_signal(server, SIGTERM, DROVER_SIGNAL_STOP_DRAIN);
+    signals_choose(server, daemon->config->settings);
     drover_server_on_log(server, server_log);
     drover_server_on_start(server, DROVER_ROLE_SUPERVISOR, on_start);
     drover_server_on_exit(server, DROVER_ROLE_SUPERVISOR, on_exit_hook);
@@ -150,7 +151,8 @@ static void log_for_libevent(int severity, const char *message)
 static void report_failure(const struct daemon *daemon, const char *reason)
 {
     log_message(LEVEL_FATAL, "%s", reason);
-    if (!(daemon->config->settings->log.destinations & LOG_TO_STDERR))
+    if (!(daemon->config->settings->log.destinations & LOG_TO_STDERR) ||
+        daemon->config->settings->log.is_quiet)
         (void)fprintf(stderr, "droverd: %s\n", reason);
 }
 

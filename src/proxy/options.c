@@ -10,7 +10,8 @@
 
 #define DEFAULT_FILE "/etc/drover/drover.conf"
 
-enum { OPTION_CHECK = 256, OPTION_JSON, EXIT_USAGE = 2 };
+enum { OPTION_CHECK = 256, OPTION_JSON, OPTION_DEBUG, OPTION_DAEMON, OPTION_VERBOSE };
+enum { EXIT_USAGE = 2 };
 
 static const char usage[] =
     "droverd is a connection pooler for PostgreSQL.\n"
@@ -22,6 +23,7 @@ static const char usage[] =
     "  droverd [OPTION]... reload          read the configuration again\n"
     "  droverd [OPTION]... upgrade         hand over to the binary that is installed now\n"
     "  droverd [OPTION]... status [--json] show pools, children, and who waits for whom\n"
+    "  droverd [OPTION]... FILE [COMMAND]  the same with a pgbouncer.ini, in the foreground\n"
     "\n"
     "Options:\n"
     "  -f, --config-file FILE  the settings (default: " DEFAULT_FILE ", if any)\n"
@@ -33,24 +35,35 @@ static const char usage[] =
     "  -m, --mode MODE         for stop: smart waits for clients (default); drain ends\n"
     "                          each between transactions; fast and immediate, at once\n"
     "      --json              for status: print JSON\n"
+    "  -u, --user NAME         become that user\n"
+    "  -q, --quiet             write no log to standard error\n"
     "  -v, --version           print the version\n"
     "  -h, --help              print this help\n"
+    "\n"
+    "With a pgbouncer.ini, as in PgBouncer:\n"
+    "  -d, --daemon            go into the background\n"
+    "  -v, --verbose           log debug messages too; -V prints the version\n"
     "\n"
     "Exit status: 0 on success, 1 on failure, 2 for a mistake on the command line.\n";
 
 /* -F, -D, -C and -x are pgpool-II's, and are found in its users' start scripts. */
-static const char short_options[] = "f:c:a:k:ndm:vVhF:DCx";
+static const char short_options[] = "f:c:a:k:ndm:u:qRvVhF:DCx";
 static const struct option long_options[] = {
     { "config-file", required_argument, NULL, 'f' },
     { "set", required_argument, NULL, 'c' },
     { "hba-file", required_argument, NULL, 'a' },
     { "key-file", required_argument, NULL, 'k' },
     { "dont-detach", no_argument, NULL, 'n' },
-    { "debug", no_argument, NULL, 'd' },
+    { "debug", no_argument, NULL, OPTION_DEBUG },
+    { "daemon", no_argument, NULL, OPTION_DAEMON },
+    { "verbose", no_argument, NULL, OPTION_VERBOSE },
+    { "quiet", no_argument, NULL, 'q' },
+    { "user", required_argument, NULL, 'u' },
+    { "reboot", no_argument, NULL, 'R' },
     { "mode", required_argument, NULL, 'm' },
     { "check", no_argument, NULL, OPTION_CHECK },
     { "json", no_argument, NULL, OPTION_JSON },
-    { "version", no_argument, NULL, 'v' },
+    { "version", no_argument, NULL, 'V' },
     { "help", no_argument, NULL, 'h' },
     { "pcp-file", required_argument, NULL, 'F' },
     { "discard-status", no_argument, NULL, 'D' },
@@ -132,11 +145,24 @@ static int add_override(struct options *options, const char *text)
     return OPTIONS_GO_ON;
 }
 
+/* Two letters mean one thing to pgpool-II's users, and another to PgBouncer's. */
+static int meaning_of(const struct options *options, int option)
+{
+    bool is_pgbouncer = options->source.settings.is_pgbouncer;
+    if (option == 'd')
+        return is_pgbouncer ? OPTION_DAEMON : OPTION_DEBUG;
+    if (option == 'v')
+        return is_pgbouncer ? OPTION_VERBOSE : 'V';
+    return option;
+}
+
 static int take_option(struct options *options, int option)
 {
     struct config_source *source = &options->source;
     const char *here = source->settings.directory;
-    switch (option) {
+    if (source->settings.is_pgbouncer && (option == 'f' || option == 'a' || option == 'k'))
+        return mistake("a pgbouncer.ini names its own files; unexpected", optarg);
+    switch (meaning_of(options, option)) {
     case 'f':
         return set_path(&source->settings.file, here, optarg);
     case 'a':
@@ -145,9 +171,26 @@ static int take_option(struct options *options, int option)
         return set_path(&source->key_file, here, optarg);
     case 'c':
         return add_override(options, optarg);
-    case 'd':
+    case OPTION_DEBUG:
         options->debug = true;
         return OPTIONS_GO_ON;
+    case OPTION_VERBOSE:
+        options->verbosity++;
+        return OPTIONS_GO_ON;
+    case OPTION_DAEMON:
+        options->foreground = false;
+        return OPTIONS_GO_ON;
+    case 'q':
+        source->settings.is_quiet = true;
+        return OPTIONS_GO_ON;
+    case 'u':
+        (void)snprintf(options->user, sizeof options->user, "run_as_user=%s", optarg);
+        return add_override(options, options->user);
+    case 'R':
+        (void)fputs("droverd: there is no -R; 'droverd FILE upgrade' replaces a running droverd, "
+                    "and keeps its clients\n",
+                    stderr);
+        return EXIT_USAGE;
     case 'n':
         options->foreground = true;
         return OPTIONS_GO_ON;
@@ -159,7 +202,6 @@ static int take_option(struct options *options, int option)
     case OPTION_JSON:
         options->json = true;
         return OPTIONS_GO_ON;
-    case 'v':
     case 'V':
         return print("droverd " DROVER_VERSION "\n");
     case 'h':
@@ -172,17 +214,36 @@ static int take_option(struct options *options, int option)
     }
 }
 
+static enum command command_named(const char *word)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
+        if (strcmp(word, commands[i].name) == 0)
+            return commands[i].command;
+    return COMMAND_RUN;
+}
+
 static int take_command(struct options *options, const char *word)
 {
     if (options->command != COMMAND_RUN)
         return mistake("one command at a time; unexpected", word);
-    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
-        if (strcmp(word, commands[i].name) == 0) {
-            options->command = commands[i].command;
-            return OPTIONS_GO_ON;
-        }
-    }
-    return mistake("unknown command", word);
+    options->command = command_named(word);
+    return options->command == COMMAND_RUN ? mistake("unknown command", word) : OPTIONS_GO_ON;
+}
+
+/* The argument that is a pgbouncer.ini, or NULL. It decides what the options mean. */
+static const char *find_ini(int argc, char **argv)
+{
+    opterr = optind = 0;
+    while (getopt_long(argc, argv, short_options, long_options, NULL) != -1)
+        continue;
+    const char *found = NULL;
+    for (int i = optind; i < argc && !found; i++)
+        if (command_named(argv[i]) == COMMAND_RUN &&
+            (strpbrk(argv[i], "./") || access(argv[i], F_OK) == 0))
+            found = argv[i];
+    opterr = 1;
+    optind = 0;
+    return found;
 }
 
 static int find_default_key(struct config_source *source)
@@ -200,9 +261,13 @@ static int find_default_key(struct config_source *source)
 static int fill_in_defaults(struct options *options)
 {
     struct config_source *source = &options->source;
-    if (options->debug)
+    (void)snprintf(options->verbose, sizeof options->verbose, "verbose=%d", options->verbosity);
+    if (options->verbosity > 0 && source->settings.is_pgbouncer)
+        add_override(options, options->verbose);
+    if (options->debug || (options->verbosity > 0 && !source->settings.is_pgbouncer))
         add_override(options, "log_min_messages=debug");
-    int status = source->key_file ? OPTIONS_GO_ON : find_default_key(source);
+    int status = source->key_file || source->settings.is_pgbouncer ? OPTIONS_GO_ON
+                                                                   : find_default_key(source);
     /* A default file that is there but out of reach must be an error, not a start without it. */
     if (status == OPTIONS_GO_ON && !source->settings.file &&
         (access(DEFAULT_FILE, F_OK) == 0 || errno != ENOENT))
@@ -222,16 +287,18 @@ int options_parse(struct options *options, int argc, char **argv)
     source->directory = getcwd(NULL, 0);
     if (!source->directory) /* it has been deleted, which must not stop an upgrade */
         source->directory = strdup("/");
-    source->overrides = calloc((size_t)argc + 1, sizeof *source->overrides);
+    source->overrides = calloc((size_t)argc + 2, sizeof *source->overrides);
     if (!source->directory || !source->overrides)
         return failure("cannot start");
 
-    int status = OPTIONS_GO_ON, option = 0;
+    const char *ini = find_ini(argc, argv);
+    options->foreground = source->is_pgbouncer = ini != NULL;
+    int status = ini ? set_path(&source->file, source->directory, ini) : OPTIONS_GO_ON, option = 0;
     while (status == OPTIONS_GO_ON &&
            (option = getopt_long(argc, argv, short_options, long_options, NULL)) != -1)
         status = take_option(options, option);
     for (int i = optind; status == OPTIONS_GO_ON && i < argc; i++)
-        status = take_command(options, argv[i]);
+        status = argv[i] == ini ? OPTIONS_GO_ON : take_command(options, argv[i]);
     if (status == OPTIONS_GO_ON && options->json && options->command != COMMAND_STATUS)
         status = mistake("only the command status takes", "--json");
     return status == OPTIONS_GO_ON ? fill_in_defaults(options) : status;

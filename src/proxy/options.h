@@ -17,6 +17,8 @@ enum command {
 struct options {
     enum command command;
     bool foreground, debug;
+    char verbose[24], user[320]; /* overrides that options stand for */
+    int verbosity;
     enum drover_command stop;
     bool json;
     struct config_source source;
