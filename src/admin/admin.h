@@ -9,5 +9,5 @@
 struct admin {
     drover_server *server;
     struct process *process;
-    const struct shared_settings *settings;
+    struct shared_settings *settings;
 };

@@ -5,9 +5,12 @@
 #include "base/clock.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 /* A pool is some seventy series. Those that came later than this many share one empty name. */
 enum { MAX_NAMED_POOLS = 500 };
+/* Clients choose the names that `*` serves, so beyond this many only the entries have series. */
+enum { MAX_IMPLIED_ROUTES = 500 };
 
 struct labelled_pool {
     struct buffer labels;
@@ -120,6 +123,37 @@ static void write_connections(struct exposition *text)
                       seconds(pool->tally->oldest_wait_us));
 }
 
+static void write_pool_limits(struct exposition *text, const struct snapshot *snapshot)
+{
+    begin(text, "gauge", "pool_max_backends",
+          "The pool's own pool_size; or the number of children.");
+    for (size_t i = 0; i < MIN(snapshot->pool_count, MAX_NAMED_POOLS); i++)
+        buffer_printf(text->out, "drover_%s{%s,pool_mode=\"%s\"} %" PRId64 "\n", text->family,
+                      buffer_text(&text->pools[i].labels), pool_mode_name(snapshot->pools[i].mode),
+                      snapshot->pools[i].size);
+}
+
+static void write_traffic(struct exposition *text)
+{
+    static const struct {
+        enum traffic kind;
+        const char *family, *help;
+    } counters[] = {
+        { TRAFFIC_QUERIES, "pool_queries_total",
+          "Requests that were answered with ReadyForQuery." },
+        { TRAFFIC_BYTES_RECEIVED, "pool_received_bytes_total", "What clients have sent." },
+        { TRAFFIC_BYTES_SENT, "pool_sent_bytes_total",
+          "What they have been sent of the servers' replies." },
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(counters); i++) {
+        begin(text, "counter", counters[i].family, counters[i].help);
+        for (struct labelled_pool *pool = text->pools; pool < text->pools + text->pool_count;
+             pool++)
+            buffer_printf(text->out, "drover_%s{%s} %" PRId64 "\n", text->family,
+                          buffer_text(&pool->labels), pool->tally->traffic.total[counters[i].kind]);
+    }
+}
+
 static void write_pool_counters(struct exposition *text)
 {
     static const struct {
@@ -168,14 +202,19 @@ static void write_histograms(struct exposition *text)
 
 static void write_node_labels(struct exposition *text, const struct node_view *node)
 {
-    buffer_printf(text->out, "drover_%s{node=\"%d\",", text->family, node->posted->id);
+    buffer_printf(text->out, "drover_%s{", text->family);
+    if (node->cluster->posted->name[0]) {
+        write_label(text->out, "cluster", node->cluster->posted->name);
+        buffer_append_byte(text->out, ',');
+    }
+    buffer_printf(text->out, "node=\"%d\",", node->posted->id);
     write_label(text->out, "host", node->posted->hostname);
     buffer_printf(text->out, ",port=\"%d\"} ", node->posted->port);
 }
 
 static void write_nodes(struct exposition *text, const struct snapshot *snapshot)
 {
-    const struct node_view *end = snapshot->nodes + snapshot->settings.node_count;
+    const struct node_view *end = snapshot->nodes + snapshot->node_count;
     begin(text, "gauge", "node_up",
           "Whether a server answered the last attempt, if there was one.");
     for (const struct node_view *node = snapshot->nodes; node < end; node++) {
@@ -184,10 +223,52 @@ static void write_nodes(struct exposition *text, const struct snapshot *snapshot
         write_node_labels(text, node);
         buffer_printf(text->out, "%d\n", node->status == NODE_STATUS_UP);
     }
-    begin(text, "gauge", "node_primary", "Whether clients go to this server.");
+    begin(text, "gauge", "node_primary", "Whether this server is the primary that clients go to.");
     for (const struct node_view *node = snapshot->nodes; node < end; node++) {
         write_node_labels(text, node);
         buffer_printf(text->out, "%d\n", node->is_primary);
+    }
+}
+
+static void begin_route_sample(struct exposition *text, const struct route_view *route)
+{
+    buffer_printf(text->out, "drover_%s{", text->family);
+    write_label(text->out, "database", route->name);
+}
+
+static void write_route_info(struct exposition *text, const struct route_view *route)
+{
+    const char *const labels[][2] = {
+        { "dbname", route->dbname },
+        { "cluster", route->cluster->posted->name },
+        { "forced_user", route->posted->user },
+        { "pool_mode", pool_mode_name((enum pool_mode)route->settings.pool_mode) },
+    };
+    begin_route_sample(text, route);
+    for (size_t i = 0; i < ARRAY_LENGTH(labels); i++) {
+        buffer_append_byte(text->out, ',');
+        write_label(text->out, labels[i][0], labels[i][1]);
+    }
+    buffer_append_text(text->out, "} 1\n");
+}
+
+static void write_routes(struct exposition *text, const struct snapshot *snapshot)
+{
+    const struct route_view *end =
+        snapshot->routes +
+        MIN(snapshot->route_count, snapshot->posted.count.routes + MAX_IMPLIED_ROUTES);
+    begin(text, "gauge", "route_info", "Where a name that clients ask for leads.");
+    for (const struct route_view *route = snapshot->routes; route < end; route++)
+        write_route_info(text, route);
+    begin(text, "gauge", "route_paused", "Whether PAUSE or KILL is in force for this name.");
+    for (const struct route_view *route = snapshot->routes; route < end; route++) {
+        begin_route_sample(text, route);
+        buffer_printf(text->out, "} %d\n", route->paused);
+    }
+    begin(text, "gauge", "route_disabled", "Whether DISABLE is in force for this name.");
+    for (const struct route_view *route = snapshot->routes; route < end; route++) {
+        begin_route_sample(text, route);
+        buffer_printf(text->out, "} %d\n", route->disabled);
     }
 }
 
@@ -205,7 +286,7 @@ static void write_state(struct exposition *text, const struct snapshot *snapshot
         buffer_printf(text->out, "drover_children{state=\"%s\"} %" PRId64 "\n",
                       child_state_name(state), snapshot->children_by_state[state]);
     write_gauge(text, "max_children", settings->max_children, "The most children there may be.");
-    if (settings->pool_mode == POOL_MODE_TRANSACTION) {
+    if (settings->has_workers) {
         write_gauge(text, "pool_size", settings->pool_size, "The setting of that name.");
         write_gauge(text, "max_client_conn", settings->max_client_conn,
                     "The setting of that name.");
@@ -241,7 +322,10 @@ bool metrics_write(const struct snapshot *snapshot, struct buffer *out)
     write_state(&text, snapshot);
     write_counters(&text, snapshot);
     write_nodes(&text, snapshot);
+    write_routes(&text, snapshot);
     write_connections(&text);
+    write_pool_limits(&text, snapshot);
+    write_traffic(&text);
     write_pool_counters(&text);
     write_histograms(&text);
     for (size_t i = 0; i < text.pool_count; i++)

@@ -82,7 +82,14 @@ static json_t *with_tally(json_t *it, const struct tally *tally)
 static json_t *pool_of(const struct pool_view *pool)
 {
     json_t *it = set_text(json_object(), "database", pool->name.database);
-    return with_tally(set_text(it, "user", pool->name.user), &pool->tally);
+    it = set_text(it, "user", pool->name.user);
+    it = set_text(it, "pool_mode", pool_mode_name(pool->mode));
+    it = set_int(it, "size", pool->size);
+    if (pool->route) {
+        it = set_text(it, "dbname", pool->route->dbname);
+        it = set_text(it, "cluster", pool->route->cluster->posted->name);
+    }
+    return with_tally(it, &pool->tally);
 }
 
 static json_t *summary_of(const struct snapshot *snapshot)
@@ -236,15 +243,44 @@ static json_t *children_of(const struct snapshot *snapshot)
 static json_t *nodes_of(const struct snapshot *snapshot)
 {
     json_t *nodes = json_array();
-    for (size_t i = 0; i < snapshot->settings.node_count; i++) {
+    for (size_t i = 0; i < snapshot->node_count; i++) {
         const struct node_view *node = &snapshot->nodes[i];
         json_t *it = set_int(json_object(), "id", node->posted->id);
+        it = set_text(it, "cluster", node->cluster->posted->name);
         it = set_text(it, "host", node->posted->hostname);
         it = set_int(it, "port", node->posted->port);
         it = set_text(it, "status", node_status_name(node->status));
+        it = set_text(it, "role", node_role_name(node));
+        it = set(it, "in_use", json_boolean(node->is_used));
         nodes = append(nodes, set(it, "primary", json_boolean(node->is_primary)));
     }
     return nodes;
+}
+
+/* Those that an operator has stopped come first, and then the busiest. */
+static int64_t rank_route(const struct snapshot *snapshot, size_t index)
+{
+    const struct route_view *route = &snapshot->routes[index];
+    return (route->paused || route->disabled ? SHARED_CLIENTS : 0) + tally_clients(&route->tally);
+}
+
+static json_t *describe_route(const struct snapshot *snapshot, size_t index)
+{
+    const struct route_view *route = &snapshot->routes[index];
+    const struct node_view *node = route->cluster->chosen;
+    json_t *it = set_text(json_object(), "database", route->name);
+    it = set_text(it, "dbname", route->dbname);
+    it = set_text(it, "cluster", route->cluster->posted->name);
+    if (node)
+        it = set_int(set_text(it, "host", node->posted->hostname), "port", node->posted->port);
+    it = set_text(it, "forced_user", route->posted->user);
+    it = set_text(it, "pool_mode", pool_mode_name((enum pool_mode)route->settings.pool_mode));
+    if (snapshot->settings.has_workers)
+        it = set_int(it, "pool_size", route->settings.pool_size);
+    it = set_int(it, "clients", tally_clients(&route->tally));
+    it = set_int(it, "backends", tally_backends(&route->tally));
+    it = set(it, "paused", json_boolean(route->paused));
+    return set(it, "disabled", json_boolean(route->disabled));
 }
 
 static json_t *counters_of(const struct snapshot *snapshot)
@@ -264,7 +300,7 @@ static json_t *counters_of(const struct snapshot *snapshot)
 static json_t *limits_of(const struct posted_settings *settings)
 {
     json_t *it = set_int(json_object(), "children", settings->max_children);
-    if (settings->pool_mode == POOL_MODE_SESSION)
+    if (!settings->has_workers)
         return set_int(it, "max_pool", settings->max_pool);
     it = set_int(it, "pool_size", settings->pool_size);
     it = set_int(it, "max_client_conn", settings->max_client_conn);
@@ -274,13 +310,17 @@ static json_t *limits_of(const struct posted_settings *settings)
 bool report_status(const struct snapshot *snapshot, size_t max_pools, struct buffer *out)
 {
     struct listing pools = { rank_pool, describe_pool, snapshot->pool_count, max_pools };
+    struct listing routes = { rank_route, describe_route, snapshot->route_count, max_pools };
     json_t *it = set_text(summary_of(snapshot), "version", DROVER_VERSION);
+    it = set_text(it, "process_model", snapshot->settings.has_workers ? "workers" : "children");
     it = set_int(it, "pid", snapshot->supervisor);
     it = set_int(it, "generation", snapshot->generation);
     it = set_seconds(it, "uptime_seconds", snapshot->taken_at - snapshot->started_at);
     it = set(it, "stopping", json_boolean(snapshot->stopping));
     it = set(it, "limits", limits_of(&snapshot->settings));
     it = set(it, "nodes", nodes_of(snapshot));
+    it = set_int(it, "route_count", (int64_t)snapshot->route_count);
+    it = set(it, "routes", list_highest(snapshot, routes));
     it = set(it, "counters", counters_of(snapshot));
     it = set_int(it, "pool_count", (int64_t)snapshot->pool_count);
     it = set(it, "pools", list_highest(snapshot, pools));

@@ -1,7 +1,5 @@
 #include "admin/shared_settings.h"
 
-#include "cluster/nodes.h"
-
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -22,34 +20,43 @@ static void post_setting(const struct setting_view *view, void *context)
 void shared_settings_post(struct shared_settings *shared, const struct settings *settings)
 {
     struct edition *edition = &shared->editions[(shared->current + 1) % 2];
-    struct posted_settings *posted = &edition->settings;
-    posted->pool_mode = settings->pool_mode;
-    posted->streaming = settings->backend_clustering_mode == CLUSTERING_STREAMING;
-    posted->nodes_are_watched = nodes_are_watched(&settings->numbered);
-    posted->fixed_primary =
-        settings->numbered.fixed_primary ? settings->numbered.fixed_primary->id : NO_NODE;
-    posted->pool_size = settings->pool_size;
-    posted->max_pool = settings->max_pool;
-    posted->max_children = settings->pool_mode == POOL_MODE_SESSION
-                               ? settings->num_init_children - settings->reserved_connections
-                               : settings->num_workers;
-    posted->max_client_conn = settings->max_client_conn;
-    posted->max_backend_connections = settings->max_backend_connections;
-    posted->node_count = settings->numbered.node_count;
-    for (size_t i = 0; i < settings->numbered.node_count; i++) {
-        const struct node *node = &settings->numbered.nodes[i];
-        posted->nodes[i] =
-            (struct posted_node){ .id = node->id, .port = node->port, .weight = node->weight };
-        (void)snprintf(posted->nodes[i].hostname, HOST_SIZE, "%s", node->hostname);
-    }
+    bool has_workers = settings->process_model == PROCESS_MODEL_WORKERS;
+    edition->settings = (struct posted_settings){
+        .pool_mode = settings->pool_mode,
+        .streaming = settings->backend_clustering_mode == CLUSTERING_STREAMING,
+        .has_workers = has_workers,
+        .has_routes = settings->routes.has_section,
+        .pool_size = settings->pool_size,
+        .max_pool = settings->max_pool,
+        .max_children = has_workers ? settings->num_workers
+                                    : settings->num_init_children - settings->reserved_connections,
+        .max_client_conn = settings->max_client_conn,
+        .max_backend_connections = settings->max_backend_connections,
+        .defaults = { .pool_mode = settings->pool_mode,
+                      .pool_size = settings->pool_size,
+                      .min_pool_size = settings->min_pool_size,
+                      .reserve_pool_size = settings->reserve_pool_size,
+                      .max_connections = settings->max_db_connections,
+                      .max_client_connections = settings->max_db_client_connections,
+                      .backend_life_time = settings->backend_life_time },
+    };
+    route_tables_fill(&edition->routes, settings);
     edition->text_size = 0;
     settings_each(settings, post_setting, edition);
     shared->current++;
 }
 
-void shared_settings_begin_reload(struct shared_settings *shared)
+bool shared_settings_begin_reload(struct shared_settings *shared, struct setting_change *change)
 {
+    bool is_change = atomic_exchange(&shared->change_is_posted, false);
+    if (is_change) {
+        *change = shared->change;
+        shared->last_change = shared->reloads_begun + 1;
+    }
     shared->reloads_begun++;
+    if (is_change)
+        shared->change_claimed_at = 0;
+    return is_change;
 }
 
 void shared_settings_end_reload(struct shared_settings *shared, const char *error)
@@ -67,13 +74,17 @@ static bool has_moved(const struct shared_settings *shared, uint32_t from)
     return shared->current != from;
 }
 
-void shared_settings_read(const struct shared_settings *shared, struct posted_settings *out)
+bool shared_settings_read(const struct shared_settings *shared, struct posted_settings *out,
+                          struct posted_routes *routes)
 {
     uint32_t current;
     do {
         current = shared->current;
         *out = shared->editions[current % 2].settings;
+        if (!posted_routes_copy(routes, &shared->editions[current % 2].routes))
+            return false;
     } while (has_moved(shared, current));
+    return true;
 }
 
 bool shared_settings_each_setting(const struct shared_settings *shared,

@@ -5,24 +5,20 @@
  */
 #pragma once
 
-#include "io/endpoint.h"
-#include "ipc/shared.h"
+#include "admin/posted_routes.h"
 
-enum { SETTINGS_TEXT_SIZE = 1024 * 1024, RELOAD_ERROR_SIZE = 400 };
-
-struct posted_node {
-    int id, port;
-    double weight;
-    char hostname[HOST_SIZE];
-};
+enum { SETTINGS_TEXT_SIZE = 1024 * 1024, RELOAD_ERROR_SIZE = 400, CHANGE_VALUE_SIZE = 256 };
 
 struct posted_settings {
     enum pool_mode pool_mode;
-    bool streaming, nodes_are_watched;
-    int fixed_primary; /* a node's id, or NO_NODE */
+    bool streaming, has_workers, has_routes; /* the last: there is a [databases] section */
     int pool_size, max_pool, max_children, max_client_conn, max_backend_connections;
-    size_t node_count;
-    struct posted_node nodes[MAX_NODES];
+    struct pool_overrides defaults; /* of a route */
+};
+
+/* PgBouncer's SET. */
+struct setting_change {
+    char name[NAME_SIZE], value[CHANGE_VALUE_SIZE];
 };
 
 /* Readers use the edition that is not being written, and read again if `current` has moved. */
@@ -30,21 +26,31 @@ struct shared_settings {
     _Atomic uint32_t current;
     struct edition {
         struct posted_settings settings;
+        struct route_tables routes;
         uint32_t text_size;
         uint8_t text[SETTINGS_TEXT_SIZE]; /* every setting */
     } editions[2];
 
     _Atomic int64_t reloads_begun, reloads_ended, last_good_reload; /* all counted as begun */
     char reload_error[RELOAD_ERROR_SIZE];
+
+    /* A SET on its way to the supervisor, which makes that change in place of its next reload. */
+    _Atomic int64_t change_claimed_at; /* by the client that fills it in; or 0 */
+    _Atomic bool change_is_posted;
+    _Atomic int64_t last_change; /* the number of the last reload that was one */
+    struct setting_change change;
 };
 
 /* In the supervisor. */
 void shared_settings_post(struct shared_settings *shared, const struct settings *settings);
-void shared_settings_begin_reload(struct shared_settings *shared);
+/* True if this reload is to make that change, and not to read the files. */
+bool shared_settings_begin_reload(struct shared_settings *shared, struct setting_change *change);
 void shared_settings_end_reload(struct shared_settings *shared,
                                 const char *error); /* NULL if it went well */
 
-void shared_settings_read(const struct shared_settings *shared, struct posted_settings *out);
+/* False if memory ran out. Free `routes` in either case. */
+bool shared_settings_read(const struct shared_settings *shared, struct posted_settings *out,
+                          struct posted_routes *routes);
 
 /* As settings_each(). False if memory ran out. */
 bool shared_settings_each_setting(const struct shared_settings *shared,

@@ -1,5 +1,6 @@
 #include "admin/snapshot.h"
 
+#include "admin/route_survey.h"
 #include "base/clock.h"
 
 #include <sys/param.h>
@@ -115,6 +116,7 @@ static void copy_pool_part(struct survey *survey, int32_t index)
     tally->figures[FIGURE_MOVED] += (int64_t)shared_get(record->backends_moved);
     tally->figures[FIGURE_BATCHED] += (int64_t)shared_get(record->batched);
     tally->figures[FIGURE_WAIT_TIMEOUTS] += (int64_t)shared_get(record->wait_timeouts);
+    traffic_counts_add_record(&tally->traffic, record);
     copy_durations(&tally->waits, &record->waits);
     copy_durations(&tally->transactions, &record->transactions);
 }
@@ -136,8 +138,15 @@ static void copy_backend(struct survey *survey, int32_t index)
         return;
     uint32_t activity = shared_get(record->activity);
     *backend = (struct backend_view){
+        .id = record->id,
         .pid = pid,
         .server_pid = record->server_pid,
+        .index = index,
+        .statements = shared_get(record->statements),
+        .address = record->address,
+        .socket = record->socket,
+        .is_outdated = shared_get(record->is_outdated),
+        .is_cancelled = shared_get(record->is_cancelled),
         .activity = MIN(activity, BACKEND_CLOSING),
         .node = record->node,
         .tls = record->tls,
@@ -149,6 +158,8 @@ static void copy_backend(struct survey *survey, int32_t index)
     };
     if (!backend->pool)
         return;
+    backend->socket.tls[sizeof backend->socket.tls - 1] = '\0';
+    backend->is_kept |= backend->pool->mode == POOL_MODE_SESSION && activity == BACKEND_LENT;
     survey->backend_at[index] = backend;
     survey->snapshot->backend_count++;
     struct child_view *child = child_of(survey, pid);
@@ -157,6 +168,16 @@ static void copy_backend(struct survey *survey, int32_t index)
         child->backend = backend;
         child->backends++;
     }
+}
+
+const struct node_view *backend_node(const struct backend_view *backend)
+{
+    const struct cluster_view *cluster =
+        backend->pool->route ? backend->pool->route->cluster : NULL;
+    for (size_t i = 0; cluster && i < cluster->node_count; i++)
+        if (cluster->nodes[i].posted->address == backend->address)
+            return &cluster->nodes[i];
+    return NULL;
 }
 
 /* A backend that has gone on to its next client meanwhile keeps the first that claims it. */
@@ -191,7 +212,7 @@ static void link_child(struct survey *survey, const struct client_view *client)
         return;
     child->clients++;
     child->state = MAX(child->state, client_state(client));
-    if (survey->snapshot->settings.pool_mode == POOL_MODE_SESSION)
+    if (!survey->snapshot->settings.has_workers)
         child->client = client;
 }
 
@@ -211,7 +232,11 @@ static void copy_client(struct survey *survey, int32_t index)
         .pid = pid,
         .activity = MIN(activity, CLIENT_IDLE_IN_TRANSACTION),
         .pins = shared_get(record->pins),
-        .is_console = record->is_console,
+        .index = index,
+        .process = record->process,
+        .statements = shared_get(record->statements),
+        .console = record->is_console ? record->console : CONSOLE_NONE,
+        .replication = MIN(record->replication, REPLICATION_PHYSICAL),
         .tls = record->tls,
         .age = age_of(survey, record->connected_at),
         .activity_age = age_of(survey, shared_get(record->since)),
@@ -241,41 +266,17 @@ static void count(struct snapshot *snapshot)
             tally_add_client(tally_of(snapshot, snapshot->clients[i].pool), &snapshot->clients[i]);
     for (size_t i = 0; i < snapshot->backend_count; i++)
         tally_add_backend(tally_of(snapshot, snapshot->backends[i].pool), &snapshot->backends[i]);
-    for (size_t i = 0; i < snapshot->pool_count; i++)
-        tally_add(&snapshot->total, &snapshot->pools[i].tally);
+    for (struct pool_view *pool = snapshot->pools; pool < snapshot->pools + snapshot->pool_count;
+         pool++) {
+        tally_add(&snapshot->total, &pool->tally);
+        if (pool->route)
+            tally_add(&pool->route->tally, &pool->tally);
+    }
     for (size_t i = 0; i < snapshot->child_count; i++)
         snapshot->children_by_state[snapshot->children[i].state]++;
 }
 
 /* The daemon as a whole */
-
-static struct node_view view_node(const struct snapshot *snapshot, const struct shared *shared,
-                                  const struct posted_node *posted)
-{
-    const struct address_record *address = keyed_find(
-        shared->addresses,
-        node_address(&(struct node){ .hostname = posted->hostname, .port = posted->port }));
-    const struct node_record *record = &address->node;
-    int fixed = snapshot->settings.fixed_primary;
-    int primary = fixed != NO_NODE ? fixed : nodes_primary_id(shared, NUMBERED_CLUSTER_ID);
-    struct node_view node = { .posted = posted,
-                              .is_primary = posted->id == primary,
-                              .delay_bytes = -1 };
-    if (snapshot->settings.nodes_are_watched) {
-        node.status = record->status;
-        node.role = record->role;
-        node.changed_at = record->changed_at;
-        if (node.status == NODE_STATUS_UP)
-            node.delay_bytes = record->replication_delay;
-    } else if ((node.changed_at = address->missed_since)) {
-        node.status = NODE_STATUS_DOWN;
-    } else if ((node.changed_at = address->reached_since)) {
-        node.status = NODE_STATUS_UP;
-    }
-    if (!node.changed_at)
-        node.changed_at = shared->started_at;
-    return node;
-}
 
 static void copy_totals(struct snapshot *snapshot, const struct admin *admin,
                         const drover_snapshot *board)
@@ -287,9 +288,8 @@ static void copy_totals(struct snapshot *snapshot, const struct admin *admin,
     snapshot->generation = drover_server_generation(admin->server);
     snapshot->paused = shared->paused != 0;
     snapshot->stopping = drover_server_drain_reason(admin->server) == DROVER_DRAIN_STOP;
-    shared_settings_read(admin->settings, &snapshot->settings);
-    for (size_t i = 0; i < snapshot->settings.node_count; i++)
-        snapshot->nodes[i] = view_node(snapshot, shared, &snapshot->settings.nodes[i]);
+    snapshot->suspended = snapshot->paused && shared->suspended;
+    snapshot->stats_span_us = stats_period_span_us(shared);
 
     snapshot->accepts = drover_snapshot_total(board, DROVER_TOTAL_ACCEPTS);
     snapshot->wasted_wakeups = drover_snapshot_total(board, DROVER_TOTAL_WASTED_WAKEUPS);
@@ -333,6 +333,7 @@ static bool copy_records(struct snapshot *snapshot, const struct shared *shared,
         copy_children(&survey, board);
         for (int32_t i = 0; i < survey.pools_used; i++)
             copy_pool_part(&survey, i);
+        survey.failed |= !route_survey(snapshot, shared);
         for (int32_t i = 0; i < survey.backends_used; i++)
             copy_backend(&survey, i);
         for (int32_t i = 0; i < survey.clients_used; i++)
@@ -351,7 +352,9 @@ struct snapshot *snapshot_take(const struct admin *admin)
     drover_snapshot *board = drover_snapshot_new(admin->server);
     if (snapshot && board)
         copy_totals(snapshot, admin, board);
-    bool whole = snapshot && board && copy_records(snapshot, admin->process->shared, board);
+    bool whole = snapshot && board &&
+                 shared_settings_read(admin->settings, &snapshot->settings, &snapshot->posted) &&
+                 copy_records(snapshot, admin->process->shared, board);
     drover_snapshot_free(board);
     if (!whole) {
         snapshot_free(snapshot);
@@ -365,6 +368,10 @@ void snapshot_free(struct snapshot *snapshot)
 {
     if (!snapshot)
         return;
+    posted_routes_free(&snapshot->posted);
+    free(snapshot->routes);
+    free(snapshot->clusters);
+    free(snapshot->nodes);
     free(snapshot->pools);
     free(snapshot->children);
     free(snapshot->clients);

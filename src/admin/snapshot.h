@@ -11,11 +11,45 @@
 #include "base/hash.h"
 #include "cluster/nodes.h"
 
+struct node_view {
+    const struct posted_node *posted;
+    const struct cluster_view *cluster;
+    enum node_status status;
+    enum node_role role; /* as a probe found it */
+    bool is_used;        /* clients go there */
+    bool is_primary;     /* and it is one, as far as is known */
+    int64_t changed_at;  /* on the wall clock */
+    int64_t delay_bytes; /* or -1 */
+};
+
+struct cluster_view {
+    const struct posted_cluster *posted;
+    const struct node_view *nodes;
+    size_t node_count;
+    const struct node_view *chosen; /* NULL if none is yet, or if its hosts take turns */
+};
+
+/* An entry of [databases], or a name that `*` serves. */
+struct route_view {
+    char name[NAME_SIZE];
+    const char *dbname; /* on the server */
+    const struct posted_route *posted;
+    const struct cluster_view *cluster;
+    struct pool_overrides settings; /* its own, or else the global ones */
+    bool paused, disabled;
+    size_t pool_count;
+    struct tally tally;
+    UT_hash_handle hh;
+};
+
 /* Replication connections count with the others of their user and database. */
 struct pool_view {
     struct pool_names {
         char database[NAME_SIZE], user[NAME_SIZE];
     } name;
+    struct route_view *route; /* NULL once a reload has removed it */
+    enum pool_mode mode;
+    int64_t size; /* with children, their number */
     struct tally tally;
     UT_hash_handle hh;
 };
@@ -48,9 +82,12 @@ struct child_view {
 struct client_view {
     uint64_t id;
     pid_t pid;
+    int32_t index, process; /* of its record, and of its process's */
     enum client_activity activity;
-    uint32_t pins;
-    bool tls, is_console;
+    uint32_t pins, statements;
+    enum console_kind console;
+    enum replication_kind replication;
+    bool tls;
     int64_t age, activity_age;
     const struct pool_view *pool; /* NULL at the console, and early in a login */
     const struct backend_view *backend;
@@ -59,7 +96,13 @@ struct client_view {
 };
 
 struct backend_view {
+    uint64_t id;
     pid_t pid, server_pid;
+    int32_t index; /* of its record */
+    uint32_t statements;
+    uint64_t address; /* of its node */
+    struct socket_facts socket;
+    bool is_outdated, is_cancelled;
     enum backend_activity activity;
     int node;
     bool tls;
@@ -70,22 +113,20 @@ struct backend_view {
     const struct backend_view *sibling; /* the next of its child */
 };
 
-struct node_view {
-    const struct posted_node *posted;
-    enum node_status status;
-    enum node_role role; /* as a probe found it */
-    bool is_primary;     /* clients go there */
-    int64_t changed_at;  /* on the wall clock */
-    int64_t delay_bytes; /* or -1 */
-};
-
 struct snapshot {
     int64_t taken_at, started_at; /* on the wall clock */
     pid_t supervisor;
     uint32_t generation;
-    bool paused, stopping;
+    bool paused, suspended, stopping;
     struct posted_settings settings;
-    struct node_view nodes[MAX_NODES];
+    struct posted_routes posted;
+    int64_t stats_span_us; /* see stats_period.h */
+
+    /* The entries come first among the routes, by name. */
+    struct route_view *routes;
+    struct cluster_view *clusters;
+    struct node_view *nodes; /* cluster by cluster */
+    size_t route_count, cluster_count, node_count;
 
     struct tally total;
     int64_t accepts, wasted_wakeups, recycled, crashed, refusals, login_failures, cancels;
@@ -103,6 +144,14 @@ struct snapshot {
 /* NULL if memory ran out. */
 struct snapshot *snapshot_take(const struct admin *admin);
 void snapshot_free(struct snapshot *snapshot);
+
+static inline bool route_is_wildcard(const struct route_view *route)
+{
+    return strcmp(route->name, ANY_DATABASE) == 0;
+}
+
+/* The node that a backend is on; NULL if a reload has taken that away. */
+const struct node_view *backend_node(const struct backend_view *backend);
 
 /* What the client alone would make of its child. */
 enum child_state client_state(const struct client_view *client);

@@ -21,8 +21,8 @@ const char *client_state_name(const struct client_view *client)
 
 const char *client_database(const struct client_view *client)
 {
-    if (client->is_console)
-        return CONSOLE_DATABASE;
+    if (client->console)
+        return console_database(client->console);
     return client->pool ? client->pool->name.database : "";
 }
 
@@ -43,6 +43,13 @@ const char *node_status_name(enum node_status status)
     if (status == NODE_STATUS_UP)
         return "up";
     return status == NODE_STATUS_DOWN ? "down" : "unknown";
+}
+
+const char *node_role_name(const struct node_view *node)
+{
+    if (node->role == NODE_ROLE_UNKNOWN)
+        return "unknown";
+    return node->role == NODE_ROLE_PRIMARY ? "primary" : "standby";
 }
 
 const char *pool_mode_name(enum pool_mode mode)

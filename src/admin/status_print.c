@@ -8,7 +8,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-enum { POOLS_SHOWN = 20, CLIENTS_SHOWN = 5 };
+enum { POOLS_SHOWN = 20, NODES_SHOWN = 20, CLIENTS_SHOWN = 5 };
 
 /* The daemon may be of another version, so whatever is missing reads as 0 or "". */
 static double number(const json_t *object, const char *key)
@@ -39,13 +39,54 @@ static void print_heading(const json_t *status)
            minutes / 60 / 24, minutes / 60 % 24, minutes % 60,
            json_is_true(json_object_get(status, "paused")) ? ", PAUSED" : "",
            json_is_true(json_object_get(status, "stopping")) ? ", STOPPING" : "");
-    const json_t *nodes = json_object_get(status, "nodes");
-    for (size_t i = 0; i < json_array_size(nodes); i++) {
+}
+
+static void print_rest(size_t count, size_t shown, const char *what)
+{
+    if (count > shown)
+        printf("and %zu %s\n", count - shown, what);
+}
+
+static void print_nodes(const json_t *nodes)
+{
+    for (size_t i = 0; i < json_array_size(nodes) && i < NODES_SHOWN; i++) {
         const json_t *node = json_array_get(nodes, i);
-        printf("node %-5.0f %s:%.0f, %s%s\n", number(node, "id"), text(node, "host").text,
-               number(node, "port"), text(node, "status").text,
-               json_is_true(json_object_get(node, "primary")) ? ", primary" : "");
+        printf("node %-5.0f %s:%.0f, %s", number(node, "id"), text(node, "host").text,
+               number(node, "port"), text(node, "status").text);
+        if (json_is_true(json_object_get(node, "primary")))
+            printf(", primary");
+        else if (text(node, "role").text[0] && strcmp(text(node, "role").text, "unknown") != 0)
+            printf(", %s%s", text(node, "role").text,
+                   strcmp(text(node, "role").text, "primary") == 0 ? " but not in use" : "");
+        if (text(node, "cluster").text[0])
+            printf(" (cluster %s)", text(node, "cluster").text);
+        printf("\n");
     }
+    print_rest(json_array_size(nodes), NODES_SHOWN, "more nodes");
+}
+
+static void print_route(const json_t *route)
+{
+    printf("%7.0f %8.0f  %-11s  %s -> ", number(route, "clients"), number(route, "backends"),
+           text(route, "pool_mode").text, text(route, "database").text);
+    if (text(route, "forced_user").text[0])
+        printf("%s@", text(route, "forced_user").text);
+    if (json_object_get(route, "host"))
+        printf("%s:%.0f", text(route, "host").text, number(route, "port"));
+    else
+        printf("(cluster %s)", text(route, "cluster").text);
+    printf("/%s%s%s\n", text(route, "dbname").text,
+           json_is_true(json_object_get(route, "paused")) ? ", PAUSED" : "",
+           json_is_true(json_object_get(route, "disabled")) ? ", DISABLED" : "");
+}
+
+static void print_routes(const json_t *routes)
+{
+    if (json_array_size(routes))
+        printf("\nclients backends  mode         route\n");
+    for (size_t i = 0; i < json_array_size(routes) && i < POOLS_SHOWN; i++)
+        print_route(json_array_get(routes, i));
+    print_rest(json_array_size(routes), POOLS_SHOWN, "quieter routes");
 }
 
 static void print_children(const json_t *status)
@@ -93,19 +134,19 @@ static void print_pools(const json_t *pools)
 {
     size_t count = json_array_size(pools);
     if (count)
-        printf("\n------ clients ------   ----- backends -----   oldest\n"
-               "active waiting   idle   active   idle pinned     wait  user/database\n");
+        printf("\n------ clients ------   -------- backends ---------   oldest\n"
+               "active waiting   idle   active   idle pinned   size     wait  mode         "
+               "user/database\n");
     for (size_t i = 0; i < count && i < POOLS_SHOWN; i++) {
         const json_t *pool = json_array_get(pools, i);
-        printf("%6.0f %7.0f %6.0f   %6.0f %6.0f %6.0f %6.1f s  %s/%s\n",
+        printf("%6.0f %7.0f %6.0f   %6.0f %6.0f %6.0f %6.0f %6.1f s  %-11s  %s/%s\n",
                part_number(pool, "logical", "active"), part_number(pool, "logical", "waiting"),
                part_number(pool, "logical", "idle"), part_number(pool, "physical", "active"),
                part_number(pool, "physical", "idle"), part_number(pool, "physical", "pinned"),
-               part_number(pool, "waits", "oldest_seconds"), text(pool, "user").text,
-               text(pool, "database").text);
+               number(pool, "size"), part_number(pool, "waits", "oldest_seconds"),
+               text(pool, "pool_mode").text, text(pool, "user").text, text(pool, "database").text);
     }
-    if (count > POOLS_SHOWN)
-        printf("and %zu quieter pools\n", count - POOLS_SHOWN);
+    print_rest(count, POOLS_SHOWN, "quieter pools");
 }
 
 static void print_client(const json_t *client, const char *time_key)
@@ -133,8 +174,10 @@ static void print_clients(const char *title, const json_t *clients, const char *
 static void print_summary(const json_t *status)
 {
     print_heading(status);
+    print_nodes(json_object_get(status, "nodes"));
     print_children(status);
     print_totals(status);
+    print_routes(json_object_get(status, "routes"));
     print_pools(json_object_get(status, "pools"));
     print_clients("Waiting longest", json_object_get(status, "waiting"), "state_seconds");
     print_clients("Holding a backend longest", json_object_get(status, "holding"), "held_seconds");

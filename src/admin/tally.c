@@ -56,6 +56,7 @@ void tally_add(struct tally *sum, const struct tally *part)
     for (int i = 0; i < PIN_REASONS; i++)
         sum->pins[i] += part->pins[i];
     sum->oldest_wait_us = MAX(sum->oldest_wait_us, part->oldest_wait_us);
+    traffic_counts_add(&sum->traffic, &part->traffic);
     add_durations(&sum->waits, &part->waits);
     add_durations(&sum->transactions, &part->transactions);
 }

@@ -1,7 +1,7 @@
 /* tally.h - the figures of one pool, or the sum of several, and what counts towards each. */
 #pragma once
 
-#include "ipc/shared.h"
+#include "admin/stats_period.h"
 
 struct backend_view;
 struct client_view;
@@ -36,6 +36,7 @@ struct tally {
     int64_t pins[PIN_REASONS]; /* backends, by the number of the bit */
     int64_t oldest_wait_us;
     struct durations waits, transactions;
+    struct traffic_counts traffic;
 };
 
 void tally_add(struct tally *sum, const struct tally *part);
@@ -44,6 +45,19 @@ void tally_add_backend(struct tally *tally, const struct backend_view *backend);
 
 /* One of FIGURE_BACKENDS_*. */
 enum figure figure_of(const struct backend_view *backend);
+
+static inline int64_t tally_clients(const struct tally *tally)
+{
+    return tally->figures[FIGURE_CLIENTS_ACTIVE] + tally->figures[FIGURE_CLIENTS_WAITING] +
+           tally->figures[FIGURE_CLIENTS_IDLE];
+}
+
+/* Those that are open. */
+static inline int64_t tally_backends(const struct tally *tally)
+{
+    return tally->figures[FIGURE_BACKENDS_ACTIVE] + tally->figures[FIGURE_BACKENDS_IDLE] +
+           tally->figures[FIGURE_BACKENDS_PINNED];
+}
 
 /* The upper end of a bucket, in microseconds. The last has none. */
 static inline int64_t bucket_limit_us(int bucket)

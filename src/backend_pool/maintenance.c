@@ -73,10 +73,10 @@ static void turn_away_newcomers(struct pool *pool)
 {
     for (; pool->newcomers && pool->queue.waiter_count && has_too_many_waiters(pool);
          pool->newcomers--) {
-        pool->owner.process->shared->refusals++;
-        turn_away(pool, container_of(pool->queue.waiters.prev, struct waiter, place.link),
-                  "sorry, too many clients already: every backend is busy, and max_waiting_clients "
-                  "are waiting");
+        static const char text[] = "sorry, too many clients already: every backend is busy, and "
+                                   "max_waiting_clients are waiting";
+        shared_note_refusal(pool->owner.process->shared, text);
+        turn_away(pool, container_of(pool->queue.waiters.prev, struct waiter, place.link), text);
     }
     pool->newcomers = 0;
 }
@@ -385,9 +385,12 @@ void maintenance_run(struct pool *pool)
     time_out_waiters(pool, now);
     turn_away_newcomers(pool);
     transfer_catch_up(pool);
-    backend_for_each (backend, &pool->owner)
+    backend_for_each (backend, &pool->owner) {
         if (backend->activity == BACKEND_IDLE)
             close_if_due(pool, backend, now);
+        else if (backend->activity == BACKEND_LENT && backend->login.target != pool_target(pool))
+            shared_set(backend->record->is_outdated, true);
+    }
     if (!pool->queue.waiter_count)
         slot_claim_withdraw(&pool->claim);
 

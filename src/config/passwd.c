@@ -209,6 +209,13 @@ bool passwd_lists(const struct passwd_table *table, const char *user)
     return find(table, user) != NULL;
 }
 
+void passwd_each_user(const struct passwd_table *table,
+                      void (*visit)(const char *user, void *context), void *context)
+{
+    for (const struct passwd_entry *entry = table->entries; entry; entry = entry->hh.next)
+        visit(entry->user, context);
+}
+
 bool passwd_is_mostly_verifiers(const struct passwd_table *table)
 {
     return table->verifiers * 2 > HASH_COUNT(table->entries);

@@ -24,6 +24,9 @@ bool passwd_lists(const struct passwd_table *table, const char *user);
 /* Lives as long as the table. NULL if the user has no secret here. */
 const struct secret *passwd_find(const struct passwd_table *table, const char *user);
 
+void passwd_each_user(const struct passwd_table *table,
+                      void (*visit)(const char *user, void *context), void *context);
+
 /* So that a user who has no entry can be made to look like most who have one. */
 bool passwd_is_mostly_verifiers(const struct passwd_table *table);
 

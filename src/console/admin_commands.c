@@ -1,74 +1,162 @@
 #include "console/admin_commands.h"
 
-#include "admin/snapshot.h"
 #include "base/clock.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 
-/* For another process to act. A reload may wait for ssl_passphrase_command or a slow disk. */
-#define START_TIMEOUT_US (5 * US_PER_S)
+/* A reload may wait for ssl_passphrase_command or a slow disk. */
 #define RELOAD_TIMEOUT_US (60 * US_PER_S)
-#define PAUSE_LOOK_US (20 * US_PER_MS)
-enum { LOOKS_BETWEEN_REMINDERS = 50 };
 
-static void log_order(const struct task *task, const char *what)
+static bool signal_supervisor(const struct task *task, int signal_number)
 {
-    client_log(task->client, LEVEL_LOG, "%s, at the request of %s", what,
-               task->client->record->user);
+    if (kill(drover_server_supervisor(task->admin->server), signal_number) != 0)
+        answer_fail(task->answer, "58000", "could not signal the supervisor: %s", strerror(errno));
+    return !task->answer->sqlstate;
 }
 
-static void tell_everybody(const struct admin *admin)
+/* RELOAD and SET */
+
+enum { RELOAD_ASKED_AT, RELOAD_AWAITED, RELOAD_ENDED_AT };
+
+static bool can_reload(const struct task *task)
 {
-    process_ask_all_to_review(admin->process);
-}
-
-/* RELOAD */
-
-enum { RELOAD_ASKED_AT, RELOAD_AWAITED };
-
-static bool ask_for_reload(const struct task *task)
-{
-    drover_server *server = task->admin->server;
-    enum drover_drain_reason reason = drover_server_drain_reason(server);
-    task->answer->progress[RELOAD_ASKED_AT] = clock_now_us();
-    /* One that has begun already may have read the files before they were changed. */
-    task->answer->progress[RELOAD_AWAITED] = task->admin->settings->reloads_begun + 1;
+    enum drover_drain_reason reason = drover_server_drain_reason(task->admin->server);
     if (reason != DROVER_DRAIN_NONE && reason != DROVER_DRAIN_RECYCLE)
         answer_fail(task->answer, "55000",
                     "this session is with a droverd that is stopping, or has been replaced");
-    else if (kill(drover_server_supervisor(server), SIGHUP) != 0)
-        answer_fail(task->answer, "58000", "could not signal the supervisor: %s", strerror(errno));
-    else
-        log_order(task, "reloading");
     return !task->answer->sqlstate;
+}
+
+static void expect_next_reload(const struct task *task)
+{
+    task->answer->progress[RELOAD_ASKED_AT] = clock_now_us();
+    /* One that has begun already may have read the files before they were changed. */
+    task->answer->progress[RELOAD_AWAITED] = task->admin->settings->reloads_begun + 1;
+}
+
+static bool some_worker_is_behind(const struct shared *shared, int64_t asked_at)
+{
+    for (int32_t i = 0, used = table_used(shared->processes); i < used; i++) {
+        int64_t configured_at = shared->processes.records[i].configured_at;
+        if (configured_at && configured_at < asked_at)
+            return true;
+    }
+    return false;
+}
+
+/* The admin's next step may rely on the new settings, so the workers are given time to take them.
+ */
+static bool await_reload(const struct task *task)
+{
+    const struct shared_settings *posted = task->admin->settings;
+    struct answer *answer = task->answer;
+    int64_t *progress = answer->progress, awaited = progress[RELOAD_AWAITED], now = clock_now_us();
+    if (posted->reloads_ended < awaited) {
+        int64_t timeout = posted->reloads_begun >= awaited ? RELOAD_TIMEOUT_US : TASK_TIMEOUT_US;
+        if (now - progress[RELOAD_ASKED_AT] >= timeout)
+            answer_fail(answer, "55000", "the supervisor has not reloaded: its log says why");
+        return answer->sqlstate != NULL;
+    }
+    if (posted->last_good_reload < awaited) {
+        answer_fail(answer, "F0000", "%.*s", RELOAD_ERROR_SIZE, posted->reload_error);
+        return true;
+    }
+    if (!progress[RELOAD_ENDED_AT])
+        progress[RELOAD_ENDED_AT] = now;
+    return !some_worker_is_behind(task_shared(task), progress[RELOAD_ASKED_AT]) ||
+           now - progress[RELOAD_ENDED_AT] >= TASK_TIMEOUT_US;
 }
 
 bool admin_reload(const struct task *task)
 {
-    const struct shared_settings *posted = task->admin->settings;
-    struct answer *answer = task->answer;
-    if (!answer->progress[RELOAD_ASKED_AT])
-        return !ask_for_reload(task);
-    int64_t awaited = answer->progress[RELOAD_AWAITED];
-    if (posted->reloads_ended >= awaited) {
-        if (posted->last_good_reload < awaited)
-            answer_fail(answer, "F0000", "%.*s", RELOAD_ERROR_SIZE, posted->reload_error);
+    const int64_t *progress = task->answer->progress;
+    /* Somebody's SET may have taken the place of the reload that was asked for. */
+    if (progress[RELOAD_ASKED_AT] && task->admin->settings->last_change != progress[RELOAD_AWAITED])
+        return await_reload(task);
+    expect_next_reload(task);
+    if (!can_reload(task) || !signal_supervisor(task, SIGHUP))
         return true;
-    }
-    int64_t timeout = posted->reloads_begun >= awaited ? RELOAD_TIMEOUT_US : START_TIMEOUT_US;
-    if (clock_now_us() - answer->progress[RELOAD_ASKED_AT] < timeout)
+    task_log(task, "reloading");
+    return false;
+}
+
+/* One SET at a time. The supervisor ends the claim, unless its client has died too soon. */
+static bool claim_change(struct shared_settings *posted)
+{
+    int64_t claimed_at = posted->change_claimed_at, now = clock_now_us();
+    return (!claimed_at || now - claimed_at > RELOAD_TIMEOUT_US) &&
+           atomic_compare_exchange_strong(&posted->change_claimed_at, &claimed_at, now);
+}
+
+static bool post_change(const struct task *task)
+{
+    struct shared_settings *posted = task->admin->settings;
+    _Static_assert(sizeof posted->change.value == COMMAND_VALUE_SIZE, "a value must fit");
+    if (!can_reload(task))
+        return true;
+    if (posted->reloads_begun != posted->reloads_ended || !claim_change(posted))
         return false;
-    answer_fail(answer, "55000", "the supervisor has not reloaded: its log says why");
+    name_copy(posted->change.name, task->argument);
+    memcpy(posted->change.value, task->value, COMMAND_VALUE_SIZE);
+    expect_next_reload(task);
+    posted->change_is_posted = true;
+    task_log(task, "setting");
+    return !signal_supervisor(task, SIGHUP);
+}
+
+bool admin_set(const struct task *task)
+{
+    struct answer *answer = task->answer;
+    struct shared_settings *posted = task->admin->settings;
+    if (!(answer->progress[RELOAD_ASKED_AT] ? await_reload(task) : post_change(task)))
+        return false;
+    /* A change that has failed must not be made by some later reload. */
+    if (answer->sqlstate && answer->progress[RELOAD_ASKED_AT] &&
+        posted->last_change < answer->progress[RELOAD_AWAITED] &&
+        atomic_exchange(&posted->change_is_posted, false))
+        posted->change_claimed_at = 0;
+    (void)snprintf(answer->tag_text, sizeof answer->tag_text, "SET %s=%s", task->argument,
+                   task->value);
+    answer->tag = answer->tag_text;
+    if (answer->sqlstate) {
+        char reason[sizeof answer->message];
+        const char *cause = strstr(answer->message, "stay: ");
+        (void)snprintf(reason, sizeof reason, "%s",
+                       cause ? cause + strlen("stay: ") : answer->message);
+        answer_fail(answer, "22023", "SET failed: %s", reason);
+    }
     return true;
 }
 
-bool admin_reconnect(const struct task *task)
+/* SHUTDOWN */
+
+/* With a drover.conf no signal is set aside for a smart stop, so libdrover's own is used. */
+static int stop_signal(const struct task *task)
 {
-    task->admin->process->shared->backend_epoch++;
-    tell_everybody(task->admin);
-    log_order(task, "closing every backend once it is free");
-    return true;
+    bool is_pgbouncer = task->admin->process->settings->is_pgbouncer;
+    if (strcmp(task->argument, "wait_for_clients") == 0)
+        return is_pgbouncer ? SIGTERM : SIGRTMAX - 1;
+    if (strcmp(task->argument, "wait_for_servers") == 0)
+        return is_pgbouncer ? SIGINT : SIGTERM;
+    return SIGQUIT;
+}
+
+bool admin_shutdown(const struct task *task)
+{
+    int64_t *asked_at = &task->answer->progress[0];
+    /* The supervisor of a daemon that has been replaced is not the one that the admin means. */
+    if (drover_server_drain_reason(task->admin->server) == DROVER_DRAIN_UPGRADE)
+        return !can_reload(task);
+    if (!*asked_at) {
+        *asked_at = clock_now_us();
+        task_log(task, "SHUTDOWN");
+        if (!signal_supervisor(task, stop_signal(task)))
+            return true;
+    }
+    /* As with PgBouncer, the answer to a plain SHUTDOWN is the end of the connection. */
+    return task->argument[0] || clock_now_us() - *asked_at > TASK_TIMEOUT_US;
 }
 
 /* KILL_CLIENT */
@@ -85,17 +173,20 @@ static int32_t find_client(const struct shared *shared, uint64_t id)
 
 bool admin_kill_client(const struct task *task)
 {
-    const struct shared *shared = task->admin->process->shared;
+    const struct shared *shared = task_shared(task);
     int64_t *progress = task->answer->progress;
     uint64_t id = strtoull(task->argument, NULL, 10);
     if (!progress[KILL_ASKED_AT]) {
         progress[KILL_ASKED_AT] = clock_now_us();
         progress[KILL_INDEX] = find_client(shared, id);
         if (progress[KILL_INDEX] < 0) {
-            answer_fail(task->answer, "42704", "there is no client %s", task->argument);
+            if (task_is_pgbouncers(task))
+                answer_fail(task->answer, "42704", "client not found");
+            else
+                answer_fail(task->answer, "42704", "there is no client %s", task->argument);
             return true;
         }
-        log_order(task, "disconnecting a client");
+        task_log(task, "disconnecting client");
     }
     struct ipc_message message = { IPC_KILL, (int32_t)progress[KILL_INDEX], id };
     const struct client_record *record = &shared->clients.records[message.index];
@@ -103,85 +194,8 @@ bool admin_kill_client(const struct task *task)
         return true;
     if (!progress[KILL_POSTED])
         progress[KILL_POSTED] = process_send(task->admin->process, record->process, message, -1);
-    if (clock_now_us() - progress[KILL_ASKED_AT] < START_TIMEOUT_US)
+    if (clock_now_us() - progress[KILL_ASKED_AT] < TASK_TIMEOUT_US)
         return false;
     answer_fail(task->answer, "55000", "the process of client %" PRIu64 " does not answer", id);
-    return true;
-}
-
-/* PAUSE and RESUME */
-
-enum { PAUSE_LOOKED_AT, PAUSE_LOOKS, PAUSE_CLEAR_LOOKS, PAUSE_BEGAN };
-
-/* Says who has paused, so that giving up a PAUSE cannot end somebody else's. Never 0. */
-static uint32_t pause_mark(const struct client *client)
-{
-    return (uint32_t)client->session.id << 1 | 1;
-}
-
-/* Returns whether all that are open are kept by their clients. */
-static bool only_kept_are_open(const struct admin *admin, size_t *kept)
-{
-    struct snapshot *snapshot = snapshot_take(admin);
-    bool clear = snapshot != NULL;
-    for (size_t i = 0; clear && i < snapshot->backend_count; i++)
-        clear = snapshot->backends[i].is_kept;
-    *kept = clear ? snapshot->backend_count : 0;
-    snapshot_free(snapshot);
-    return clear;
-}
-
-/* It takes two clear looks in a row: at the first, a worker may be about to open a backend. */
-bool admin_pause(const struct task *task)
-{
-    struct shared *shared = task->admin->process->shared;
-    int64_t *progress = task->answer->progress, now = clock_now_us();
-    if (progress[PAUSE_LOOKS] == 0) {
-        bool began = atomic_compare_exchange_strong(&shared->paused, &(uint32_t){ 0 },
-                                                    pause_mark(task->client));
-        progress[PAUSE_BEGAN] = began;
-        if (began)
-            log_order(task, "pausing");
-    } else if (!shared->paused) {
-        answer_fail(task->answer, "57014", "the pause was ended before it was complete");
-        return true;
-    } else if (now - progress[PAUSE_LOOKED_AT] < PAUSE_LOOK_US) {
-        return false;
-    }
-    progress[PAUSE_LOOKED_AT] = now;
-    if (progress[PAUSE_LOOKS]++ % LOOKS_BETWEEN_REMINDERS == 0)
-        tell_everybody(task->admin);
-    size_t kept;
-    progress[PAUSE_CLEAR_LOOKS] =
-        only_kept_are_open(task->admin, &kept) ? progress[PAUSE_CLEAR_LOOKS] + 1 : 0;
-    if (progress[PAUSE_CLEAR_LOOKS] < 2)
-        return false;
-    if (kept)
-        answer_notice(task->answer,
-                      "%zu backend%s open, for clients that cannot give theirs back: see SHOW "
-                      "BACKENDS",
-                      kept, kept == 1 ? " stays" : "s stay");
-    return true;
-}
-
-void admin_abandon_pause(const struct admin *admin, const struct client *client,
-                         const struct answer *answer)
-{
-    uint32_t mark = pause_mark(client);
-    if (!answer->progress[PAUSE_BEGAN] ||
-        !atomic_compare_exchange_strong(&admin->process->shared->paused, &mark, 0))
-        return;
-    log_message(LEVEL_LOG, "resuming: PAUSE was given up before it was complete");
-    tell_everybody(admin);
-}
-
-bool admin_resume(const struct task *task)
-{
-    if (atomic_exchange(&task->admin->process->shared->paused, 0) == 0) {
-        answer_notice(task->answer, "droverd was not paused");
-        return true;
-    }
-    tell_everybody(task->admin);
-    log_order(task, "resuming");
     return true;
 }

@@ -1,26 +1,9 @@
-/*
- * admin_commands.h - the console's commands that change something. None blocks its process: each
- * does a step and returns false until the outcome is there, and keeps its place in
- * answer->progress.
- */
+/* admin_commands.h - the console's commands for the daemon as a whole, and for one client. */
 #pragma once
 
-#include "admin/admin.h"
-#include "console/local.h"
-
-struct task {
-    const struct admin *admin;
-    struct client *client;
-    const char *argument;
-    struct answer *answer;
-};
+#include "console/task.h"
 
 bool admin_reload(const struct task *task);
-bool admin_reconnect(const struct task *task);
+bool admin_set(const struct task *task);
+bool admin_shutdown(const struct task *task);
 bool admin_kill_client(const struct task *task);
-bool admin_pause(const struct task *task);
-bool admin_resume(const struct task *task);
-
-/* The client has given up its PAUSE. If that began the pause, the pause ends. */
-void admin_abandon_pause(const struct admin *admin, const struct client *client,
-                         const struct answer *answer);

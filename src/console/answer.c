@@ -14,6 +14,14 @@ void answer_text(struct answer *answer, const char *text)
     write_value(&answer->values, span_of_text(text));
 }
 
+void answer_text_or_null(struct answer *answer, const char *text)
+{
+    if (text)
+        answer_text(answer, text);
+    else
+        answer_null(answer);
+}
+
 void answer_int(struct answer *answer, int64_t value)
 {
     char text[NUMBER_SIZE];
@@ -66,8 +74,10 @@ uint16_t column_count(const struct column *columns)
 
 static uint16_t width_of(enum column_type type)
 {
-    if (type == COLUMN_TEXT)
+    if (type == COLUMN_TEXT || type == COLUMN_BYTEA || type == COLUMN_NUMERIC)
         return UINT16_MAX;
+    if (type == COLUMN_INT4)
+        return sizeof(uint32_t);
     return type == COLUMN_BOOL ? 1 : sizeof(uint64_t);
 }
 
@@ -92,11 +102,33 @@ void write_description(struct buffer *out, const struct column *columns, const c
     message_end(out, mark);
 }
 
+/* Its digits are in base 10,000. */
+static void write_numeric(struct buffer *out, uint64_t number)
+{
+    uint16_t digits[5], count = 0;
+    for (; number; number /= 10000)
+        digits[count++] = (uint16_t)(number % 10000);
+    write_u32(out, (uint32_t)((4 + count) * sizeof(uint16_t)));
+    write_u16(out, count);
+    write_u16(out, count ? count - 1 : 0); /* the weight of the first digit */
+    write_u32(out, 0);                     /* no sign, and no decimals */
+    while (count)
+        write_u16(out, digits[--count]);
+}
+
 static void write_binary(struct buffer *out, enum column_type type, struct span value)
 {
     char text[NUMBER_SIZE];
     (void)snprintf(text, sizeof text, "%.*s", (int)value.size, (const char *)value.data);
+    if (type == COLUMN_NUMERIC) {
+        write_numeric(out, strtoull(text, NULL, 10));
+        return;
+    }
     write_u32(out, width_of(type));
+    if (type == COLUMN_INT4) {
+        write_u32(out, (uint32_t)strtoll(text, NULL, 10));
+        return;
+    }
     if (type == COLUMN_BOOL) {
         buffer_append_byte(out, text[0] == 't');
         return;

@@ -7,7 +7,15 @@
 #include "wire/message.h"
 
 /* The values are PostgreSQL's ids of these types. */
-enum column_type { COLUMN_BOOL = 16, COLUMN_INT8 = 20, COLUMN_TEXT = 25, COLUMN_FLOAT8 = 701 };
+enum column_type {
+    COLUMN_BOOL = 16,
+    COLUMN_BYTEA = 17, /* only ever NULL */
+    COLUMN_INT8 = 20,
+    COLUMN_INT4 = 23,
+    COLUMN_TEXT = 25,
+    COLUMN_FLOAT8 = 701,
+    COLUMN_NUMERIC = 1700, /* a whole number that is not negative */
+};
 
 enum { MAX_COLUMNS = 32 }; /* a set of binary columns is the bits of one word */
 
@@ -23,10 +31,13 @@ struct answer {
     const char *tag;      /* of CommandComplete; NULL for an empty statement */
     const char *sqlstate; /* if it failed */
     char message[512];    /* of the error; or of a notice, if there is no error */
-    int64_t progress[4];  /* for a command that takes a while, to remember where it is */
+    const char *detail;   /* of that notice; or NULL */
+    char tag_text[384];   /* room for a tag that is no constant */
+    int64_t progress[5];  /* for a command that takes a while, to remember where it is */
 };
 
 void answer_text(struct answer *answer, const char *text);
+void answer_text_or_null(struct answer *answer, const char *text);
 void answer_int(struct answer *answer, int64_t value);
 void answer_seconds(struct answer *answer, int64_t us);
 void answer_bool(struct answer *answer, bool value);

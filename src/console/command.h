@@ -17,6 +17,7 @@ enum verb {
     VERB_PGPOOL_OTHER,      /* one that droverd lacks */
 
     /* The console's. */
+    VERB_SHOW_DATABASES,
     VERB_SHOW_POOLS,
     VERB_SHOW_CLIENTS,
     VERB_SHOW_BACKENDS,
@@ -26,10 +27,22 @@ enum verb {
     VERB_SHOW_CONFIG,
     VERB_SHOW_HELP,
     VERB_RELOAD,
-    VERB_RECONNECT,
     VERB_KILL_CLIENT, /* an id, in digits */
+    VERB_SHUTDOWN,    /* what to wait for, if anything */
+
+    /* The console's too, each with a database if there is one. */
     VERB_PAUSE,
     VERB_RESUME,
+    VERB_RECONNECT,
+    VERB_WAIT_CLOSE,
+    VERB_KILL,
+    VERB_DISABLE,
+    VERB_ENABLE,
+
+    /* Only in PgBouncer's console. */
+    VERB_PGBOUNCER_SHOW, /* a view */
+    VERB_PGBOUNCER_SET,  /* a setting, with a value */
+    VERB_SUSPEND,
 
     /* What drivers send unasked. */
     VERB_EMPTY,
@@ -54,3 +67,9 @@ static inline bool verb_is_pgpools(enum verb verb)
  * several is unknown. `argument` gets what the verb's comment says, or "".
  */
 enum verb command_parse(struct span text, char argument[NAME_SIZE]);
+
+enum { COMMAND_VALUE_SIZE = 256 };
+
+/* The same for PgBouncer's console, which has other views, and whose SET has a `value`. */
+enum verb command_parse_pgbouncer(struct span text, char argument[NAME_SIZE],
+                                  char value[COMMAND_VALUE_SIZE]);

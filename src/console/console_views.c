@@ -24,7 +24,7 @@ static void answer_id(struct answer *answer, int64_t id)
 /* With its offset, which a script needs and pgpool-II's columns lack. */
 static void answer_timestamp(struct answer *answer, int64_t wall_us)
 {
-    answer_local_time(answer, wall_us, true);
+    answer_local_time(answer, wall_us, TIME_WITH_OFFSET);
 }
 
 static void answer_pool_name(struct answer *answer, const struct pool_view *pool)
@@ -40,19 +40,68 @@ static void answer_figures(struct answer *answer, const struct tally *tally, enu
         answer_int(answer, tally->figures[figure]);
 }
 
+static void answer_node(struct answer *answer, const struct node_view *node)
+{
+    answer_text_or_null(answer, node ? name_show(node->posted->hostname).text : NULL);
+    answer_id(answer, node ? node->posted->port : 0);
+}
+
+static void answer_hosts(struct answer *answer, const struct cluster_view *cluster)
+{
+    struct buffer hosts = { 0 };
+    for (const struct node_view *node = cluster->nodes; node < cluster->nodes + cluster->node_count;
+         node++)
+        buffer_printf(&hosts, "%s%s:%d", buffer_size(&hosts) ? "," : "",
+                      name_show(node->posted->hostname).text, node->posted->port);
+    answer_text(answer, buffer_text(&hosts));
+    buffer_free(&hosts);
+}
+
+static void fill_databases(const struct question *question, struct answer *answer)
+{
+    const struct snapshot *snapshot = question->snapshot;
+    for (size_t i = 0; i < snapshot->route_count; i++) {
+        const struct route_view *route = &snapshot->routes[i];
+        answer_name(answer, route->name);
+        answer_node(answer, route->cluster->chosen);
+        answer_name(answer, route->dbname);
+        answer_text_or_null(answer,
+                            route->posted->user[0] ? name_show(route->posted->user).text : NULL);
+        answer_text(answer, pool_mode_name((enum pool_mode)route->settings.pool_mode));
+        answer_id(answer, snapshot->settings.has_workers ? route->settings.pool_size : 0);
+        answer_int(answer, tally_clients(&route->tally));
+        answer_int(answer, tally_backends(&route->tally));
+        answer_bool(answer, route->paused || snapshot->paused);
+        answer_bool(answer, route->disabled);
+        answer_hosts(answer, route->cluster);
+    }
+}
+
+const struct view databases_view = {
+    fill_databases,
+    { TEXT("database"), TEXT("host"), INTEGER("port"), TEXT("dbname"), TEXT("forced_user"),
+      TEXT("pool_mode"), INTEGER("pool_size"), INTEGER("clients"), INTEGER("backends"),
+      BOOLEAN("paused"), BOOLEAN("disabled"), TEXT("nodes") },
+};
+
 static void fill_pools(const struct question *question, struct answer *answer)
 {
     const struct snapshot *snapshot = question->snapshot;
     for (size_t i = 0; i < snapshot->pool_count; i++) {
-        const struct tally *tally = &snapshot->pools[i].tally;
+        const struct pool_view *pool = &snapshot->pools[i];
+        const struct tally *tally = &pool->tally;
         uint32_t pins = 0;
         for (int bit = 0; bit < PIN_REASONS; bit++)
             pins |= (uint32_t)(tally->pins[bit] > 0) << bit;
-        answer_pool_name(answer, &snapshot->pools[i]);
+        answer_pool_name(answer, pool);
         answer_figures(answer, tally, FIGURE_CLIENTS_ACTIVE, FIGURE_BACKENDS_OPENING);
         answer_pins(answer, pins);
         answer_seconds(answer, tally->oldest_wait_us);
-        answer_bool(answer, snapshot->paused);
+        answer_bool(answer, snapshot->paused || (pool->route && pool->route->paused));
+        answer_text(answer, pool_mode_name(pool->mode));
+        answer_id(answer, snapshot->settings.has_workers ? pool->size : 0);
+        answer_node(answer, pool->route ? pool->route->cluster->chosen : NULL);
+        answer_text_or_null(answer, pool->route ? name_show(pool->route->dbname).text : NULL);
     }
     if (snapshot->lobby_waiting)
         answer_notice(answer, "waiting for a free child: %lld, the oldest for %.3f s",
@@ -65,7 +114,8 @@ const struct view pools_view = {
     { TEXT("database"), TEXT("user"), INTEGER("clients_active"), INTEGER("clients_waiting"),
       INTEGER("clients_idle"), INTEGER("idle_in_transaction"), INTEGER("backends_active"),
       INTEGER("backends_idle"), INTEGER("backends_pinned"), INTEGER("backends_opening"),
-      TEXT("pin_reasons"), REAL("oldest_wait_seconds"), BOOLEAN("paused") },
+      TEXT("pin_reasons"), REAL("oldest_wait_seconds"), BOOLEAN("paused"), TEXT("pool_mode"),
+      INTEGER("pool_size"), TEXT("host"), INTEGER("port"), TEXT("dbname") },
 };
 
 static void fill_clients(const struct question *question, struct answer *answer)
@@ -117,6 +167,7 @@ static void fill_backends(const struct question *question, struct answer *answer
         answer_bool(answer, backend->tls);
         answer_timestamp(answer, snapshot->taken_at - backend->age);
         answer_int(answer, backend->pid);
+        answer_node(answer, backend_node(backend));
     }
 }
 
@@ -124,7 +175,7 @@ const struct view backends_view = {
     fill_backends,
     { INTEGER("backend_pid"), TEXT("database"), TEXT("user"), TEXT("state"), INTEGER("client_id"),
       REAL("held_seconds"), TEXT("pin_reasons"), INTEGER("uses"), INTEGER("node"), BOOLEAN("tls"),
-      TEXT("connected_at"), INTEGER("child_pid") },
+      TEXT("connected_at"), INTEGER("child_pid"), TEXT("host"), INTEGER("port") },
 };
 
 static void fill_children(const struct question *question, struct answer *answer)
@@ -210,6 +261,7 @@ const struct view config_view = {
 static void fill_help(const struct question *question, struct answer *answer)
 {
     static const char *const lines[][2] = {
+        { "SHOW DATABASES", "Each name that clients may ask for, and where it leads" },
         { "SHOW POOLS", "Clients and backends of each user and database, and the oldest wait" },
         { "SHOW CLIENTS", "Each client: what it does, for how long, and on which backend" },
         { "SHOW BACKENDS", "Each backend: who holds it, for how long, and why it is pinned" },
@@ -221,10 +273,17 @@ static void fill_help(const struct question *question, struct answer *answer)
         { "SHOW HELP", "This list" },
         { "SHOW POOL_NODES", "Each PostgreSQL server; pgpool-II's other SHOW commands work too" },
         { "RELOAD", "Read the configuration again, and report the outcome" },
-        { "RECONNECT", "Close every backend as soon as it is free" },
+        { "RECONNECT", "Close every backend as soon as it is free. A database may follow" },
+        { "WAIT_CLOSE", "Wait until that is done, also after a reload. A database may follow" },
+        { "PAUSE", "Hold new transactions back, and close all backends that are not pinned. A "
+                   "database may follow" },
+        { "RESUME", "End a pause. A database may follow" },
+        { "DISABLE database", "Refuse its new clients" },
+        { "ENABLE database", "Let them in again" },
+        { "KILL database", "Disconnect all its clients, and pause it until RESUME" },
         { "KILL_CLIENT id", "Disconnect the client that has that id in SHOW CLIENTS" },
-        { "PAUSE", "Hold new transactions back, and close all backends that are not pinned" },
-        { "RESUME", "End a pause" },
+        { "SHUTDOWN", "Stop now; or with WAIT_FOR_SERVERS or WAIT_FOR_CLIENTS, once transactions "
+                      "or sessions have ended" },
     };
     (void)question;
     for (size_t i = 0; i < ARRAY_LENGTH(lines); i++) {

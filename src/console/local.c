@@ -244,7 +244,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     stream_resume(&client->stream);
 }
 
-static void write_notice(struct client *client, const char *text)
+static void write_notice(struct client *client, const struct answer *answer)
 {
     struct buffer *out = client_output(client);
     size_t mark = message_begin(out, 'N');
@@ -252,7 +252,11 @@ static void write_notice(struct client *client, const char *text)
     write_text(out, "VNOTICE");
     write_text(out, "C00000");
     buffer_append_byte(out, 'M');
-    write_text(out, text);
+    write_text(out, answer->message);
+    if (answer->detail) {
+        buffer_append_byte(out, 'D');
+        write_text(out, answer->detail);
+    }
     buffer_append_byte(out, 0);
     message_end(out, mark);
 }
@@ -282,7 +286,7 @@ static bool obtain_answer(struct client *client, struct local_object *portal)
     portal->stage = PORTAL_ANSWERED;
     local_charge(client, portal);
     if (!portal->answer.sqlstate && portal->answer.message[0])
-        write_notice(client, portal->answer.message);
+        write_notice(client, &portal->answer);
     if (!portal->answer.sqlstate && portal->command.columns && local->describes)
         write_description(client_output(client), portal->command.columns, portal->command.argument,
                           0);

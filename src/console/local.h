@@ -9,12 +9,13 @@
 #pragma once
 
 #include "console/answer.h"
+#include "console/command.h"
 #include "relay/request.h"
 
 /* A statement as the responder understood it. */
 struct local_command {
     uint32_t code;
-    char argument[NAME_SIZE];
+    char argument[NAME_SIZE], value[COMMAND_VALUE_SIZE];
     const struct column *columns; /* NULL if it gives no rows */
 };
 
@@ -27,7 +28,7 @@ struct responder {
                 struct answer *answer);
     /* A command that has begun to run was cancelled, or its client has left. */
     void (*abandon)(void *context, struct client *client, const struct local_command *command,
-                    const struct answer *answer);
+                    struct answer *answer);
 };
 
 /* One for each process, as the interceptor of its relay. */

@@ -18,17 +18,16 @@ static bool may_see(const struct question *question, const char *user)
 
 static void answer_time(struct answer *answer, int64_t wall_us)
 {
-    answer_local_time(answer, wall_us, false);
+    answer_local_time(answer, wall_us, TIME_PLAIN);
 }
 
-static void answer_weight(struct answer *answer, const struct posted_settings *settings,
-                          const struct posted_node *node)
+static void answer_weight(struct answer *answer, const struct node_view *node)
 {
     double sum = 0;
     char text[32];
-    for (size_t i = 0; i < settings->node_count; i++)
-        sum += settings->nodes[i].weight;
-    (void)snprintf(text, sizeof text, "%f", sum > 0 ? node->weight / sum : 0);
+    for (size_t i = 0; i < node->cluster->node_count; i++)
+        sum += node->cluster->nodes[i].posted->weight;
+    (void)snprintf(text, sizeof text, "%f", sum > 0 ? node->posted->weight / sum : 0);
     answer_text(answer, text);
 }
 
@@ -39,30 +38,46 @@ static const char *role_name(const struct snapshot *snapshot, bool is_primary)
     return is_primary ? "main" : "replica";
 }
 
-static const char *probed_role_name(enum node_role role)
+/* A client sees the servers of its own database, as it would with one pgpool-II for each cluster.
+ */
+static bool shows_node(const struct question *question, const struct node_view *node)
 {
-    if (role == NODE_ROLE_UNKNOWN)
-        return "unknown";
-    return role == NODE_ROLE_PRIMARY ? "primary" : "standby";
+    const struct posted_routes *posted = &question->snapshot->posted;
+    const struct posted_route *route =
+        question->database ? posted_routes_find(posted, question->database) : NULL;
+    return !question->database ||
+           (route && node->cluster->posted == &posted->clusters[route->cluster]);
+}
+
+static int64_t count_transactions(const struct snapshot *snapshot,
+                                  const struct cluster_view *cluster)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < snapshot->route_count; i++)
+        if (snapshot->routes[i].cluster == cluster)
+            count += snapshot->routes[i].tally.transactions.count;
+    return count;
 }
 
 static void fill_nodes(const struct question *question, struct answer *answer)
 {
     const struct snapshot *snapshot = question->snapshot;
-    for (size_t i = 0; i < snapshot->settings.node_count; i++) {
+    for (size_t i = 0; i < snapshot->node_count; i++) {
         const struct node_view *node = &snapshot->nodes[i];
+        if (!shows_node(question, node))
+            continue;
         const char *status = node_status_name(node->status);
         answer_int(answer, node->posted->id);
         answer_name(answer, node->posted->hostname);
         answer_int(answer, node->posted->port);
         answer_text(answer, node->status == NODE_STATUS_UNKNOWN ? "waiting" : status);
         answer_text(answer, status);
-        answer_weight(answer, &snapshot->settings, node->posted);
-        answer_text(answer,
-                    role_name(snapshot, node->is_primary && node->role != NODE_ROLE_STANDBY));
-        answer_text(answer, probed_role_name(node->role));
-        answer_int(answer, node->is_primary ? snapshot->total.transactions.count : 0);
-        answer_text(answer, node->is_primary ? "true" : "false");
+        answer_weight(answer, node);
+        answer_text(answer, role_name(snapshot, node->is_used && node->role != NODE_ROLE_STANDBY));
+        answer_text(answer, node_role_name(node));
+        answer_int(answer,
+                   node == node->cluster->chosen ? count_transactions(snapshot, node->cluster) : 0);
+        answer_text(answer, node->is_used ? "true" : "false");
         answer_int(answer, MAX(node->delay_bytes, 0));
         answer_text(answer, "");
         answer_text(answer, "");
@@ -181,11 +196,8 @@ static void answer_empty_slot(struct answer *answer, const struct snapshot *snap
     static const char *const rest[] = {
         "", "", "", "", "", "0", "0", "0", "0", "0", "0", "Wait for connection", "0", "", "", "",
     };
-    int primary = 0;
-    for (size_t i = 0; i < snapshot->settings.node_count; i++)
-        if (snapshot->nodes[i].is_primary)
-            primary = snapshot->nodes[i].posted->id;
-    answer_int(answer, primary);
+    const struct node_view *primary = snapshot->cluster_count ? snapshot->clusters[0].chosen : NULL;
+    answer_int(answer, primary ? primary->posted->id : 0);
     for (size_t i = 0; i < ARRAY_LENGTH(rest); i++)
         answer_text(answer, rest[i]);
 }
@@ -202,7 +214,7 @@ static void fill_slots_of(const struct question *question, struct answer *answer
         answer_int(answer, slot);
         answer_used_slot(answer, snapshot->taken_at, at);
     }
-    int slots = snapshot->settings.pool_mode == POOL_MODE_SESSION ? snapshot->settings.max_pool : 1;
+    int slots = snapshot->settings.has_workers ? 1 : snapshot->settings.max_pool;
     for (slots = MIN(slots, slot + MAX_EMPTY_SLOTS); slot < slots; slot++) {
         answer_child(answer, child);
         answer_int(answer, slot);

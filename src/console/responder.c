@@ -1,19 +1,41 @@
 #include "console/responder.h"
 
 #include "console/admin_commands.h"
-#include "console/command.h"
-#include "console/view.h"
+#include "console/database_commands.h"
+#include "console/pgbouncer_views.h"
+
+#include <stdio.h>
 
 static bool refuse_unknown(const struct task *task)
 {
-    answer_fail(task->answer, "42601",
-                "the console takes one of the commands of SHOW HELP at a time, and no other SQL");
+    if (task_is_pgbouncers(task))
+        answer_fail(task->answer, "42601", "invalid command '%s', use SHOW HELP;",
+                    name_show(task->value).text);
+    else
+        answer_fail(
+            task->answer, "42601",
+            "the console takes one of the commands of SHOW HELP at a time, and no other SQL");
     return true;
 }
 
 static bool refuse_lacking(const struct task *task)
 {
     answer_fail(task->answer, "0A000", "droverd lacks this command of pgpool-II");
+    return true;
+}
+
+static bool refuse_reader(const struct task *task)
+{
+    answer_fail(task->answer, "42501", "admin access needed%s",
+                task_is_pgbouncers(task) ? "" : ": stats_users may only run SHOW");
+    return true;
+}
+
+static bool set_in_pgbouncer(const struct task *task)
+{
+    if (!pgbouncer_fixed_parameter(task->argument))
+        return task->client->record->is_admin ? admin_set(task) : refuse_reader(task);
+    answer_notice(task->answer, "SET ignored");
     return true;
 }
 
@@ -42,6 +64,7 @@ static const struct meaning {
     const struct view *view;
     const char *tag;
     bool (*step)(const struct task *task);
+    bool is_for_admins;
 } meanings[VERB_COUNT] = {
     [VERB_UNKNOWN] = { .step = refuse_unknown },
     [VERB_POOL_NODES] = { .view = &pool_nodes_view },
@@ -52,6 +75,7 @@ static const struct meaning {
     [VERB_PGPOOL_SHOW_GROUP] = { .view = &pool_status_view },
     [VERB_PGPOOL_SHOW] = { .view = &pgpool_show_view },
     [VERB_PGPOOL_OTHER] = { .step = refuse_lacking },
+    [VERB_SHOW_DATABASES] = { .view = &databases_view },
     [VERB_SHOW_POOLS] = { .view = &pools_view },
     [VERB_SHOW_CLIENTS] = { .view = &clients_view },
     [VERB_SHOW_BACKENDS] = { .view = &backends_view },
@@ -60,11 +84,18 @@ static const struct meaning {
     [VERB_SHOW_STATS] = { .view = &stats_view },
     [VERB_SHOW_CONFIG] = { .view = &config_view },
     [VERB_SHOW_HELP] = { .view = &help_view },
-    [VERB_RELOAD] = { .tag = "RELOAD", .step = admin_reload },
-    [VERB_RECONNECT] = { .tag = "RECONNECT", .step = admin_reconnect },
-    [VERB_KILL_CLIENT] = { .tag = "KILL_CLIENT", .step = admin_kill_client },
-    [VERB_PAUSE] = { .tag = "PAUSE", .step = admin_pause },
-    [VERB_RESUME] = { .tag = "RESUME", .step = admin_resume },
+    [VERB_RELOAD] = { .tag = "RELOAD", .step = admin_reload, .is_for_admins = true },
+    [VERB_KILL_CLIENT] = { .tag = "KILL_CLIENT", .step = admin_kill_client, .is_for_admins = true },
+    [VERB_SHUTDOWN] = { .tag = "SHUTDOWN", .step = admin_shutdown, .is_for_admins = true },
+    [VERB_PAUSE] = { .tag = "PAUSE", .step = database_pause, .is_for_admins = true },
+    [VERB_RESUME] = { .tag = "RESUME", .step = database_resume, .is_for_admins = true },
+    [VERB_RECONNECT] = { .tag = "RECONNECT", .step = database_reconnect, .is_for_admins = true },
+    [VERB_WAIT_CLOSE] = { .tag = "WAIT_CLOSE", .step = database_wait_close, .is_for_admins = true },
+    [VERB_KILL] = { .tag = "KILL", .step = database_kill, .is_for_admins = true },
+    [VERB_DISABLE] = { .tag = "DISABLE", .step = database_disable, .is_for_admins = true },
+    [VERB_ENABLE] = { .tag = "ENABLE", .step = database_enable, .is_for_admins = true },
+    [VERB_PGBOUNCER_SET] = { .tag = "SET", .step = set_in_pgbouncer },
+    [VERB_SUSPEND] = { .tag = "SUSPEND", .step = database_suspend, .is_for_admins = true },
     [VERB_BEGIN] = { .tag = "BEGIN", .step = begin_transaction },
     [VERB_COMMIT] = { .tag = "COMMIT", .step = end_transaction },
     [VERB_ROLLBACK] = { .tag = "ROLLBACK", .step = end_transaction },
@@ -74,13 +105,35 @@ static const struct meaning {
     [VERB_DISCARD_ALL] = { .tag = "DISCARD ALL", .step = deallocate },
 };
 
+static struct meaning meaning_of(const struct local_command *command)
+{
+    if (command->code != VERB_PGBOUNCER_SHOW)
+        return meanings[command->code];
+    const struct view *view = pgbouncer_view(command->argument);
+    return (struct meaning){ .view = view, .is_for_admins = view == &pgbouncer_fds_view };
+}
+
+/* The error for what is unknown repeats the text, which is kept as the value for that. */
+static enum verb parse_for_pgbouncer(struct span text, struct local_command *command)
+{
+    enum verb verb = command_parse_pgbouncer(text, command->argument, command->value);
+    if (verb != VERB_UNKNOWN && (verb != VERB_PGBOUNCER_SHOW || pgbouncer_view(command->argument)))
+        return verb;
+    (void)snprintf(command->value, sizeof command->value, "%.*s", (int)text.size,
+                   (const char *)text.data);
+    return VERB_UNKNOWN;
+}
+
 static bool recognize(void *context, const struct client *client, struct span text,
                       struct local_command *command)
 {
     (void)context;
-    enum verb verb = command_parse(text, command->argument);
+    enum verb verb = client->record->console == CONSOLE_PGBOUNCER
+                         ? parse_for_pgbouncer(text, command)
+                         : command_parse(text, command->argument);
     command->code = verb;
-    command->columns = meanings[verb].view ? meanings[verb].view->columns : NULL;
+    const struct view *view = meaning_of(command).view;
+    command->columns = view && column_count(view->columns) ? view->columns : NULL;
     /* The server has never heard of our statements, so it could not deallocate one. */
     return client_is(client, CLIENT_STATE_CONSOLE) || verb_is_pgpools(verb) ||
            (verb == VERB_DEALLOCATE && local_has_statement(client, command->argument));
@@ -90,14 +143,17 @@ static void show(const struct task *task, const struct view *view)
 {
     const struct client *client = task->client;
     const char *user = client->record->user;
-    bool is_admin = client_is(client, CLIENT_STATE_CONSOLE) ||
-                    string_list_has(&client->process->settings->admin_users, user);
+    const struct settings *settings = client->process->settings;
+    bool sees_all = client_is(client, CLIENT_STATE_CONSOLE) ||
+                    string_list_has(&settings->admin_users, user) ||
+                    string_list_has(&settings->stats_users, user);
     struct snapshot *snapshot = snapshot_take(task->admin);
     struct question question = { .snapshot = snapshot,
                                  .process = client->process,
                                  .posted = task->admin->settings,
                                  .argument = task->argument,
-                                 .only_user = is_admin ? NULL : user };
+                                 .database = client->pool ? client->pool->owner.key.database : NULL,
+                                 .only_user = sees_all ? NULL : user };
     if (snapshot)
         view->fill(&question, task->answer);
     else
@@ -105,22 +161,35 @@ static void show(const struct task *task, const struct view *view)
     snapshot_free(snapshot);
 }
 
+static bool take_step(const struct task *task, const struct meaning *meaning)
+{
+    if (meaning->is_for_admins && !task->client->record->is_admin)
+        return refuse_reader(task);
+    if (meaning->view)
+        show(task, meaning->view);
+    return !meaning->step || meaning->step(task);
+}
+
 static bool run(void *context, struct client *client, const struct local_command *command,
                 struct answer *answer)
 {
-    const struct meaning *meaning = &meanings[command->code];
-    struct task task = { context, client, command->argument, answer };
-    answer->tag = meaning->view ? "SHOW" : meaning->tag;
-    if (meaning->view)
-        show(&task, meaning->view);
-    return !meaning->step || meaning->step(&task);
+    struct meaning meaning = meaning_of(command);
+    struct task task = { context, client, command->argument, command->value, answer };
+    answer->tag = meaning.view ? "SHOW" : meaning.tag;
+    if (!take_step(&task, &meaning))
+        return false;
+    /* PgBouncer has one SQLSTATE for every error but that of a reload. */
+    if (task_is_pgbouncers(&task) && answer->sqlstate && strcmp(answer->sqlstate, "F0000") != 0)
+        answer->sqlstate = "08P01";
+    return true;
 }
 
 static void abandon(void *context, struct client *client, const struct local_command *command,
-                    const struct answer *answer)
+                    struct answer *answer)
 {
     if (command->code == VERB_PAUSE)
-        admin_abandon_pause(context, client, answer);
+        database_abandon_pause(
+            &(struct task){ context, client, command->argument, command->value, answer });
 }
 
 const struct responder admin_responder = { recognize, run, abandon };

@@ -11,6 +11,7 @@ struct question {
     struct process *process;
     const struct shared_settings *posted;
     const char *argument;
+    const char *database;  /* of the client that asks; NULL at the console */
     const char *only_user; /* whose rows may be seen; NULL for everybody's */
 };
 
@@ -21,6 +22,14 @@ struct question {
 #define INTEGER(name)     \
     {                     \
         name, COLUMN_INT8 \
+    }
+#define INT4(name)        \
+    {                     \
+        name, COLUMN_INT4 \
+    }
+#define NUMERIC(name)        \
+    {                        \
+        name, COLUMN_NUMERIC \
     }
 #define REAL(name)          \
     {                       \
@@ -41,8 +50,8 @@ extern const struct view pool_nodes_view, pool_processes_view, pool_pools_view, 
     pool_version_view, pgpool_show_view;
 
 /* console_views.c */
-extern const struct view pools_view, clients_view, backends_view, children_view, stats_view,
-    config_view, help_view;
+extern const struct view databases_view, pools_view, clients_view, backends_view, children_view,
+    stats_view, config_view, help_view;
 
 /* suspects_view.c */
 extern const struct view suspects_view;
@@ -52,11 +61,18 @@ static inline void answer_name(struct answer *answer, const char *name)
     answer_text(answer, name_show(name).text);
 }
 
-static inline void answer_local_time(struct answer *answer, int64_t wall_us, bool with_offset)
+/* PostgreSQL's way to write a time, followed by nothing, by the offset or by the zone's name. */
+enum time_style { TIME_PLAIN, TIME_WITH_OFFSET, TIME_WITH_ZONE };
+
+static inline void answer_local_time(struct answer *answer, int64_t wall_us, enum time_style style)
 {
-    char text[sizeof "-2147483648-12-31 23:59:59+0000"] = "";
+    char text[64] = "";
     struct tm parts;
     if (localtime_r(&(time_t){ wall_us / US_PER_S }, &parts))
-        (void)strftime(text, sizeof text, with_offset ? "%F %T%z" : "%F %T", &parts);
+        (void)strftime(text, sizeof text,
+                       style == TIME_PLAIN       ? "%F %T"
+                       : style == TIME_WITH_ZONE ? "%F %T %Z"
+                                                 : "%F %T%z",
+                       &parts);
     answer_text(answer, text);
 }

@@ -206,6 +206,7 @@ struct cluster_record {
 struct route_record {
     _Atomic uint32_t paused, backend_epoch; /* as those of struct shared */
     _Atomic bool disabled;                  /* new clients are refused */
+    char name[NAME_SIZE];                   /* for the views */
 };
 
 /* Of all the databases whose hash leads here. See catalog/catalog.h. */
@@ -244,7 +245,8 @@ struct shared {
     _Atomic int64_t refused_at; /* the last time, or 0; and what that client was told */
     char refusal[REFUSAL_SIZE];
     _Atomic int64_t older_traffic_at, newer_traffic_at;
-    _Atomic bool suspended; /* during a pause: clients that have a backend wait too */
+    _Atomic bool has_route_orders; /* some name has a record */
+    _Atomic bool suspended;        /* during a pause: clients that have a backend wait too */
 
     _Atomic int64_t rate_tokens[RATE_LIMIT_TOKENS]; /* see rate_limit.h */
     _Atomic bool server_demands_passwords;          /* of anybody; see login/server_method.h */

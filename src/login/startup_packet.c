@@ -4,6 +4,7 @@
 #include "login/admission.h"
 #include "login/auth.h"
 #include "login/challenge.h"
+#include "login/console_access.h"
 #include "relay/cancel.h"
 #include "relay/peer_cancel.h"
 
@@ -70,6 +71,11 @@ static void note_who_it_is(struct client *client)
     const char *application = pairs_find(buffer_span(&login->startup.settings), "application_name");
     client->database = login->startup.database;
     client->record->tls = login->tls.in_use;
+    if (login->startup.replication)
+        client->record->replication =
+            login->startup.physical_replication ? REPLICATION_PHYSICAL : REPLICATION_LOGICAL;
+    if (login->config->settings->is_pgbouncer)
+        client->process->shared->client_sockets[client->index] = socket_facts_of(&client->stream);
     memcpy(client->record->user, login->startup.user, NAME_SIZE);
     name_copy(client->record->application, application ? application : "");
 }
@@ -106,9 +112,7 @@ static void take_startup(struct client *client, struct span packet, struct span 
         return;
     }
     login->step = LOGIN_PENDING;
-    login->is_console = strcmp(login->startup.database, CONSOLE_DATABASE) == 0 &&
-                        !login->startup.replication &&
-                        string_list_has(&login->config->settings->admin_users, login->startup.user);
+    console_access_note_request(client);
     note_who_it_is(client);
     set_keepalives(client);
     if (login->ticket && !login->is_console) {
@@ -119,7 +123,10 @@ static void take_startup(struct client *client, struct span packet, struct span 
     login_stay(client);
     if (buffer_size(&login->startup.negotiate))
         buffer_append_span(client_output(client), buffer_span(&login->startup.negotiate));
-    auth_begin(client);
+    if (login->is_console && console_access_is_own_user(client))
+        admission_begin(client);
+    else
+        auth_begin(client);
 }
 
 static void refuse_proxy(struct client *client, const char *mistake)

@@ -78,9 +78,12 @@ static int on_configure(drover_server *server, drover_config *next)
 {
     struct daemon *daemon = daemon_of(server);
     struct problems problems = { 0 };
-    shared_settings_begin_reload(daemon->shared_settings);
-
-    daemon->next_config = config_load(daemon->config->source, daemon->config, &problems);
+    struct setting_change change;
+    if (shared_settings_begin_reload(daemon->shared_settings, &change))
+        daemon->next_config =
+            config_with_setting(daemon->config, change.name, change.value, &problems);
+    else
+        daemon->next_config = config_load(daemon->config->source, daemon->config, &problems);
     problems_log(&problems);
     const char *error = NULL;
     if (!daemon->next_config)

@@ -91,6 +91,13 @@ static void check_peers(evutil_socket_t fd, short what, void *context)
                    check_peers, engine);
 }
 
+/* RELOAD at the console waits for this. A child hears of a reload only between clients. */
+static void publish_configuration(const struct process *process)
+{
+    bool takes_reloads = process->role == PROCESS_WORKER && !process->draining;
+    process->record->configured_at = takes_reloads ? process->configured_at : 0;
+}
+
 struct engine *engine_new(const struct engine_setup *setup)
 {
     struct engine *engine = calloc(1, sizeof *engine);
@@ -115,6 +122,7 @@ struct engine *engine_new(const struct engine_setup *setup)
     choose_way_of_writing(process);
     check_peers(-1, 0, engine);
     maintenance_prewarm(&engine->pools);
+    publish_configuration(process);
     return engine;
 }
 
@@ -143,8 +151,17 @@ void engine_free(struct engine *engine)
     free(engine);
 }
 
+/* After SUSPEND, requests may be waiting in the input of clients that have a backend. */
+static void follow_suspension(struct engine *engine)
+{
+    for (struct client *client = engine->relay.clients; client; client = client->hh.next)
+        if (client->lease)
+            stream_resume(&client->stream);
+}
+
 void engine_review(struct engine *engine)
 {
+    follow_suspension(engine);
     pools_follow_nodes(&engine->pools);
     maintenance_run_all(&engine->pools);
 }
@@ -165,12 +182,14 @@ void engine_reload(struct engine *engine, struct config *config)
     maintenance_prewarm(&engine->pools);
     check_timeouts(engine);
     engine_review(engine);
+    publish_configuration(&engine->process);
 }
 
 void engine_drain(struct engine *engine, enum departure_plan plan, bool expired)
 {
     engine->process.draining = true;
     engine->process.expiring = expired;
+    publish_configuration(&engine->process);
     tunnel_recall_all(&engine->process);
     departures_set_plan(&engine->departures, plan);
     engine_review(engine);

@@ -14,8 +14,15 @@
 
 struct client;
 
-/* The virtual database of admin_users. For anybody else it is an ordinary name. */
+/* The virtual databases: see login/console_access.h. The second speaks as this release does. */
 #define CONSOLE_DATABASE "drover"
+#define PGBOUNCER_DATABASE "pgbouncer"
+#define PGBOUNCER_VERSION "1.25.2"
+
+static inline const char *console_database(enum console_kind console)
+{
+    return console == CONSOLE_PGBOUNCER ? PGBOUNCER_DATABASE : CONSOLE_DATABASE;
+}
 
 #define CLIENT_NO_DEADLINE INT64_MAX
 

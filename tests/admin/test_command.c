@@ -77,6 +77,44 @@ static void arguments_are_read_as_names(void **state)
     expect(text, VERB_DEALLOCATE, cut);
 }
 
+static void a_database_keeps_its_case(void **state)
+{
+    (void)state;
+    expect("PAUSE Shop", VERB_PAUSE, "Shop");
+    expect("resume \"my-\"\"db\";", VERB_RESUME, "my-\"db");
+    expect("kill 2024", VERB_KILL, "2024");
+    expect("SHUTDOWN Wait_For_Servers", VERB_SHUTDOWN, "wait_for_servers");
+    expect("pause my-db", VERB_UNKNOWN, "");
+    expect("pause \"\"", VERB_UNKNOWN, "");
+    expect("kill", VERB_UNKNOWN, "");
+    expect("shutdown now", VERB_UNKNOWN, "");
+}
+
+static void expect_of_pgbouncer(const char *text, enum verb verb, const char *expected_argument,
+                                const char *expected_value)
+{
+    char argument[NAME_SIZE], value[COMMAND_VALUE_SIZE];
+    enum verb found = command_parse_pgbouncer(span_of_text(text), argument, value);
+    if (found != verb || strcmp(argument, expected_argument) != 0 ||
+        strcmp(value, expected_value) != 0)
+        fail_msg("%s: verb %d with \"%s\" and \"%s\"", text, found, argument, value);
+}
+
+static void pgbouncer_has_its_own_show_and_set(void **state)
+{
+    (void)state;
+    expect_of_pgbouncer("SELECT Pools;", VERB_PGBOUNCER_SHOW, "pools", "");
+    expect_of_pgbouncer("set Pool_Mode=Session", VERB_PGBOUNCER_SET, "pool_mode", "Session");
+    expect_of_pgbouncer("SET a TO 'it''s; \"b\"'", VERB_PGBOUNCER_SET, "a", "it's; \"b\"");
+    expect_of_pgbouncer("set a = ''", VERB_PGBOUNCER_SET, "a", "");
+    expect_of_pgbouncer("set a = 1.5", VERB_UNKNOWN, "", "");
+    expect_of_pgbouncer("kill", VERB_KILL, "", "");
+
+    char text[2 * COMMAND_VALUE_SIZE];
+    (void)snprintf(text, sizeof text, "set a = '%0*d'", COMMAND_VALUE_SIZE, 0);
+    expect_of_pgbouncer(text, VERB_UNKNOWN, "", "");
+}
+
 static void names_become_distinct_utf8(void **state)
 {
     (void)state;
@@ -98,6 +136,8 @@ int main(void)
         cmocka_unit_test(spelling_is_as_free_as_in_sql),
         cmocka_unit_test(anything_else_is_unknown),
         cmocka_unit_test(arguments_are_read_as_names),
+        cmocka_unit_test(a_database_keeps_its_case),
+        cmocka_unit_test(pgbouncer_has_its_own_show_and_set),
         cmocka_unit_test(names_become_distinct_utf8),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -22,7 +22,7 @@ def test_it_is_for_admins_alone(drover, mode):
 def test_help_lists_what_works_and_the_rest_is_refused(drover, mode):
     admin = console(drover(**ADMIN))
     views = [command for command, _ in admin.rows("show help") if command.startswith("SHOW")]
-    assert len(views) == 9
+    assert len(views) == 10
     for view in views:
         reply = admin.exchange(wire.extended(view) + wire.SYNC).check()
         assert {len(row) for row in reply.rows} <= {len(reply.column_names)}

@@ -23,6 +23,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (verb == VERB_KILL_CLIENT)
         REQUIRE(argument[0] && strspn(argument, "0123456789") == strlen(argument));
 
+    char value[COMMAND_VALUE_SIZE];
+    REQUIRE(command_parse_pgbouncer(span_of(data, size), again, value) < VERB_COUNT &&
+            strnlen(value, sizeof value) < sizeof value);
+
     struct buffer padded = { 0 };
     buffer_append_text(&padded, "/* ; */ ");
     buffer_append(&padded, data, size);

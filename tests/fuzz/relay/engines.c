@@ -132,7 +132,7 @@ static bool run(void *context, struct client *client, const struct local_command
 }
 
 static void abandon(void *context, struct client *client, const struct local_command *command,
-                    const struct answer *answer)
+                    struct answer *answer)
 {
     (void)context, (void)client, (void)command, (void)answer;
 }
