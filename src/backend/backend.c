@@ -398,6 +398,7 @@ void backend_free(struct backend *backend)
     server_statements_clear(&backend->statements);
     atom_assign(&backend->state.settings, NULL);
     atom_assign(&backend->state.settings_before, NULL);
+    atom_assign(&backend->defaults, NULL);
     atom_assign(&backend->parameters, NULL);
     atom_assign(&backend->reported, NULL);
     buffer_free(&backend->login_notices);

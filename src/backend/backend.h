@@ -12,6 +12,7 @@
 #include "backend/server_statement.h"
 #include "cluster/pool_settings.h"
 #include "pool/fair_queue.h"
+#include "wire/pairs.h"
 
 struct backend;
 struct backend_owner;
@@ -103,6 +104,7 @@ struct backend {
     struct atom *reported;   /* in that case what it really has, until its next ReadyForQuery */
     struct sql_scan_options scan_options;
     struct backend_login login;
+    struct atom *defaults; /* pairs: the options that it was opened with, if it may be shared */
     int64_t free_since;
     int64_t ready_at; /* when the server got to the job that is pending */
 
@@ -124,6 +126,11 @@ struct backend {
 static inline struct backend *backend_of(struct stream *stream)
 {
     return container_of(stream, struct backend, stream);
+}
+
+static inline bool backend_has_default(const struct backend *backend, const char *name)
+{
+    return backend->defaults && pairs_find(atom_span(backend->defaults), name);
 }
 
 #define backend_for_each(backend, owner)                                                        \

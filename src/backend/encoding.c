@@ -32,6 +32,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     buffer_append_byte(out, state->sequences_are_stale);
     buffer_append_byte(out, state->has_used_temp);
     buffer_append_byte(out, state->may_defer);
+    write_value(out, atom_span(backend->defaults));
     write_value(out, atom_span(state->settings));
     write_value(out, atom_span(backend->parameters));
     list_for_each (link, &backend->statements.by_use) {
@@ -84,8 +85,9 @@ bool backend_decode(struct backend *backend, struct span bytes)
     state->may_defer = read_u8(&in);
 
     struct atom *parameters = NULL;
-    bool whole =
-        atom_set(&state->settings, read_value(&in)) && atom_set(&parameters, read_value(&in));
+    bool whole = atom_set(&backend->defaults, read_value(&in)) &&
+                 atom_set(&state->settings, read_value(&in)) &&
+                 atom_set(&parameters, read_value(&in));
     backend_set_parameters(backend, parameters);
     atom_assign(&parameters, NULL);
     while (whole && in.rest.size && !in.overran) {

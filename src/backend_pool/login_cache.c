@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include "sql/sql_result.h"
 #include "wire/pairs.h"
 
 #include <sys/param.h>
@@ -208,13 +209,10 @@ static const char *plain_application_name(const struct atom *settings)
  */
 static bool may_need_a_right(const struct atom *settings)
 {
-    static const char free_for_all[] =
-        "application_name\0\0client_encoding\0\0client_min_messages\0\0datestyle\0\0"
-        "extra_float_digits\0\0idle_in_transaction_session_timeout\0\0intervalstyle\0\0"
-        "lock_timeout\0\0search_path\0\0statement_timeout\0\0timezone\0";
+
     struct span rest = atom_span(settings);
     for (struct pair pair; pairs_next(&rest, &pair);)
-        if (!pairs_find(span_of(free_for_all, sizeof free_for_all), pair.name))
+        if (!sql_setting_needs_no_right(pair.name))
             return true;
     return false;
 }

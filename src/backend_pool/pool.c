@@ -6,7 +6,13 @@
 #include "config/passwd.h"
 #include "wire/pairs.h"
 
-enum { IDLE_TO_CONSIDER = 8 };
+enum { IDLE_TO_CONSIDER = 8, WAITERS_TO_CONSIDER = 64 };
+
+/* For this long, backends with other defaults than the oldest waiter's may go to those behind it.
+ */
+#define PASSING_OVER_US (50 * US_PER_MS)
+
+static void open_for(struct pool *pool, int32_t slot, struct waiter *alone);
 
 static struct backend *backend_at(struct fair_resource *idle_link)
 {
@@ -33,6 +39,11 @@ static void publish_queue(struct pool *pool, int64_t now)
 
 bool pool_give_up(struct pool *pool, struct waiter *waiter)
 {
+    if (waiter->own_backend) {
+        backend_free(waiter->own_backend);
+        waiter->own_backend = NULL;
+        return true;
+    }
     if (!drover__fair_leave(&pool->queue, &waiter->place))
         return false;
     publish_queue(pool, clock_now_us());
@@ -88,14 +99,51 @@ static bool close_if_obsolete(struct backend *backend)
     return reason != NULL;
 }
 
-/* The newest, unless one of the next few would spare the waiter a change of settings. */
+/*
+ * The newest with the waiter's defaults, unless one of the next few would spare it a change of
+ * settings. If none has them, the one that is missed least.
+ */
 static struct backend *choose_idle(const struct pool *pool, const struct waiter *waiter)
 {
-    struct fair_resource *newest = drover__fair_next_idle(&pool->queue, NULL), *at = newest;
-    for (int i = 0; at && i < IDLE_TO_CONSIDER; i++, at = drover__fair_next_idle(&pool->queue, at))
-        if (backend_at(at)->state.settings == waiter->settings)
-            return backend_at(at);
-    return backend_at(newest);
+    struct backend *newest = NULL;
+    struct fair_resource *at = NULL;
+    for (int i = 0; i < IDLE_TO_CONSIDER && (at = drover__fair_next_idle(&pool->queue, at));) {
+        struct backend *backend = backend_at(at);
+        if (backend->defaults != waiter->defaults)
+            continue;
+        if (backend->state.settings == waiter->settings)
+            return backend;
+        newest = i++ ? newest : backend;
+    }
+    return newest ? newest : backend_at(drover__fair_longest_idle(&pool->queue));
+}
+
+/* -1 unless there is room for one more backend as things are. */
+static int32_t take_spare_slot(struct pool *pool)
+{
+    if (pool_is_shared(pool))
+        return slot_take(&pool->claim, pool->settings.size, false);
+    int room = pool->owner.process->settings->max_pool;
+    for (const struct pool *each = pool->pools->by_key; each; each = each->hh.next)
+        list_for_each (link, &each->owner.backends)
+            room--;
+    return room > 0 ? slot_take_exempt(&pool->claim) : -1;
+}
+
+/* A waiter that needs other defaults gets a new backend: beside this one, or else in its place. */
+static void grant(struct pool *pool, struct waiter *waiter, struct backend *backend)
+{
+    if (backend->defaults == waiter->defaults || waiter->own_parameters) {
+        waiter->ops->granted(waiter, backend);
+        return;
+    }
+    int32_t slot = take_spare_slot(pool);
+    if (slot < 0) {
+        pool_open_own(pool, waiter, backend);
+        return;
+    }
+    backend_release_soon(backend);
+    open_for(pool, slot, waiter);
 }
 
 static struct backend *take_idle(struct pool *pool, const struct waiter *waiter)
@@ -114,7 +162,7 @@ static bool grant_idle(struct pool *pool, struct waiter *waiter)
     if (!backend)
         return false;
     histogram_add(&pool->owner.record->waits, 0);
-    waiter->ops->granted(waiter, backend);
+    grant(pool, waiter, backend);
     return true;
 }
 
@@ -179,17 +227,34 @@ void pool_requeue(struct pool *pool, struct waiter *waiter)
 
 /* Releasing */
 
+/* Were the oldest always served first, a busy pool with two sets of defaults would only log in. */
+static struct waiter *choose_waiter(struct pool *pool, const struct backend *backend, int64_t now)
+{
+    struct waiter *oldest = pool_next_waiter(pool, NULL), *at = oldest;
+    if (oldest && oldest->defaults != backend->defaults) {
+        pool->passed_over_since = pool->passed_over_since ? pool->passed_over_since : now;
+        for (int i = 0;
+             i < WAITERS_TO_CONSIDER && now - pool->passed_over_since < PASSING_OVER_US &&
+             (at = pool_next_waiter(pool, at));
+             i++)
+            if (at->defaults == backend->defaults)
+                return at;
+    }
+    pool->passed_over_since = 0;
+    return oldest;
+}
+
 void pool_grant_or_idle(struct backend *backend, int64_t now)
 {
     struct pool *pool = pool_of(backend);
     assert(!backend->borrower_ops && pending_is_empty(&backend->pending));
-    struct fair_waiter *place = drover__fair_release(&pool->queue, &backend->idle_link, now);
-    if (place) {
-        struct waiter *waiter = container_of(place, struct waiter, place);
+    struct waiter *waiter = choose_waiter(pool, backend, now);
+    if (waiter) {
         pool_end_wait(pool, waiter, clock_now_us());
-        waiter->ops->granted(waiter, backend);
+        grant(pool, waiter, backend);
         return;
     }
+    drover__fair_release(&pool->queue, &backend->idle_link, now);
     backend_set_activity(backend, BACKEND_IDLE, now);
     shared_set(pool->owner.record->idle, (uint32_t)pool->queue.idle_count);
     maintenance_note_idle(pool, backend);
@@ -305,6 +370,13 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
         return;
     }
     waiter->own_backend = NULL;
+    if (backend && !waiter->own_parameters) {
+        /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
+        backend->opened_for = NULL;
+        buffer_free(&backend->login_notices);
+        backend->record->fingerprint =
+            login_cache_find(owner->process->shared, &owner->key).fingerprint | 1;
+    }
     if (backend)
         waiter->ops->granted(waiter, backend);
     else
@@ -316,9 +388,11 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     static const char fields[] = "C53200\0Mout of memory";
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
     struct dial_request request = pool_dial_request(pool);
-    if (alone)
-        request.parameters = buffer_span(alone->own_parameters);
-    request.is_for_sharing = !alone;
+    struct buffer options = { 0 };
+    request.is_for_sharing = !alone || !alone->own_parameters;
+    if (alone && request.is_for_sharing)
+        startup_add_defaults(&options, atom_span(alone->defaults), span_of(NULL, 0));
+    request.parameters = buffer_span(request.is_for_sharing ? &options : alone->own_parameters);
     /* Logical replication takes SQL, so it can write to an old primary, and can find that out. */
     const char *replication = pairs_find(request.parameters, "replication");
     request.inspects |= replication && strcmp(replication, "database") == 0;
@@ -328,20 +402,26 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     if (first && !pool->owner.key.replication)
         request.eviction = peers_totals(&pool->peers).open && !alone ? EVICT_UNNEEDED : EVICT_IDLE;
     struct backend *backend = slot >= 0 ? backend_new(&pool->owner, slot) : NULL;
-    if (!backend || !backend_open(backend, &request, alone)) {
+    if (backend && options.failed)
+        backend_free(backend);
+    if (!backend || options.failed || !backend_open(backend, &request, alone)) {
         on_opened(&pool->owner, NULL, alone,
                   &(struct dial_result){ .outcome = DIAL_UNAVAILABLE,
                                          .error = span_of(fields, sizeof fields) });
     } else if (alone) {
         alone->own_backend = backend;
-        backend_close_on_release(backend, "it was opened for one client alone");
+        if (request.is_for_sharing)
+            atom_assign(&backend->defaults, alone->defaults);
+        else
+            backend_close_on_release(backend, "it was opened for one client alone");
     }
+    buffer_free(&options);
 }
 
 void pool_open(struct pool *pool, int32_t slot)
 {
     struct waiter *first = pool_next_waiter(pool, NULL);
-    struct waiter *alone = first && first->own_parameters ? first : NULL;
+    struct waiter *alone = first && (first->own_parameters || first->defaults) ? first : NULL;
     if (alone)
         pool_end_wait(pool, alone, clock_now_us());
     open_for(pool, slot, alone);
@@ -509,8 +589,6 @@ void pool_leave(struct pool *pool, struct waiter *waiter)
 {
     assert(pool->client_count > 0);
     pool_give_up(pool, waiter);
-    if (waiter->own_backend)
-        backend_free(waiter->own_backend);
     /* Between clients a child runs no loop, in which a login to the server could go on. */
     if (!pool_is_shared(pool) && pool->owner.record->opening)
         backend_free(container_of(pool->owner.backends.prev, struct backend, owner_link));

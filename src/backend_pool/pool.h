@@ -30,9 +30,10 @@ struct waiter {
     struct fair_waiter place;
     const struct waiter_ops *ops;
     const struct atom *settings; /* a backend that has these is preferred */
+    struct atom *defaults;       /* its backend must have been opened with just these options */
     /* The startup parameters (pairs) of one that needs a backend of its own; or NULL. */
     const struct buffer *own_parameters;
-    struct backend *own_backend; /* being opened for it alone */
+    struct backend *own_backend; /* being opened for it, which has left the queue */
     bool fails_fast;  /* it is refused when the server is down, and does not wait for its return */
     bool is_unproven; /* it has given no password yet, so the pool may well lack one */
 };
@@ -60,8 +61,9 @@ struct pool {
     struct slot_claim claim;
     size_t client_count;
     struct catalog catalog;
-    uint32_t draws_watched; /* see session/sequences.h */
-    struct event *dealing;  /* see defer_to_turn_end() */
+    uint32_t draws_watched;    /* see session/sequences.h */
+    struct event *dealing;     /* see defer_to_turn_end() */
+    int64_t passed_over_since; /* see choose_waiter() */
 
     /* What clients have brought, for users who are not in pool_passwd or have no password there. */
     struct secret looked_up;
@@ -149,14 +151,16 @@ void pool_acquire(struct pool *pool, struct waiter *waiter);
 void pool_requeue(struct pool *pool, struct waiter *waiter);
 
 /*
- * Opens a backend with the waiter's own_parameters, which is closed after it. That takes
+ * Opens a backend with the waiter's own_parameters, which is closed after it; or, if it has none,
+ * with its defaults. That takes
  * the slot of `instead_of`, which is freed; without one, no limit applies.
  */
 void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *instead_of);
 
+/* Or waits for a backend that is being opened for it. */
 static inline bool waiter_is_queued(const struct waiter *waiter)
 {
-    return fair_waiter_is_queued(&waiter->place);
+    return fair_waiter_is_queued(&waiter->place) || waiter->own_backend;
 }
 
 /* The oldest waiter; or with `previous`, the one behind that. NULL at the end. */

@@ -59,7 +59,7 @@ bool catalog_was_checked_since(struct catalog *catalog, int64_t time)
 
 bool catalog_is_ageing(const struct catalog *catalog, int64_t now)
 {
-    return now - catalog->stamp.checked_at > catalog->stamp.period * 3 / 4 &&
+    return catalog_is_near_expiry(catalog, now) &&
            now - catalog->record->check_claimed_at > catalog->stamp.period / 2;
 }
 

@@ -40,6 +40,11 @@ int64_t catalog_oldest_good_check(const struct catalog *catalog, int64_t now);
 /* Takes up what others have published, if it needs to. */
 bool catalog_was_checked_since(struct catalog *catalog, int64_t time);
 
+static inline bool catalog_is_near_expiry(const struct catalog *catalog, int64_t now)
+{
+    return now - catalog->stamp.checked_at > catalog->stamp.period * 3 / 4;
+}
+
 /* Whether it is about to expire: one caller then has it checked, so that the others need not. */
 bool catalog_is_ageing(const struct catalog *catalog, int64_t now);
 bool catalog_claim_check(struct catalog *catalog, int64_t now);

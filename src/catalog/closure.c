@@ -35,6 +35,7 @@ struct closure {
     struct buffer codes;    /* struct code */
     struct buffer settings; /* names, each with its terminator */
     uint32_t setting_count;
+    uint64_t resets;
     bool failed;
 };
 
@@ -127,7 +128,7 @@ static bool add_effects(struct node *node, enum route_to_code route, struct effe
 {
     struct effects *effects = &node->effects[route];
     uint32_t news = more.flags & ~effects->flags;
-    if (!news && !(more.settings & ~effects->settings))
+    if (!news && !(more.settings & ~effects->settings) && !(more.resets & ~effects->resets))
         return false;
     if (news & SQL_DOUBT || (news & SQL_EFFECTS && !node->reason[0]))
         (void)snprintf(node->reason, sizeof node->reason, "%s%s", reason, through);
@@ -164,7 +165,9 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
     if (!node)
         return;
     struct sql_result scan = sql_scan_routine(source, &in_server_encoding);
-    struct effects effects = { .flags = scan.flags };
+    struct effects effects = { .resets = scan.resets | scan.may_reset,
+                               .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0) };
+    closure->resets |= scan.resets;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)
             effects_add(&effects, effect_of_setting(closure, scan.facts[i].name));
@@ -253,7 +256,7 @@ void closure_write_table(struct closure *closure, struct buffer *out)
         out->failed = true;
         return;
     }
-    *table = (struct suspects){ (uint32_t)slot_count, closure->setting_count };
+    *table = (struct suspects){ (uint32_t)slot_count, closure->setting_count, closure->resets };
     struct buffer *texts = &closure->settings;
     for (const struct node *node = closure->nodes; node; node = node->hh.next) {
         if (!effects_of_use(node->effects, NAME_USES).flags)

@@ -12,7 +12,8 @@ enum { SUSPECTS_MAX_SETTINGS = 256, SUSPECTS_MAX_BYTES = 16 << 20 };
 
 struct effects {
     uint64_t settings; /* custom ones that may be set: see suspects_setting_bit() */
-    uint32_t flags;    /* SQL_EFFECTS, SQL_WRITES and SQL_VOLATILE */
+    uint64_t resets;   /* a mask of the settings that may go back to their defaults */
+    uint32_t flags;    /* SQL_EFFECTS, SQL_WRITES, and those that come only from stored code */
     uint32_t padding;  /* equal tables must be equal bytes */
 };
 
@@ -29,6 +30,7 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
+    uint64_t resets; /* a mask of the settings that any of the code plainly resets */
     struct suspect slots[];
 };
 
@@ -41,6 +43,7 @@ static inline void effects_add(struct effects *effects, struct effects more)
 {
     effects->flags |= more.flags;
     effects->settings |= more.settings;
+    effects->resets |= more.resets;
 }
 
 /* What an entry of a name_set reaches. */

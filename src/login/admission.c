@@ -7,6 +7,7 @@
 #include "relay/cancel.h"
 #include "relay/replication.h"
 #include "relay/request.h"
+#include "session/defaults.h"
 #include "session/replay.h"
 #include "wire/pairs.h"
 
@@ -58,7 +59,8 @@ static void settle_backend(struct client *client)
         lease_keep_after_login(client->lease);
         return;
     }
-    pool->idle_session_timeout = backend->login.idle_session_timeout;
+    if (!backend_has_default(backend, "idle_session_timeout"))
+        pool->idle_session_timeout = backend->login.idle_session_timeout;
     login_cache_note_accepted(client->process, &pool->owner.key, backend->record->fingerprint,
                               client->session.startup, backend->parameters);
     backend_release_soon(lease_end(client->lease));
@@ -73,6 +75,7 @@ static void let_in(struct client *client, struct atom *parameters, const struct 
         return;
     }
     write_greeting(client, parameters, cancel_key);
+    session_note_greeting(&client->session);
     if (client->process->settings->log_connections)
         log_arrival(client);
 
@@ -266,9 +269,13 @@ void admission_begin(struct client *client)
         login->startup.needs_real_login || login->has_met_trigger || cached.has_login_trigger;
     client->waiter.own_parameters = needs_own ? &login->startup.verbatim : NULL;
 
-    if (!session_start(&client->session, buffer_span(&login->startup.settings)))
+    if (!session_start(&client->session, buffer_span(&login->startup.settings))) {
         client_fail(client, "53200", "out of memory");
-    else if (key.replication)
+        return;
+    }
+    if (client->session.has_own_defaults)
+        defaults_recall(&client->session, client->pool);
+    if (key.replication)
         open_own_backend(client, NULL);
     else if (!client->pool->settings.policy.leases_at_login && !needs_own)
         admit_without_backend(client, &cached);

@@ -28,9 +28,11 @@ static bool judge_scan(struct batch_member *member, const struct sql_result *sca
     const struct client *client = member->client;
     member->fingerprint = scan->fingerprint;
     struct catalog *catalog = &client->pool->catalog;
+    uint32_t ignored = client->session.has_own_defaults ? 0 : SQL_MAY_RESET;
     return scan->flags & SQL_BATCHABLE &&
            stored_code_is_known(catalog, &scan->names, clock_now_us()) &&
-           !stored_code_effects_of(catalog, scan).flags &&
+           !(stored_code_effects_of(catalog, scan).flags & ~ignored) &&
+           !(client->session.has_own_defaults && scan->may_reset) &&
            fingerprints_is_proven(&client->relay->fingerprints, client->pool, scan->fingerprint);
 }
 
@@ -89,9 +91,11 @@ static bool judge(struct batch_member *member, struct backend *backend)
 {
     const struct client *client = member->client;
     return client_is(client, CLIENT_STATE_RELAY) &&
-           client->session.settings == backend->state.settings && client_may_use(client, backend) &&
-           !client->skip && !client->intercepted && !client->stream.offering &&
-           !stream_is_congested(&client->stream) && judge_request(member, backend);
+           client->session.settings == backend->state.settings &&
+           client->waiter.defaults == backend->defaults && !client->session.undone_begin &&
+           client_may_use(client, backend) && !client->skip && !client->intercepted &&
+           !client->stream.offering && !stream_is_congested(&client->stream) &&
+           judge_request(member, backend);
 }
 
 /* Sending */

@@ -1,6 +1,7 @@
 #include "relay/client.h"
 
 #include "backend/linger.h"
+#include "session/defaults.h"
 #include "wire/pairs.h"
 
 #include <stdarg.h>
@@ -137,7 +138,12 @@ bool client_acquire(struct client *client)
     assert(!client->backend);
     if (waiter_is_queued(&client->waiter))
         return false;
+    if (client->session.has_own_defaults && !defaults_choose(&client->session, client->pool)) {
+        client_fail(client, "53200", "out of memory");
+        return false;
+    }
     client->waiter.settings = client->session.settings;
+    client->waiter.defaults = client->session.defaults;
     pool_acquire(client->pool, &client->waiter);
     if (waiter_is_queued(&client->waiter))
         client_set_activity(client, CLIENT_WAITING, client->waiter.place.since);

@@ -71,14 +71,22 @@ void extended_drop_reservation(struct client *client)
     client->stream.input_limit = STREAM_INPUT_LIMIT;
 }
 
+/* A text may reset a startup setting, or read lastval(): both call for something to go first. */
+static bool must_be_seen_whole(const struct client *client, uint8_t type)
+{
+    if (client->session.has_own_defaults)
+        return true;
+    return type == 'P' ? renames(client) : client->lease && sequences_are_mixed(tracker_of(client));
+}
+
 bool extended_awaits_rest(struct client *client, const struct message *request)
 {
-    if (message_is_whole(request) || !renames(client))
+    if (message_is_whole(request) || !must_be_seen_whole(client, request->type))
         return false;
     if (client->reserved_bytes)
         return true;
-    if (prepared_limit_passed(&client->session, request->body.data[0] != '\0', request->size) !=
-        LIMIT_NONE)
+    bool is_named = request->type == 'P' && request->body.data[0] != '\0';
+    if (prepared_limit_passed(&client->session, is_named, request->size) != LIMIT_NONE)
         return false;
     client->reserved_bytes = request->size;
     client->stream.input_limit = request->size + STREAM_INPUT_LIMIT;

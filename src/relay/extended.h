@@ -16,6 +16,7 @@ enum step extended_close(struct client *client, const struct message *request);
 /* Answers a Close for a client that has no backend. False if it is malformed. */
 bool extended_close_here(struct client *client, const struct message *request);
 
-/* True if a Parse must be kept whole, and more of it is to come. Room is then reserved for it. */
+/* True if a Parse or Query must be seen whole, and more is to come. Room is then reserved for it.
+ */
 bool extended_awaits_rest(struct client *client, const struct message *request);
 void extended_drop_reservation(struct client *client);

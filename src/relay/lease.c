@@ -5,6 +5,8 @@
 #include "relay/cancel.h"
 #include "relay/reply.h"
 #include "relay/traffic.h"
+#include "session/defaults.h"
+#include "session/learned.h"
 #include "session/read_state.h"
 #include "session/replay.h"
 #include "session/reset.h"
@@ -63,7 +65,9 @@ static void on_settings_replayed(void *context, struct span rows, struct span er
     /* Whatever is still to be done is found when the backend comes to rest. */
     if (tracker_should_retry(&lease->tracker, error) || !error.size)
         return;
-    if (deserves_another_backend(lease, error)) {
+    if (!client->ops->settings_replayed && replay_drop_refused(&lease->tracker, error)) {
+        write_error(client_output(client), "WARNING", error);
+    } else if (deserves_another_backend(lease, error)) {
         backend_close(lease_end(lease), "it would not take a client's settings");
         client_requeue(client);
     } else if (client->ops->settings_replayed) {
@@ -98,10 +102,12 @@ static void on_prologue_done(void *context, struct span rows, struct span error)
     if (!error.size)
         return;
     /* A cancel that was meant for the request has come too soon, which is all the same to it. */
-    bool is_cancelled = strcmp(error_field(error, 'C'), "57014") == 0 && !pending->group_open &&
-                        !pending->request_is_cut && pending_count_requests(pending) == 1;
+    bool may_pass = strcmp(error_field(error, 'C'), "57014") == 0 ||
+                    replay_drop_refused(&lease->tracker, error);
+    bool fails_request_alone = may_pass && !pending->group_open && !pending->request_is_cut &&
+                               pending_count_requests(pending) == 1;
     backend_close(lease_end(lease), reason);
-    if (!is_cancelled) {
+    if (!fails_request_alone) {
         fail_for_settings(client, error);
         return;
     }
@@ -154,7 +160,7 @@ static void replay_after_own_reset(struct tracker *tracker)
     replay_start(tracker, true, on_settings_replayed, container_of(tracker, struct lease, tracker));
 }
 
-static void check_catalog(struct tracker *tracker)
+void lease_check_catalog(struct tracker *tracker)
 {
     if (catalog_is_being_read(tracker_catalog(tracker), clock_now_us()))
         backend_check_rest_after(tracker->backend, CATALOG_POLL_US);
@@ -183,7 +189,7 @@ static own_query *next_own_query(struct tracker *tracker)
         return sql_names_return;
     if (judges_stored_code(tracker)) {
         if (stored_code_needs_check(&tracker->stored_code, tracker_catalog(tracker), false))
-            return check_catalog;
+            return lease_check_catalog;
         tracker_conclude_stored_code(tracker);
     }
     if (sequences_need_check(tracker, tracker->changes.flags))
@@ -283,7 +289,8 @@ static bool is_kept_for_a_moment(struct lease *lease, int64_t now)
 static void release_if_done(struct lease *lease)
 {
     struct client *client = lease->client;
-    bool is_idle = pending_is_between_transactions(&client->backend->pending);
+    bool is_idle =
+        pending_is_between_transactions(&client->backend->pending) && !client->session.undone_begin;
     int64_t now = clock_now_us();
     client_note_rest(client, is_idle ? CLIENT_IDLE : CLIENT_IDLE_IN_TRANSACTION, now);
     /* On its next lease it would wait for the same internal queries again, and so for ever. */
@@ -349,6 +356,12 @@ static void note_error(struct lease *lease, struct span fields)
     if (client->backend->login.destination.server.role == NODE_ROLE_STANDBY &&
         strcmp(error_field(fields, 'C'), "25006") == 0)
         pool_note_write_refused(client->pool);
+    /* For suitability.c, so that it need not happen again. */
+    if (startup_resets_is_guard_error(fields))
+        defaults_learn(&lease->tracker, SQL_MASK_OF_ALL);
+    else if (strcmp(error_field(fields, 'C'), "22023") == 0 &&
+             strstr(error_field(fields, 'D'), "temp_buffers"))
+        learned_add(client->pool, LESSON_SETS_TEMP_BUFFERS, span_of(NULL, 0));
 }
 
 static bool on_reply(struct backend *backend, const struct pending_reply *head,
@@ -455,6 +468,8 @@ struct backend *lease_end(struct lease *lease)
     tracker_clear(&lease->tracker);
     lease->run = (struct statement_run){ 0 };
     lease->blocking = (struct blocking_portals){ 0 };
+    atom_assign(&lease->fitting.begin, NULL);
+    lease->fitting = (struct fitting){ 0 };
     lease->has_prologue = false;
     lease->kept_until = lease->first_kept_at = lease->request_at = 0;
     lease->next_spare = client->relay->spare_leases;

@@ -22,6 +22,13 @@ struct lease {
         bool any, several;
     } blocking;
     int64_t request_at; /* of the request that the next ReadyForQuery will end; or 0 */
+    /* For suitability.c. */
+    struct fitting {
+        struct atom *begin;    /* its text, if that is all that the transaction has run */
+        int64_t checked_since; /* a check of the catalog was made for this Query or group; or 0 */
+        bool has_fixed_temp_buffers;
+        bool is_stuck; /* its state is not tracked, and has been found to pin it */
+    } fitting;
     bool has_prologue;  /* it has been sent, or found to be empty */
     int64_t kept_until; /* after a transaction that has drawn from a sequence; or 0 */
     int64_t first_kept_at;
@@ -68,9 +75,13 @@ static inline void lease_note_statement(struct lease *lease, const struct sql_re
 /* A Query or a Sync has been sent. */
 static inline void lease_note_sync(struct lease *lease)
 {
+    lease->fitting.checked_since = 0;
     if (tracker_note_sync(&lease->tracker))
         lease_step(lease, LEASE_HOLD_REQUESTS);
 }
+
+/* Starts a check of the catalog, or waits a little for whoever is reading it. */
+void lease_check_catalog(struct tracker *tracker);
 
 /* The client has logged in on its backend, and keeps it. */
 void lease_keep_after_login(struct lease *lease);

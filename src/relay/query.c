@@ -1,6 +1,7 @@
 #include "relay/query.h"
 
 #include "session/aborted_transaction.h"
+#include "session/defaults.h"
 #include "session/prepared.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
@@ -54,7 +55,13 @@ void query_finish_scan(struct client *client)
 {
     struct long_message *message = client->long_scan;
     struct sql_result scan = sql_scan_finish(&message->scan);
-    if (client->lease && message->type == 'Q') {
+    bool is_forbidden = client->lease && message->type == 'Q' &&
+                        defaults_forbid_long_query(&client->lease->tracker, &scan);
+    if (is_forbidden) {
+        /* Without its last bytes the server will not run it. */
+        buffer_free(backend_output(client->backend));
+        client->backend->pending.request_is_cut = true;
+    } else if (client->lease && message->type == 'Q') {
         /* It is too late to send anything ahead of it: see query_send(). */
         if (tracker_flags_of(&client->lease->tracker, &scan) & SQL_LASTVAL)
             peers_announce_lastval(&client->pool->peers);
@@ -69,6 +76,8 @@ void query_finish_scan(struct client *client)
 
     free(message);
     client->long_scan = NULL;
+    if (is_forbidden)
+        client_fail(client, startup_reset_refusal.sqlstate, "%s", startup_reset_refusal.text);
 }
 
 /* A Query */
@@ -81,8 +90,7 @@ static void send_query(struct client *client, const struct message *request,
     bool tracks = tracker_tracks_state(tracker);
     struct buffer text = { 0 };
     tracker_note(tracker, scan, NULL);
-    bool is_spliced = scan && tracker->changes.affects_lexing &&
-                      tracker_flags_of(tracker, scan) & SQL_RESETS &&
+    bool is_spliced = scan && startup_resets_may_splice(tracker, scan) &&
                       startup_resets_splice(tracker, request->body, scan, &text);
     if (is_spliced)
         write_message(backend_output(client->backend), 'Q', buffer_span(&text));

@@ -52,7 +52,9 @@ static void take_error(struct backend *backend, const struct tracker *tracker,
 {
     const struct pending_reply *head = pending_head(&backend->pending);
     struct client *client = client_of_session(head->session);
-    const struct refusal *refusal = head->refusal;
+    const struct refusal *refusal = head->hidden && startup_resets_is_guard_error(reply->body)
+                                        ? &startup_reset_refusal
+                                        : head->refusal;
     bool is_spliced = head->is_spliced && message_is_whole(reply);
     backend->pending.in_copy = false;
     statement_replies_note_error(backend, head, reply->body);

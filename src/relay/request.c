@@ -4,10 +4,11 @@
 #include "relay/extended.h"
 #include "relay/query.h"
 #include "relay/reply.h"
-#include "relay/temp_buffers.h"
+#include "relay/suitability.h"
 #include "relay/timeouts.h"
 #include "session/ensure_prepared.h"
 #include "session/prepared.h"
+#include "session/startup_resets.h"
 
 #include <strings.h>
 #include <sys/param.h>
@@ -112,12 +113,24 @@ static bool must_wait(struct client *client)
            pending_count(&client->backend->pending) >= PENDING_LIMIT;
 }
 
+static enum step refuse_reset(struct client *client, uint8_t type)
+{
+    if (!request_may_be_answered(client))
+        return STEP_LATER;
+    request_refuse(client, type, &startup_reset_refusal);
+    if (type == 'Q')
+        request_conclude(client, 'I');
+    return STEP_TAKEN;
+}
+
 static enum step use_backend(struct client *client, const struct message *request)
 {
     if ((!client->backend && !client_acquire(client)) || must_wait(client))
         return STEP_LATER;
-    if (client->backend->state.has_used_temp && temp_buffers_change_backend(client, request))
-        return STEP_LATER;
+    enum suitability suitability =
+        suitability_is_in_doubt(client) ? suitability_judge(client, request) : SUITS;
+    if (suitability != SUITS)
+        return suitability == SUITS_NEVER ? refuse_reset(client, request->type) : STEP_LATER;
     struct lease *lease = client->lease;
     if (!lease->run.started_at)
         lease->run.started_at = client->progress_at;
@@ -255,7 +268,7 @@ static enum step take_request(struct client *client, const struct message *reque
         return step;
     if (!backend && answer_without_backend(client, request))
         return STEP_TAKEN;
-    if (request->type == 'P' && extended_awaits_rest(client, request))
+    if ((request->type == 'P' || request->type == 'Q') && extended_awaits_rest(client, request))
         return STEP_LATER;
     return use_backend(client, request);
 }
@@ -355,6 +368,11 @@ static void on_drained(struct stream *stream)
 static void fail_unsent(struct client *client, const char *sqlstate, const char *text)
 {
     struct span input = buffer_span(&client->stream.in);
+    /* Its transaction is open as far as it knows, and there is no backend to fail that on. */
+    if (client->session.undone_begin) {
+        client_fail(client, sqlstate, "%s", text);
+        return;
+    }
     write_own_error(client_output(client), "ERROR", sqlstate, text, NULL);
     client->skip =
         input.size && (input.data[0] == 'Q' || input.data[0] == 'F') ? SKIP_QUERY : SKIP_TO_SYNC;
@@ -451,7 +469,7 @@ void request_conclude(struct client *client, uint8_t status_without_backend)
         return;
     }
     uint8_t status = backend ? backend->pending.status : status_without_backend;
-    if (status == 'I')
+    if (status == 'I' && client->intercepted)
         client->relay->interceptor->transaction_ended(client);
     write_ready(client_output(client), status);
 }

@@ -52,7 +52,8 @@ static bool candidates_are_custom(const struct tracker *tracker)
 static uint32_t questions_for(const struct tracker *tracker)
 {
     /* A client that keeps its backend anyway needs only its startup settings back. */
-    if (!tracker_tracks_state(tracker) || tracker->session->pins & PINS_FOR_GOOD)
+    if (!(tracker_tracks_state(tracker) || tracker->prepares_to_move) ||
+        tracker->session->pins & PINS_FOR_GOOD)
         return tracker->changes.startup_was_reset ? ASK_SETTINGS : 0;
     uint32_t questions = tracker->changes.flags & (SQL_SETTINGS | SQL_RESETS) ? ASK_SETTINGS : 0;
     if (!questions && tracker->changes.flags & SQL_CUSTOM &&
@@ -157,9 +158,10 @@ struct findings {
 static bool candidate_is_set(const struct tracker *tracker, const char *name, const char *value)
 {
     /* Code does not say which it has reset. */
-    bool was_reset =
-        pairs_find(buffer_span(&tracker->changes.resets), name) ||
-        (tracker->changes.code_has_reset && pairs_find(atom_span(tracker->session->startup), name));
+    bool was_reset = pairs_find(buffer_span(&tracker->changes.resets), name) ||
+                     (tracker->changes.code_has_reset &&
+                      pairs_find(atom_span(tracker->session->startup), name) &&
+                      !backend_has_default(tracker->backend, name));
     if (!setting_is_role(name)) {
         const char *mark = pairs_find(buffer_span(&tracker->changes.candidates), name);
         bool is_perhaps = mark && strcmp(mark, PERHAPS_SET) == 0 &&
@@ -361,4 +363,17 @@ void read_state_start(struct tracker *tracker)
                         " AND name OPERATOR(pg_catalog.<>) '" INTERNAL_NAME "'");
     internal_query_add_buffer(tracker->backend, &sql);
     internal_query_send(tracker->backend, on_answer, tracker);
+}
+
+bool read_state_before_move(struct tracker *tracker)
+{
+    if (tracker_tracks_state(tracker) || !tracker->changes.has_run)
+        return false;
+    if (!tracker->prepares_to_move)
+        tracker->changes.flags |= SQL_OPAQUE;
+    tracker->prepares_to_move = true;
+    if (!read_state_is_due(tracker))
+        return false;
+    read_state_start(tracker);
+    return true;
 }

@@ -13,3 +13,9 @@ bool read_state_is_due(const struct tracker *tracker);
 /* Starts an internal query that brings the session's pins, and the settings of both sides, up to
  * date. */
 void read_state_start(struct tracker *tracker);
+
+/*
+ * For a session that is about to change backends, between transactions. If its state is not
+ * tracked, and has yet to be read, starts that query and returns true.
+ */
+bool read_state_before_move(struct tracker *tracker);

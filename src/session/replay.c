@@ -3,6 +3,7 @@
 #include "base/utf8.h"
 
 #include "backend/internal_query.h"
+#include "session/learned.h"
 #include "wire/pairs.h"
 
 #include <stdio.h>
@@ -71,6 +72,28 @@ static void write_setting(struct buffer *sql, struct pair pair, bool local)
     buffer_append_byte(sql, '\0');
 }
 
+/* Likewise, with the rights of the login user. The role is put back, for as long as it would last.
+ */
+static void write_setting_as_login_user(struct buffer *sql, struct pair pair)
+{
+    buffer_append_text(sql,
+                       "SELECT pg_catalog.set_config('session_authorization', a, true) IS NULL,"
+                       " pg_catalog.set_config('role', r, true) IS NULL FROM (SELECT"
+                       " pg_catalog.current_setting('session_authorization'),"
+                       " pg_catalog.current_setting('role'),"
+                       " pg_catalog.set_config('session_authorization', NULL, true),"
+                       " pg_catalog.set_config('role', 'none', true), pg_catalog.set_config(");
+    write_sql_literal(sql, pair.name);
+    buffer_append_text(sql, ", ");
+    write_sql_literal(sql, pair.value);
+    write_text(sql, ", false)) was(a, r)");
+}
+
+static bool may_need_login_user(const char *name)
+{
+    return !setting_is_role(name) && !sql_setting_needs_no_right(name);
+}
+
 /* Goes through settings in the order in which they must be made. */
 struct walk {
     struct span all, rest;
@@ -103,13 +126,30 @@ static bool has_pair(struct span pairs, struct pair pair)
     return value && strcmp(value, pair.value) == 0;
 }
 
+/* Whether a role is in force that may lack the right to a setting that is to be made. */
+static bool role_is_in_the_way(const struct backend *backend, struct span wanted, struct span kept)
+{
+    if (!backend_has_default(backend, "role") && !settings_name_a_role(kept))
+        return false;
+    for (struct pair pair; pairs_next(&wanted, &pair);)
+        if (!has_pair(kept, pair) && may_need_login_user(pair.name))
+            return true;
+    return false;
+}
+
 /* All of `wanted` that is not in `kept`. */
-static void list_missing(struct buffer *statements, struct span wanted, struct span kept)
+static void list_missing(struct buffer *statements, const struct backend *backend,
+                         struct span wanted, struct span kept)
 {
     bool has_setters = settings_depend_on_role(wanted);
+    bool leaves_role = role_is_in_the_way(backend, wanted, kept);
+    if (leaves_role) {
+        write_text(statements, "RESET SESSION AUTHORIZATION");
+        write_text(statements, "SET ROLE NONE");
+    }
     struct walk walk = { .all = wanted, .rest = wanted };
     for (struct pair pair; walk_next(&walk, &pair);) {
-        if (has_pair(kept, pair))
+        if (has_pair(kept, pair) && !(leaves_role && setting_is_role(pair.name)))
             continue;
         char name[SQL_MAX_TEXT + sizeof SETTER_SUFFIX];
         const char *setter =
@@ -120,15 +160,15 @@ static void list_missing(struct buffer *statements, struct span wanted, struct s
             write_setting(statements, (struct pair){ "role", setter }, false);
         write_setting(statements, pair, false);
         if (setter)
-            write_setting(statements, (struct pair){ "role", NULL }, false);
+            write_text(statements, "SET ROLE NONE");
     }
 }
 
-void replay_write_script(struct buffer *sql, struct span settings)
+void replay_write_script(struct buffer *sql, const struct backend *backend, struct span settings)
 {
     static const char snapshot[] = "SELECT ";
     struct buffer statements = { 0 };
-    list_missing(&statements, settings, span_of(NULL, 0));
+    list_missing(&statements, backend, settings, span_of(NULL, 0));
     struct span all = buffer_span(&statements);
     if (all.size && memmem(all.data, all.size, snapshot, sizeof snapshot - 1))
         buffer_append_text(sql, INTERNAL_ISOLATION ";");
@@ -145,32 +185,14 @@ uint32_t replay_list_startup(struct buffer *statements, const struct session *se
 {
     struct walk walk = { .all = resets, .rest = resets };
     uint32_t count = 0;
-    for (struct pair reset; walk_next(&walk, &reset); count++)
-        write_setting(
-            statements,
-            (struct pair){ reset.name, pairs_find(atom_span(session->startup), reset.name) },
-            reset.value[0] != '\0');
-    return count;
-}
-
-void replay_list_lost_startup(struct buffer *statements, const struct session *session)
-{
-    struct walk walk = { .all = atom_span(session->startup), .rest = atom_span(session->startup) };
-    const char *separator = "";
-    buffer_append_text(statements,
-                       "SELECT pg_catalog.set_config(n, v, false) IS NULL FROM (VALUES ");
-    for (struct pair pair; walk_next(&walk, &pair); separator = "), ") {
-        buffer_printf(statements, "%s(", separator);
-        write_sql_literal(statements, pair.name);
-        buffer_append_text(statements, ", ");
-        write_sql_literal(statements, pair.value);
+    for (struct pair reset; walk_next(&walk, &reset); count++) {
+        struct pair pair = { reset.name, pairs_find(atom_span(session->startup), reset.name) };
+        if (strcmp(reset.value, RESET_WITH_ALL) == 0 && may_need_login_user(reset.name))
+            write_setting_as_login_user(statements, pair);
+        else
+            write_setting(statements, pair, strcmp(reset.value, RESET_LOCALLY) == 0);
     }
-    /* pg_settings has neither the role nor custom settings. */
-    write_text(statements,
-               ")) startup(n, v) WHERE coalesce((SELECT source OPERATOR(pg_catalog.<>) 'session'"
-               " FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name)" SQL_IS "n),"
-               " pg_catalog.current_setting(n, true)" SQL_IS "CASE WHEN n" SQL_IS "'role'"
-               " THEN 'none' ELSE '' END)");
+    return count;
 }
 
 /* Whether nothing changes but settings that any role may make. */
@@ -226,7 +248,7 @@ void replay_after_reset(struct backend *backend, struct atom *settings,
 {
     struct buffer statements = { 0 };
     write_text(&statements, INTERNAL_ISOLATION);
-    list_missing(&statements, atom_span(settings), span_of(NULL, 0));
+    list_missing(&statements, backend, atom_span(settings), span_of(NULL, 0));
     assume_settings(backend, settings);
     internal_query_add_all(backend, &statements);
     internal_query_send(backend, done, backend);
@@ -248,6 +270,34 @@ static bool has_short_timeout(struct span settings)
     return number < (!unit[0] || strcmp(unit, "ms") == 0 ? 1000 : 1);
 }
 
+static bool may_be_refused(const struct backend *backend, struct span wanted)
+{
+    for (struct pair pair; pairs_next(&wanted, &pair);)
+        if (learned_may_be_unchecked(pool_of(backend), pair.name) &&
+            !has_pair(atom_span(backend->state.settings), pair))
+            return true;
+    return false;
+}
+
+bool replay_drop_refused(struct tracker *tracker, struct span error)
+{
+    const struct pool *pool = pool_of(tracker->backend);
+    struct span rest = atom_span(tracker->session->settings);
+    for (struct pair pair; pairs_next(&rest, &pair);) {
+        const char *startup = pairs_find(atom_span(tracker->session->startup), pair.name);
+        if (!strchr(pair.name, '.') || !strcasestr(error_field(error, 'M'), pair.name) ||
+            (startup && strcmp(startup, pair.value) == 0) ||
+            !learned_has(pool, LESSON_IS_CUSTOM, span_of_text(pair.name)))
+            continue;
+        struct buffer settings = { 0 };
+        learned_add(pool, LESSON_IS_MODULE, prefix_of_setting(pair.name));
+        buffer_append_span(&settings, atom_span(tracker->session->settings));
+        pairs_set(&settings, pair.name, startup);
+        return atom_take(&tracker->session->settings, &settings);
+    }
+    return false;
+}
+
 bool replay_can_go_ahead(const struct tracker *tracker)
 {
     const struct backend *backend = tracker->backend;
@@ -261,7 +311,8 @@ bool replay_can_go_ahead(const struct tracker *tracker)
         (has_pair(atom_span(backend->parameters), (struct pair){ "client_encoding", encoding }) &&
          utf8_is_ascii((const char *)told.data, told.size));
     /* temp_buffers is fixed once it is in use. */
-    return keeps_encoding && !has_short_timeout(now) && !has_short_timeout(wanted) &&
+    return keeps_encoding && !may_be_refused(backend, wanted) && !has_short_timeout(now) &&
+           !has_short_timeout(wanted) &&
            !(backend->state.has_used_temp &&
              (pairs_find(now, "temp_buffers") || pairs_find(wanted, "temp_buffers")));
 }
@@ -292,7 +343,7 @@ void replay_list_ahead(struct tracker *tracker, struct buffer *statements)
 {
     struct backend *backend = tracker->backend;
     struct span wanted = atom_span(tracker->session->settings);
-    list_missing(statements, wanted, list_resets(tracker, wanted, false, statements));
+    list_missing(statements, backend, wanted, list_resets(tracker, wanted, false, statements));
     if (backend->parameters != tracker->session->parameters)
         assume_parameters(backend, tracker->session);
     atom_assign(&backend->state.settings, tracker->session->settings);
@@ -333,7 +384,7 @@ void replay_start(struct tracker *tracker, bool same_client, internal_query_hand
     }
     struct buffer statements = { 0 };
     write_text(&statements, INTERNAL_ISOLATION);
-    list_missing(&statements, atom_span(target),
+    list_missing(&statements, backend, atom_span(target),
                  list_resets(tracker, atom_span(target), same_client, &statements));
     assume_settings(backend, target);
     internal_query_add_all(backend, &statements);

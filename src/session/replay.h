@@ -1,7 +1,7 @@
 /*
  * replay.h - makes a backend's settings and role those of a session, by replaying them as SET
- * commands. A shared backend is opened without any, since startup options would outlive DISCARD
- * ALL.
+ * commands. Startup options would outlive DISCARD ALL, so a shared backend is opened with no more
+ * of them than defaults.h calls for, and those are replayed like the rest.
  */
 #pragma once
 
@@ -55,17 +55,17 @@ void replay_after_reset(struct backend *backend, struct atom *settings,
                         internal_query_handler *done);
 
 /* The same as the text of one Query. */
-void replay_write_script(struct buffer *sql, struct span settings);
+void replay_write_script(struct buffer *sql, const struct backend *backend, struct span settings);
 
 /*
- * Appends the statements that put back the startup settings in `resets` (see session_list_reset()),
+ * Appends the statements that put back the startup settings in `resets` (see tracker_list_reset()),
  * each with its terminator. Returns their number.
  */
 uint32_t replay_list_startup(struct buffer *statements, const struct session *session,
                              struct span resets);
 
 /*
- * Appends one statement that puts back whichever startup settings turn
- * out to have been reset. It takes a snapshot.
+ * A replay has failed. If that was over a module's setting, which an earlier backend had taken
+ * unchecked, the session loses it, as it would once the server had loaded the module there.
  */
-void replay_list_lost_startup(struct buffer *statements, const struct session *session);
+bool replay_drop_refused(struct tracker *tracker, struct span error);

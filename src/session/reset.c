@@ -38,19 +38,12 @@ static void on_last_step_done(void *context, struct span rows, struct span error
         backend_close(backend, backend->close_reason);
 }
 
-/*
- * A backend that has ever touched a temporary table cannot change temp_buffers, and only a failure
- * to do so shows that. But a failure goes to the server's log, so where one is likely, the
- * temporary schema is looked for first. A row means that it is there.
- */
+/* Where a failure is unlikely, the cheaper form will do. */
 static const char *temp_buffers_probe(const struct backend *backend)
 {
-    if (!backend->state.has_used_temp)
-        return "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;";
-    return INTERNAL_ISOLATION
-        "; SELECT WHERE CASE WHEN pg_catalog.pg_my_temp_schema()" SQL_IS "0"
-        " THEN pg_catalog.set_config('temp_buffers', '1073741823', true) IS NULL ELSE true END;"
-        " RESET temp_buffers;";
+    return backend->state.has_used_temp
+               ? INTERNAL_ISOLATION ";" TEMP_BUFFERS_PROBE "; RESET temp_buffers;"
+               : "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;";
 }
 
 /* The usual end of a reset, in the form that costs the server least. */
@@ -58,7 +51,7 @@ static void discard_and_set(struct backend *backend, struct atom *startup)
 {
     struct buffer script = { 0 };
     buffer_append_text(&script, temp_buffers_probe(backend));
-    replay_write_script(&script, atom_span(startup));
+    replay_write_script(&script, backend, atom_span(startup));
     internal_query_simple_after(backend, "DISCARD ALL", buffer_text(&script), on_last_step_done);
     if (script.failed)
         backend_out_of_memory(backend);
@@ -66,13 +59,18 @@ static void discard_and_set(struct backend *backend, struct atom *startup)
     atom_assign(&backend->state.settings, startup);
 }
 
-static bool drops_temporary_tables(const struct string_list *queries)
+static bool any_starts_with(const struct string_list *queries, const char *start)
 {
     for (size_t i = 0; i < queries->count; i++)
-        if (strcasecmp(queries->items[i], "DISCARD ALL") == 0 ||
-            strncasecmp(queries->items[i], "DISCARD TEMP", strlen("DISCARD TEMP")) == 0)
+        if (strncasecmp(queries->items[i], start, strlen(start)) == 0)
             return true;
     return false;
+}
+
+static void end_transaction(struct backend *backend)
+{
+    if (backend->pending.status != 'I' && pending_is_empty(&backend->pending))
+        internal_query_simple(backend, "ROLLBACK", on_step_done);
 }
 
 /* DISCARD takes a snapshot, and must be first in its transaction. */
@@ -81,17 +79,8 @@ static void forbid_deferring(struct backend *backend)
     if (!backend->state.may_defer &&
         !pairs_find(atom_span(backend->state.settings), DEFERRABLE_SETTING))
         return;
-    if (backend->pending.status != 'I')
-        internal_query_simple(backend, "ROLLBACK", on_step_done);
+    end_transaction(backend);
     internal_query_simple(backend, "SET " DEFERRABLE_SETTING " TO off", on_step_done);
-}
-
-static bool discards_all(const struct string_list *queries)
-{
-    for (size_t i = 0; i < queries->count; i++)
-        if (strcasecmp(queries->items[i], "DISCARD ALL") == 0)
-            return true;
-    return false;
 }
 
 /* Nobody knows what the client has left, so reset_query_list decides. */
@@ -101,12 +90,13 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
     bool is_idle = backend->pending.status == 'I';
     bool discards_last =
         queries->count && strcasecmp(queries->items[queries->count - 1], "DISCARD ALL") == 0;
-    if (discards_all(queries))
+    bool discards_all = any_starts_with(queries, "DISCARD ALL");
+    if (discards_all)
         forbid_deferring(backend);
     for (size_t i = 0; i < queries->count - discards_last; i++)
         if (!is_idle || strcmp(queries->items[i], "ABORT") != 0)
             internal_query_simple(backend, queries->items[i], on_step_done);
-    if (!discards_last && drops_temporary_tables(queries))
+    if (!discards_last && (discards_all || any_starts_with(queries, "DISCARD TEMP")))
         internal_query_simple(backend, temp_buffers_probe(backend), on_probed);
 
     /* The next client is usually like the last, and then needs no round trip of its own. */
@@ -128,12 +118,10 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
 
 static void reset_tracked(struct backend *backend, bool has_state)
 {
-    if (has_state)
-        forbid_deferring(backend);
-    if (backend->pending.status != 'I' && pending_is_empty(&backend->pending))
-        internal_query_simple(backend, "ROLLBACK", on_step_done);
+    end_transaction(backend);
     if (!has_state)
         return;
+    forbid_deferring(backend);
     internal_query_simple(backend, "DISCARD ALL", on_step_done);
     server_statements_clear(&backend->statements);
     atom_assign(&backend->state.settings, NULL);

@@ -12,6 +12,13 @@
 
 #include "session/tracker.h"
 
+/* Whether the backend may have another client's values, and this one's too. */
+static inline bool sequences_are_mixed(const struct tracker *tracker)
+{
+    return tracker->backend->state.sequences_are_stale && tracker->changes.wrote &&
+           tracker_tracks_state(tracker);
+}
+
 /* Makes the backend forget all values, unless they are this client's or it may have drawn one. */
 void sequences_discard_stale(struct tracker *tracker);
 

@@ -3,18 +3,47 @@
 #include "session/prepared.h"
 #include "wire/pairs.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 enum { SESSION_ENCODING_VERSION = 1 };
+
+/* The server ignores all but letters and digits. */
+static bool is_same_encoding(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        while (*a && !isalnum((unsigned char)*a))
+            a++;
+        while (*b && !isalnum((unsigned char)*b))
+            b++;
+        if (!*a || tolower((unsigned char)*a) != tolower((unsigned char)*b))
+            return !*a && !*b;
+    }
+}
+
+bool session_default_matters(const struct session *session, struct pair startup)
+{
+    if (strcmp(startup.name, "client_encoding") != 0)
+        return strcmp(startup.name, "application_name") != 0;
+    const char *of_server = pairs_find(atom_span(session->parameters), "server_encoding");
+    return of_server && !is_same_encoding(startup.value, of_server);
+}
+
+void session_note_greeting(struct session *session)
+{
+    struct span rest = atom_span(session->startup);
+    session->has_own_defaults = false;
+    session->defaults_mask = 0;
+    atom_assign(&session->defaults, NULL);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        session->has_own_defaults |= session_default_matters(session, pair);
+}
 
 bool session_start(struct session *session, struct span startup)
 {
     if (!atom_set(&session->startup, startup))
         return false;
-    session->has_own_defaults = false;
-    for (struct pair pair; pairs_next(&startup, &pair);)
-        session->has_own_defaults |=
-            strcmp(pair.name, "application_name") != 0 && strcmp(pair.name, "client_encoding") != 0;
+    session_note_greeting(session);
     atom_assign(&session->settings, session->startup);
     return true;
 }
@@ -26,6 +55,8 @@ void session_clear(struct session *session)
     atom_assign(&session->startup, NULL);
     atom_assign(&session->settings, NULL);
     atom_assign(&session->parameters, NULL);
+    atom_assign(&session->defaults, NULL);
+    atom_assign(&session->undone_begin, NULL);
     assert(session->statement_bytes == 0);
 }
 
@@ -49,23 +80,6 @@ bool settings_name_a_role(struct span pairs)
     return pairs_find(pairs, "role") || pairs_find(pairs, "session_authorization");
 }
 
-void session_list_reset(const struct session *session, const char *name, bool is_local,
-                        struct buffer *resets)
-{
-    if (pairs_find(atom_span(session->startup), name))
-        pairs_set_folded(resets, name, is_local ? "local" : "");
-    if (strcasecmp(name, "session_authorization") == 0)
-        session_list_reset(session, "role", is_local, resets);
-}
-
-void session_list_reset_all(const struct session *session, bool role_too, struct buffer *resets)
-{
-    struct span rest = atom_span(session->startup);
-    for (struct pair pair; pairs_next(&rest, &pair);)
-        if (role_too || !setting_is_role(pair.name))
-            pairs_set(resets, pair.name, "");
-}
-
 static void encode_names(struct buffer *out, const struct name_set *names)
 {
     write_u32(out, names->count);
@@ -87,6 +101,8 @@ static void encode_statement(struct buffer *out, const char *name, uint64_t key,
     write_value(out, span_of(statement->body, statement->size));
     write_u32(out, statement->scan.flags);
     write_u64(out, statement->scan.fingerprint);
+    write_u64(out, statement->scan.resets);
+    write_u64(out, statement->scan.may_reset);
     buffer_append_byte(out, statement->scan.block);
     buffer_append_byte(out, statement->scan.ends_block);
     buffer_append_byte(out, statement->scan.rolls_back);
@@ -131,6 +147,8 @@ static struct statement *decode_text(struct statement_table *table, struct reade
     struct span body = read_value(in);
     struct sql_result scan = { .flags = read_u32(in) };
     scan.fingerprint = read_u64(in);
+    scan.resets = read_u64(in);
+    scan.may_reset = read_u64(in);
     scan.block = read_u8(in);
     scan.ends_block = read_u8(in);
     scan.rolls_back = read_u8(in);
@@ -187,6 +205,7 @@ bool session_decode(struct session *session, struct span bytes)
     whole = whole && session_start(session, read_value(&in)) &&
             atom_set(&session->settings, read_value(&in)) &&
             atom_set(&session->parameters, read_value(&in));
+    session_note_greeting(session);
     for (uint32_t count = read_u32(&in); whole && count > 0; count--)
         whole = decode_statement(session, &in);
     return whole && reader_finished(&in);

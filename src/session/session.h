@@ -7,6 +7,7 @@
 
 #include "backend/statement.h"
 #include "session/description.h"
+#include "wire/pairs.h"
 
 struct session {
     struct statement_table *table; /* where the texts of its statements are kept */
@@ -17,18 +18,29 @@ struct session {
      * atoms: equal ones are the same pointer.
      */
     struct atom *startup, *settings, *parameters;
+    /* See defaults.h: the startup settings that its next backend must have been opened with. */
+    struct atom *defaults;
+    uint64_t defaults_mask, inner_resets; /* what those were chosen by; what it has run itself */
+    struct atom *undone_begin; /* the text that must open its transaction again; or NULL */
     struct prepared *prepared; /* by name */
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
     uint32_t pins;         /* enum pin: why it cannot leave its backend */
-    bool has_own_defaults; /* startup settings beyond its name and its encoding */
+    bool has_own_defaults; /* see session_default_matters() */
     uint8_t unread_draws;  /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */
 bool session_start(struct session *session, struct span startup);
 void session_clear(struct session *session);
+
+/*
+ * Whether a statement's result could depend on a RESET's going back to this startup setting. The
+ * answer for client_encoding is known once the client has been greeted, so tell of that.
+ */
+bool session_default_matters(const struct session *session, struct pair startup);
+void session_note_greeting(struct session *session);
 
 /* The bytes have a version, and do not depend on the layout of any struct. */
 void session_encode(const struct session *session, struct buffer *out);
@@ -46,8 +58,3 @@ bool settings_name_a_role(struct span pairs);
 
 /* Whether there is a role among them, or a setting that needs one. */
 bool settings_depend_on_role(struct span pairs);
-
-/* Adds to `resets` the startup settings that such a RESET takes away: pairs, "local" or empty. */
-void session_list_reset(const struct session *session, const char *name, bool is_local,
-                        struct buffer *resets);
-void session_list_reset_all(const struct session *session, bool role_too, struct buffer *resets);

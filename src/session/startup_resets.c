@@ -1,6 +1,7 @@
 #include "session/startup_resets.h"
 
 #include "backend/internal_query.h"
+#include "session/defaults.h"
 #include "session/replay.h"
 #include "wire/pairs.h"
 
@@ -9,17 +10,90 @@ struct splice {
     uint32_t position, size; /* in characters, in the text that is sent */
 };
 
+/* Guards */
+
+/* A guard fails by asking for a setting of this name. */
+#define GUARD_NAME OWN_NAME_PREFIX "startup_setting_was_reset"
+
+const struct refusal startup_reset_refusal = {
+    "0A000",
+    "this statement resets a startup setting on a backend that was not opened with it: "
+    "run the transaction again, on a new connection if need be",
+    NULL
+};
+
+bool startup_resets_is_guard_error(struct span fields)
+{
+    return strcmp(error_field(fields, 'C'), "42704") == 0 &&
+           strstr(error_field(fields, 'M'), GUARD_NAME);
+}
+
+/* Nothing may take the snapshot of a transaction that has yet to, nor be taken for COPY's data. */
+static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_result *scan,
+                              uint64_t mask)
+{
+    if (scan->flags & (SQL_WRITES | SQL_BATCHABLE))
+        mask |= tracker->guard.has_new_objects ? SQL_MASK_OF_ALL : tracker->guard.defined;
+    return scan->flags & SQL_COPY || scan->ends_block ? 0 : mask;
+}
+
+void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
+                          bool has_new_objects)
+{
+    tracker->guard.has_new_objects |= has_new_objects;
+    if (scan->flags & SQL_DEFINES_CODE)
+        tracker->guard.defined |= scan->may_reset;
+    if (scan->is_single)
+        mask = mask_to_guard(tracker, scan, mask);
+    else
+        mask |= tracker->guard.has_new_objects ? SQL_MASK_OF_ALL : tracker->guard.defined;
+    tracker->guard.statement = defaults_are_lacking(tracker, mask) ? mask : 0;
+}
+
+/* Appends the statement, unless it would have nothing to do. A lost name is merely set again. */
+static bool list_guard(const struct tracker *tracker, uint64_t mask, struct buffer *statements)
+{
+    struct span rest = atom_span(tracker->session->startup);
+    size_t count = 0;
+    for (struct pair pair; pairs_next(&rest, &pair);) {
+        if (!sql_mask_has(mask, pair.name) || backend_has_default(tracker->backend, pair.name))
+            continue;
+        buffer_append_text(
+            statements, count++ ? ", ("
+                                : "SELECT CASE WHEN fails IS NULL THEN"
+                                  " pg_catalog.set_config(n, v, false) ELSE"
+                                  " pg_catalog.current_setting(fails) END IS NULL FROM (VALUES (");
+        write_sql_literal(statements, pair.name);
+        buffer_append_text(statements, ", ");
+        write_sql_literal(statements, pair.value);
+        /* The planner would evaluate a constant's current_setting, even in a branch not taken. */
+        buffer_append_text(statements, session_default_matters(tracker->session, pair)
+                                           ? ", '" GUARD_NAME "')"
+                                           : ", NULL)");
+    }
+    /* pg_settings costs much, and has neither the role nor custom settings. */
+    if (count)
+        write_text(
+            statements,
+            ") startup(n, v, fails) WHERE CASE WHEN pg_catalog.current_setting(n, true)" SQL_IS
+            "v THEN false ELSE coalesce((SELECT source OPERATOR(pg_catalog.<>) 'session'"
+            " FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name)" SQL_IS "n),"
+            " pg_catalog.current_setting(n, true)" SQL_IS "CASE WHEN n" SQL_IS "'role'"
+            " THEN 'none' ELSE '' END) END");
+    return count > 0;
+}
+
 /* Within a Query */
 
-static void list_resets(const struct session *session, const struct sql_result *scan,
+static void list_resets(const struct tracker *tracker, const struct sql_result *scan,
                         struct buffer *resets)
 {
     for (uint32_t i = 0; i < scan->fact_count; i++) {
         const struct sql_fact *fact = &scan->facts[i];
         if (fact->kind == SQL_FACT_RESET)
-            session_list_reset(session, fact->name, fact->is_local, resets);
+            tracker_list_reset(tracker, fact->name, fact->is_local, resets);
         else if (fact->kind == SQL_FACT_RESET_ALL)
-            session_list_reset_all(session, false, resets);
+            tracker_list_reset_all(tracker, false, resets);
         else if (fact->kind == SQL_FACT_SET)
             pairs_set(resets, fact->name, NULL);
     }
@@ -34,15 +108,16 @@ static uint32_t count_characters(struct span text, enum sql_encoding encoding)
     return count;
 }
 
-/* With no `resets`, the server finds them. The client's statement may end in a comment. */
-static void append_ours(struct tracker *tracker, struct span resets, struct splice *splice,
-                        struct buffer *out)
+/* Puts `resets` back, and then guards that mask. The client's statement may end in a comment. */
+static void append_ours(struct tracker *tracker, struct span resets, uint64_t guarded,
+                        struct splice *splice, struct buffer *out)
 {
     struct buffer statements = { 0 };
     size_t start = buffer_size(out);
-    splice->count = resets.size ? replay_list_startup(&statements, tracker->session, resets) : 1;
-    if (!resets.size)
-        replay_list_lost_startup(&statements, tracker->session);
+    splice->count = replay_list_startup(&statements, tracker->session, resets);
+    splice->count += list_guard(tracker, guarded, &statements);
+    if (!splice->count)
+        return;
     splice->position = count_characters(buffer_span(out), tracker->backend->scan_options.encoding);
     buffer_append_text(out, "\n;");
     for (struct reader reader = reader_over(buffer_span(&statements)); reader.rest.size;) {
@@ -60,10 +135,10 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
     /* A statement that stands alone may commit, as a CALL may, and must stay alone. */
-    bool may_follow_code =
-        tracker->session->has_own_defaults &&
-        (!scan->is_single || (tracker->backend->pending.status == 'T' &&
-                              pending_is_all_internal(&tracker->backend->pending)));
+    bool may_follow_code = tracker->session->has_own_defaults &&
+                           (!scan->is_single || !scan->may_stand_alone ||
+                            (tracker->backend->pending.status == 'T' &&
+                             pending_is_all_internal(&tracker->backend->pending)));
     if (!tracker->session->startup || scan->is_nested || !text.size ||
         memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;
@@ -79,20 +154,19 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
 
         struct sql_result part = sql_scan_text(statement, options);
         struct buffer resets = { 0 };
-        list_resets(tracker->session, &part, &resets);
+        list_resets(tracker, &part, &resets);
         splice.first += part.is_single;
         bool is_sure = part.is_exact && !(part.flags & SQL_PREPARE);
         has_all &= !(part.flags & SQL_RESETS) ||
                    (is_sure && part.fact_count && part.facts[0].kind != SQL_FACT_DISCARD_ALL);
-        bool runs_code =
-            stored_code_effects_of(tracker_catalog(tracker), &part).flags & SQL_RESETS ||
-            (part.flags & SQL_RESETS && part.flags & SQL_OPAQUE);
+        struct inner_resets inner = defaults_reset_by(tracker, &part, NULL);
         if (!is_sure)
             buffer_free(&resets);
-        if (buffer_size(&resets) || (runs_code && may_follow_code)) {
-            append_ours(tracker, buffer_span(&resets), &splice, out);
-            splice.first += splice.count;
-        }
+        append_ours(tracker, buffer_span(&resets),
+                    may_follow_code ? mask_to_guard(tracker, &part, inner.plain | inner.perhaps)
+                                    : 0,
+                    &splice, out);
+        splice.first += splice.count;
         out->failed |= resets.failed;
         buffer_free(&resets);
         sql_result_free(&part);
@@ -100,6 +174,8 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
     buffer_append_byte(out, '\0');
     if (has_all && !(scan->flags & SQL_EXECUTE))
         buffer_free(&tracker->changes.resets);
+    /* The next request waits for this one, since the list is needed until then. */
+    tracker->changes.affects_lexing |= buffer_size(&tracker->splices.list) > 0;
     return buffer_size(&tracker->splices.list) > 0;
 }
 
@@ -186,6 +262,12 @@ void startup_resets_follow_query(struct tracker *tracker, const struct sql_resul
 void startup_resets_follow_execute(struct tracker *tracker, struct binding binding)
 {
     struct backend *backend = tracker->backend;
+    if (binding.is_open && tracker->guard.statement && !buffer_size(&tracker->changes.resets)) {
+        struct buffer guard = { 0 };
+        bool is_listed = list_guard(tracker, tracker->guard.statement, &guard);
+        internal_query_add_all(backend, &guard);
+        internal_query_join_group(backend, tracker->session, is_listed);
+    }
     if (!buffer_size(&tracker->changes.resets))
         return;
     /* DISCARD ALL has committed by itself, and the next statement may need to be first, too. */

@@ -1,17 +1,33 @@
 /*
  * startup_resets.h - makes RESET return to a client's startup settings. To a shared backend those
  * are ordinary SETs, which a RESET takes away, so they are set again right behind it: within the
- * client's Query, or as hidden messages in its group. Where it is not sure that the RESET runs,
- * they are put back at the end of the request.
+ * client's Query, or as hidden messages in its group. A reset in the middle of a statement needs a
+ * backend with those defaults (defaults.h). Where one could not be foreseen, a guard follows the
+ * statement, and fails its transaction if a startup setting has been lost.
  */
 #pragma once
 
 #include "session/tracker.h"
 
+/* What the client is told in place of a guard's error, or if its statement is not run at all. */
+extern const struct refusal startup_reset_refusal;
+bool startup_resets_is_guard_error(struct span fields);
+
+/* For a statement that is about to be sent, and may reset what is in that mask. */
+void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
+                          bool has_new_objects);
+
+/* Whether a Query that the tracker has noted may need statements of ours. */
+static inline bool startup_resets_may_splice(const struct tracker *tracker,
+                                             const struct sql_result *scan)
+{
+    return tracker->guard.statement ||
+           (tracker->changes.affects_lexing && tracker_flags_of(tracker, scan) & SQL_RESETS);
+}
+
 /*
  * Writes a Query's text with our statements in it, and its terminator. False if it needs none.
- * Call it once the tracker has noted the text, if that may reset anything. No other spliced Query
- * may be pending.
+ * No other spliced Query may be pending.
  */
 bool startup_resets_splice(struct tracker *tracker, struct span text, const struct sql_result *scan,
                            struct buffer *out);

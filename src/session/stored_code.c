@@ -34,13 +34,25 @@ bool stored_code_is_known(struct catalog *catalog, const struct name_set *names,
            !catalog_is_ageing(catalog, now) && !has_new_object(catalog, names, &has_new_names);
 }
 
+bool stored_code_names_new_object(const struct stored_code *code, const struct catalog *catalog,
+                                  const struct name_set *names)
+{
+    for (uint32_t position = 0, entry;
+         !code->names.has_overflowed && (entry = name_set_next(names, &position));)
+        if ((entry & (NAME_IS_OBJECT | NAME_IS_INERT)) == NAME_IS_OBJECT &&
+            !catalog_has_seen(catalog, entry) && !name_set_has(&code->names, entry) &&
+            !name_set_has(&code->names, entry | NAME_IS_WRITTEN))
+            return true;
+    return false;
+}
+
 bool stored_code_needs_check(struct stored_code *code, struct catalog *catalog, bool may_help)
 {
     if (!code->names.count)
         return false;
     if (!code->checked_since) {
         int64_t now = clock_now_us();
-        if (now - catalog->stamp.checked_at > catalog->stamp.period * 3 / 4)
+        if (catalog_is_near_expiry(catalog, now))
             catalog_catch_up(catalog);
         bool is_due = has_new_object(catalog, &code->names, &code->has_new_names) ||
                       (may_help && catalog_claim_check(catalog, now));

@@ -39,6 +39,10 @@ void stored_code_add(struct stored_code *code, const struct catalog *catalog,
 /* Whether those statements can be judged without a check, for a text that stands alone. */
 bool stored_code_is_known(struct catalog *catalog, const struct name_set *names, int64_t now);
 
+/* Whether they name a routine or relation that neither an earlier lease nor `code` has. */
+bool stored_code_names_new_object(const struct stored_code *code, const struct catalog *catalog,
+                                  const struct name_set *names);
+
 /* No more statements are to come before the judgement. With `may_help`, also if it is ageing. */
 bool stored_code_needs_check(struct stored_code *code, struct catalog *catalog, bool may_help);
 

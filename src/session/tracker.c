@@ -89,7 +89,8 @@ static void doubt(struct tracker *tracker)
 static void add_candidate_as(struct tracker *tracker, const char *name, const char *mark)
 {
     struct buffer *names = &tracker->changes.candidates;
-    if (!tracker_tracks_state(tracker) || (mark[0] && pairs_find(buffer_span(names), name)))
+    if (!(tracker_tracks_state(tracker) || tracker->session->has_own_defaults) ||
+        (mark[0] && pairs_find(buffer_span(names), name)))
         return;
     if (buffer_size(names) < MAX_NAME_BYTES)
         pairs_set(names, name, mark);
@@ -123,9 +124,28 @@ static void note_set(struct tracker *tracker, const char *name, bool local)
         add_candidate(tracker, name);
 }
 
+void tracker_list_reset(const struct tracker *tracker, const char *name, bool is_local,
+                        struct buffer *resets)
+{
+    if (pairs_find(atom_span(tracker->session->startup), name) &&
+        !backend_has_default(tracker->backend, name))
+        pairs_set_folded(resets, name, is_local ? RESET_LOCALLY : RESET_BY_NAME);
+    if (strcasecmp(name, "session_authorization") == 0)
+        tracker_list_reset(tracker, "role", is_local, resets);
+}
+
+void tracker_list_reset_all(const struct tracker *tracker, bool role_too, struct buffer *resets)
+{
+    struct span rest = atom_span(tracker->session->startup);
+    for (struct pair pair; pairs_next(&rest, &pair);)
+        if ((role_too || !setting_is_role(pair.name)) &&
+            !backend_has_default(tracker->backend, pair.name))
+            pairs_set(resets, pair.name, RESET_WITH_ALL);
+}
+
 static void note_reset(struct tracker *tracker, const char *name, bool local)
 {
-    session_list_reset(tracker->session, name, local, &tracker->changes.resets);
+    tracker_list_reset(tracker, name, local, &tracker->changes.resets);
 
     if (!local)
         add_candidate(tracker, name);
@@ -164,7 +184,7 @@ static uint32_t note_fact(struct tracker *tracker, const struct sql_fact *fact,
     else if (fact->kind == SQL_FACT_RESET)
         note_reset(tracker, fact->name, fact->is_local);
     else if (fact->kind == SQL_FACT_RESET_ALL || fact->kind == SQL_FACT_DISCARD_ALL)
-        session_list_reset_all(tracker->session, fact->kind == SQL_FACT_DISCARD_ALL,
+        tracker_list_reset_all(tracker, fact->kind == SQL_FACT_DISCARD_ALL,
                                &tracker->changes.resets);
     else if (fact->kind == SQL_FACT_MAY_SET)
         add_candidate(tracker, fact->name);
@@ -204,7 +224,7 @@ static void note_effects(struct tracker *tracker, struct effects effects)
 {
     if (!effects.flags)
         return;
-    note_flags(tracker, effects.flags & ~(uint32_t)SQL_VOLATILE);
+    note_flags(tracker, effects.flags & (SQL_EFFECTS | SQL_WRITES));
     tracker_add_custom_settings(tracker, effects.settings);
     if (effects.flags & SQL_RESETS)
         tracker->changes.startup_was_reset = tracker->changes.code_has_reset = true;
@@ -421,7 +441,8 @@ bool tracker_note_sync(struct tracker *tracker)
         void_forecast(tracker);
     tracker->binding.is_open = false;
     tracker->changes.startup_was_reset |= buffer_size(&tracker->changes.resets) > 0;
-    tracker->changes.affects_lexing = false;
+    tracker->changes.affects_lexing = tracker->guard.has_new_objects = tracker->prepares_to_move =
+        false;
     statement_assign(&tracker->preparing.group_unnamed, NULL);
     return must_wait;
 }
@@ -449,6 +470,8 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         buffer_free(&tracker->changes.resets);
     if (status != 'I')
         return;
+    if (is_last)
+        tracker->guard.defined = 0;
     if (tracker->changes.parameters_before &&
         tracker->changes.parameters_before != tracker->backend->parameters &&
         !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))

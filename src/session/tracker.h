@@ -15,6 +15,11 @@
 /* The value of a candidate that only code which cannot be read may have set. */
 #define PERHAPS_SET "?"
 
+/* The values among the resets. After RESET ALL, the session's role may lack the right to one. */
+#define RESET_BY_NAME ""
+#define RESET_LOCALLY "local"
+#define RESET_WITH_ALL "all"
+
 struct tracker {
     struct session *session;
     struct backend *backend;
@@ -54,6 +59,13 @@ struct tracker {
         uint32_t completed; /* statements, the client's and ours */
     } splices;
 
+    /* startup_resets.c: masks of what must be shown not to have been reset. */
+    struct {
+        uint64_t statement;   /* by the one that is being sent */
+        uint64_t defined;     /* by code that this transaction has defined */
+        bool has_new_objects; /* since the last Query or Sync; the catalog may lack their code */
+    } guard;
+
     /* ensure_prepared.c, and statement_replies.c for the answers. */
     struct {
         struct statement *group_unnamed; /* parsed since the last Sync */
@@ -79,6 +91,7 @@ struct tracker {
     uint32_t questions;      /* that are under way */
     size_t candidates_asked; /* their size, when those were sent */
     bool lifts_timeout;      /* statement_timeout has struck the last try */
+    bool prepares_to_move; /* it is read although it is not tracked; until the next Query or Sync */
 };
 
 static inline bool tracker_tracks_state(const struct tracker *tracker)
@@ -100,6 +113,11 @@ static inline uint32_t tracker_flags_of(const struct tracker *tracker,
 
 /* The session is about to run something on a backend that may have served others since. */
 void session_note_arrival(struct session *session, struct backend *backend);
+
+/* Adds to `resets` the startup settings that such a RESET takes away, as pairs. */
+void tracker_list_reset(const struct tracker *tracker, const char *name, bool is_local,
+                        struct buffer *resets);
+void tracker_list_reset_all(const struct tracker *tracker, bool role_too, struct buffer *resets);
 
 /* Back to all zero. */
 void tracker_clear(struct tracker *tracker);

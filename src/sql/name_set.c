@@ -20,15 +20,32 @@ void name_set_clear(struct name_set *set)
     set->has_overflowed = false;
 }
 
-/* Returns whether it is new. The table has room. */
-static bool put(uint32_t *table, uint32_t capacity, uint32_t entry)
+/* Where it is, or would be. The table has room. */
+static uint32_t place_of(const uint32_t *table, uint32_t capacity, uint32_t entry)
 {
     uint32_t at = entry >> 8;
     while (table[at % capacity] && table[at % capacity] != entry)
         at++;
-    bool is_new = !table[at % capacity];
-    table[at % capacity] = entry;
+    return at % capacity;
+}
+
+/* Returns whether it is new. */
+static bool put(uint32_t *table, uint32_t capacity, uint32_t entry)
+{
+    uint32_t *place = &table[place_of(table, capacity, entry)];
+    bool is_new = !*place;
+    *place = entry;
     return is_new;
+}
+
+bool name_set_has(const struct name_set *set, uint32_t entry)
+{
+    if (set->table)
+        return set->table[place_of(set->table, set->capacity, entry)] != 0;
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->few[i] == entry)
+            return true;
+    return false;
 }
 
 static bool grow(struct name_set *set)
@@ -47,11 +64,8 @@ static bool grow(struct name_set *set)
 
 void name_set_add(struct name_set *set, uint32_t entry)
 {
-    if (set->has_overflowed)
+    if (set->has_overflowed || (!set->table && name_set_has(set, entry)))
         return;
-    for (uint32_t i = 0; !set->table && i < set->count; i++)
-        if (set->few[i] == entry)
-            return;
     if (!set->table && set->count < NAME_SET_INLINE) {
         set->few[set->count++] = entry;
     } else if ((set->table && 2 * set->count < set->capacity) || grow(set)) {

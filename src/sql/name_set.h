@@ -41,6 +41,8 @@ static inline uint32_t name_key_of_hash(uint32_t hash)
 
 void name_set_add(struct name_set *set, uint32_t entry);
 
+bool name_set_has(const struct name_set *set, uint32_t entry);
+
 /* Adds each entry of `other`, with the bits of `use` too. */
 void name_set_merge(struct name_set *set, const struct name_set *other, uint32_t use);
 

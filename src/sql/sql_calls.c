@@ -134,6 +134,10 @@ static void end_set_config(struct sql_classifier *classifier, struct sql_call *c
         !fact.is_local && !fact.local_parameter && call->kinds[IS_LOCAL] != ARGUMENT_FALSE;
     /* In a string, a % may stand for format()'s argument. */
     bool has_literal_name = call->kinds[NAME] == ARGUMENT_STRING && !strchr(call->name.text, '%');
+    if (!is_literal && !fact.name_parameter && (has_literal_name || fact.value_is_null))
+        sql_note_reset(classifier,
+                       has_literal_name ? sql_setting_mask(call->name.text) : SQL_MASK_OF_ALL,
+                       fact.value_is_null);
     if (!has_literal_name && !fact.name_parameter) {
         classifier->findings->is_inexact |= !fact.is_local || fact.value_is_null;
         sql_flag(classifier, (fact.is_local ? 0 : SQL_SETTINGS | SQL_DOUBT) |

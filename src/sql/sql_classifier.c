@@ -79,6 +79,9 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
             findings->result.block = SQL_BLOCK_ENDS;
         findings->pool_command |= verb->keyword == KW_PGPOOL;
         findings->unbatchable |= !(verb->traits & TRAIT_QUERY_VERB);
+        findings->result.may_stand_alone |= !(verb->traits & TRAIT_QUERY_VERB) &&
+                                            verb->keyword != KW_MODIFY &&
+                                            verb->keyword != KW_UPDATE;
     }
 }
 

@@ -109,6 +109,13 @@ static void note_change(struct sql_classifier *classifier, bool to_default, cons
         sql_name_clear(&command->name);
         sql_name_add_text(&command->name, known_name);
     }
+    /* Code may build the name, or append the value. */
+    bool is_named = command->name.length && (known_name || !command->garbled);
+    if (classifier->level > 0 &&
+        (fact.kind == SQL_FACT_RESET || classifier->findings->dynamic.awaits_value))
+        sql_note_reset(classifier,
+                       is_named ? sql_setting_mask(command->name.text) : SQL_MASK_OF_ALL,
+                       fact.kind == SQL_FACT_RESET);
     sql_note_setting(classifier, &fact, &command->name);
 }
 
@@ -185,6 +192,8 @@ void sql_command_end(struct sql_classifier *classifier)
         end_set(classifier);
         break;
     case KW_RESET:
+        if (is_for_all(command) && classifier->level > 0)
+            sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, true);
         if (is_for_all(command))
             note_plain(classifier, SQL_SETTINGS | SQL_RESETS, SQL_FACT_RESET_ALL, NULL);
         else if (!end_special_form(classifier))

@@ -27,8 +27,11 @@ static void feed_format(struct sql_classifier *classifier, const struct sql_term
     dynamic->after_percent = false;
     if (letter == 'i')
         note_any_name(classifier);
-    else if (letter != 'l' && letter != '%' &&
-             !(classifier->command.verb == KW_SET && classifier->command.assigns))
+    else if (letter == 'l' || letter == '%')
+        return;
+    else if (classifier->command.verb == KW_SET && classifier->command.assigns)
+        sql_note_reset(classifier, sql_setting_mask(classifier->command.name.text), false);
+    else
         note_any_statement(classifier);
 }
 

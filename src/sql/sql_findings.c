@@ -35,6 +35,17 @@ void sql_flag(struct sql_classifier *classifier, uint32_t flags)
         findings->result.flags |= flags;
 }
 
+void sql_note_reset(struct sql_classifier *classifier, uint64_t mask, bool is_plain)
+{
+    struct sql_findings *findings = classifier->findings;
+    if (is_data(classifier))
+        return;
+    if (is_plain && (classifier->level == 0 || findings->body != BODY_IS_DEFINED))
+        findings->result.resets |= mask;
+    else
+        findings->result.may_reset |= mask;
+}
+
 void sql_mention(struct sql_classifier *classifier, uint32_t key)
 {
     struct sql_findings *findings = classifier->findings;
@@ -157,13 +168,15 @@ void sql_note_setting(struct sql_classifier *classifier, struct sql_fact *fact,
             name->text[i] |= 0x20;
     if (strcmp(name->text, "seed") == 0)
         sql_flag(classifier, SQL_SEED);
+    if (strcmp(name->text, "temp_buffers") == 0 && classifier->findings->body == BODY_IS_STORED)
+        classifier->findings->result.flags |= SQL_TEMP_BUFFERS;
     if (fact->kind == SQL_FACT_RESET || fact->value_is_null)
         sql_flag(classifier, SQL_RESETS);
     if (!fact->is_local)
         sql_flag(classifier,
                  classifier->level > 0 && strchr(name->text, '.') ? SQL_CUSTOM : SQL_SETTINGS);
-    if (!fact->is_local || (classifier->findings->result.flags & SQL_RESETS) ||
-        sql_setting_affects_parsing(name->text))
+    if (!fact->is_local || fact->name_parameter ||
+        classifier->findings->result.flags & SQL_RESETS || sql_setting_affects_parsing(name->text))
         sql_note_fact(classifier, fact, name);
 }
 

@@ -114,6 +114,9 @@ struct sql_term {
 /* Raises flags, as far as they count at the classifier's level. */
 void sql_flag(struct sql_classifier *classifier, uint32_t flags);
 
+/* Settings (a mask) go back to their defaults here; or without `is_plain`, a computed value may. */
+void sql_note_reset(struct sql_classifier *classifier, uint64_t mask, bool is_plain);
+
 /* Adds to the names that the text mentions: a key, with its NAME_* bits. */
 void sql_mention(struct sql_classifier *classifier, uint32_t key);
 

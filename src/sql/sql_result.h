@@ -29,9 +29,11 @@ enum sql_flag {
     SQL_LOGINS = 1 << 21,       /* may change who can log in, or what a new session starts with */
     SQL_DEFINES = 1 << 22,      /* CREATE or ALTER, of anything but a temporary table */
     SQL_DEFINES_CODE = 1 << 23, /* and what it defines has effects by its own text */
-    /* These two come only from stored code. */
-    SQL_CUSTOM = 1 << 24,   /* may set the custom settings that it names */
-    SQL_VOLATILE = 1 << 25, /* calls a volatile function that is built in */
+    /* These come only from stored code. */
+    SQL_CUSTOM = 1 << 24,       /* may set the custom settings that it names */
+    SQL_VOLATILE = 1 << 25,     /* calls a volatile function that is built in */
+    SQL_MAY_RESET = 1 << 26,    /* gives a setting a computed value, which may be the default */
+    SQL_TEMP_BUFFERS = 1 << 27, /* sets temp_buffers */
 
     /* What outlasts a transaction, or reads what has. */
     SQL_EFFECTS = SQL_SETTINGS | SQL_CUSTOM | SQL_RESETS | SQL_PREPARE | SQL_LISTEN | SQL_ADVISORY |
@@ -82,18 +84,34 @@ struct sql_fact {
     char value[SQL_MAX_TEXT + 1];
 };
 
+/*
+ * A mask stands for a set of settings. Each name has a few bits, so a mask may seem to hold one
+ * that it does not. The role has a bit to itself, since RESET ALL leaves it alone.
+ */
+#define SQL_MASK_OF_ROLE ((uint64_t)1 << 63)
+#define SQL_MASK_OF_ALL UINT64_MAX
+uint64_t sql_setting_mask(const char *name);
+
+static inline bool sql_mask_has(uint64_t mask, const char *name)
+{
+    return mask && !(sql_setting_mask(name) & ~mask);
+}
+
 struct sql_result {
     uint32_t flags;
     uint32_t fact_count;
     struct sql_fact *facts; /* in the order of the text; NULL if there are none */
     uint64_t fingerprint;   /* equal for texts that differ only in literals, case and spacing */
     struct name_set names;
+    /* Masks: what it resets in the middle of a statement, and what it may by a computed value. */
+    uint64_t resets, may_reset;
     uint8_t block;  /* enum sql_block */
     bool is_exact;  /* if it succeeds, each of its facts has happened, and nothing like them */
     bool is_single; /* it is one statement */
     bool ends_block, rolls_back; /* any statement in it */
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool is_nested;              /* a semicolon in it may not end a statement */
+    bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
 };
 
 /*
@@ -101,6 +119,9 @@ struct sql_result {
  * prepared. A local SET is a fact only for such a setting, or after a reset.
  */
 bool sql_setting_affects_parsing(const char *name);
+
+/* True for the usual settings that any role may make. Of the rest, it is not known. */
+bool sql_setting_needs_no_right(const char *name);
 
 /* Frees the facts and leaves all zero. */
 void sql_result_free(struct sql_result *result);

@@ -186,7 +186,7 @@ void write_error_fields(struct buffer *out, const char *sqlstate, const char *te
 
 static size_t begin_error(struct buffer *out, const char *severity)
 {
-    size_t mark = message_begin(out, 'E');
+    size_t mark = message_begin(out, strcmp(severity, "WARNING") == 0 ? 'N' : 'E');
     write_field(out, 'S', severity);
     write_field(out, 'V', severity);
     return mark;

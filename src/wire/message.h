@@ -158,7 +158,7 @@ void write_bind_and_execute(struct buffer *out, const char *name, const char *pa
 /* The fields of an ErrorResponse, without its header: the form in which errors are passed round. */
 void write_error_fields(struct buffer *out, const char *sqlstate, const char *text);
 
-/* An ErrorResponse with those fields, whatever severity they had. */
+/* An ErrorResponse with those fields, whatever severity they had. A WARNING is a NoticeResponse. */
 void write_error(struct buffer *out, const char *severity, struct span fields);
 
 /* An ErrorResponse of our own making. `routine`, by which some drivers know one, may be NULL. */

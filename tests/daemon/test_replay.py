@@ -251,3 +251,44 @@ def test_code_that_resets_the_role_returns_to_the_startup_role(drover, mode, pos
     client = drover().connect("postgres", startup={"role": "app"})
     client.exchange(wire.extended("call public.step_down()") + SYNC).check()
     assert client.value("select current_user") == "app"
+
+
+def test_a_bad_value_of_a_modules_setting_fails_at_once_where_the_module_is_loaded(drover):
+    server = drover(pool_mode="transaction", pool_size=1)
+    client = server.connect()
+    for _ in range(2):
+        client.rows("set plpgsql.print_strict_params = on")
+    client.rows("do $$ begin end $$")
+    assert client.query("set plpgsql.print_strict_params = 'bad'").sqlstates == ["22023"]
+    assert client.value("show plpgsql.print_strict_params") == "on"
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"),
+    [
+        ("plpgsql.print_strict_params", "select in_plpgsql()"),
+        ("pg_trgm.similarity_threshold", "select similarity('a', 'b')"),
+    ],
+)
+def test_a_value_that_its_module_refuses_later_is_dropped(drover, postgres, name, loader):
+    postgres.ask(
+        "create extension if not exists pg_trgm; create or replace function in_plpgsql()"
+        " returns int language plpgsql immutable as 'begin return 1; end'"
+    )
+    server = drover(pool_mode="transaction", pool_size=1)
+    client, other = server.connect(), server.connect()
+    client.rows(f"set {name} = 'bad'")
+    other.rows(loader)
+    reply = client.query(f"show {name}")
+    assert [notice.fields["C"] for notice in reply.of("N")] == ["22023"]
+    assert reply.rows == other.rows(f"show {name}")
+
+
+def test_a_long_query_does_not_read_a_strangers_number(drover, postgres, table):
+    postgres.connect().rows("create sequence strangers")
+    server = drover(pool_mode="transaction", pool_size=1, num_workers=1)
+    client, stranger = server.connect(), server.connect()
+    for _ in range(33):  # until the pool has stopped watching for lastval()
+        stranger.rows("select nextval('strangers')")
+    client.rows(f"begin; insert into {table} values (1)")
+    assert client.query(f"select lastval() -- {'x' * 200_000}").sqlstates == ["55000"]

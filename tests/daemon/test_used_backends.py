@@ -99,6 +99,29 @@ def test_temp_buffers_after_a_function_has_used_a_temporary_table(server, postgr
     assert "WARNING" not in server.log()
 
 
+def test_temp_buffers_within_a_transaction(server, postgres):
+    change = "set local temp_buffers = '20MB'"
+    visit(server, TEMP)
+    assert visit(server, "begin", change) == visit(postgres, "begin", change)
+
+    # Later than that, a pool finds out once, unless its catalog tells it.
+    late = ("begin", "select", change)
+    visit(server, TEMP)
+    visit(server, *late)
+    visit(server, TEMP)
+    assert visit(server, *late) == visit(postgres, *late)
+
+
+def test_temp_buffers_in_stored_code(postgres, server):
+    postgres.ask("create procedure widen() language sql as 'set local temp_buffers = 3000'")
+    try:
+        late = ("begin", "select", "call widen()")
+        visit(server, TEMP)
+        assert visit(server, *late) == visit(postgres, *late)
+    finally:
+        postgres.ask("drop procedure widen")
+
+
 def test_a_temp_buffers_out_of_range_is_refused(server, postgres):
     visit(server, TEMP)
     options = "-c temp_buffers=1"

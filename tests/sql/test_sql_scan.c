@@ -262,7 +262,8 @@ static void set_config(void **state)
     check("select set_config('a', array[1, true]::text, false)", "SETTINGS set(a)");
     check("select set_config('a', null::text, false)", "SETTINGS RESETS reset(a)");
     check("select set_config('a', null, true)", "RESETS local_reset(a)");
-    check("select set_config('a', 'b', true), set_config($1, $2, ('TRUE'::boolean))", "BATCHABLE");
+    check("select set_config('a', 'b', true), set_config($1, $2, ('TRUE'::boolean))",
+          "BATCHABLE local_set_config(,1,2,0)");
     check("select set_config(k, v, true) from t", "BATCHABLE");
     check("select set_config('a', 'b', true and x)", "SETTINGS set(a)");
     check("select set_config('a', 'b', not true)", "SETTINGS set(a)");

@@ -1,0 +1,221 @@
+"""A reset in the middle of a statement goes back to the startup setting, as on a real login."""
+
+import itertools
+
+import pytest
+import wire
+from wire import SYNC
+
+STARTUP = {"search_path": "tenant", "app.tenant": "a", "role": "app", "TimeZone": "Asia/Tokyo"}
+SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}')" for name in STARTUP))
+RIGHT = "tenant a app Asia/Tokyo"
+NOTE = f"insert into public.seen select {SEEN}"
+REFUSED = ["0A000"]
+
+RESETS = [
+    "reset search_path",
+    "set app.tenant to default",
+    "set local time zone default",
+    "reset all",
+    "reset role",
+    "reset session authorization",
+    "perform set_config('search_path', null, true)",
+    "execute 'reset search_path'",
+    "execute format('reset %I', 'timezone')",
+    "execute format('set search_path to %s', 'default')",
+    "execute lower('RESET ALL')",
+    "perform set_config('app.tenant', nullif(1, 1)::text, false)",
+]
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def code(postgres):
+    """Makes a procedure of a new name that runs some PL/pgSQL, and then notes its settings."""
+    postgres.ask("set role app; create schema code; create table public.seen (t text)")
+
+    def make(source):
+        name = f"code.p{next(_numbers)}"
+        postgres.ask(f"create procedure {name}() language plpgsql as {body(source)}")
+        return f"call {name}()"
+
+    yield make
+    postgres.close_clients()
+    postgres.ask("drop schema code cascade; drop table public.seen")
+
+
+@pytest.fixture
+def server(code, drover, mode):
+    return drover(num_init_children=2, num_workers=1, pool_size=2)
+
+
+def body(source):
+    return f"$$ begin {source}; {NOTE}; end $$"
+
+
+def seen(postgres):
+    return [text for (text,) in postgres.ask("delete from public.seen returning t")]
+
+
+def simple(*statements):
+    return [wire.query(sql) for sql in statements]
+
+
+def extended(*statements):
+    return [wire.extended(sql) + SYNC for sql in statements]
+
+
+def one_group(*statements):
+    return [b"".join(map(wire.extended, statements)) + SYNC]
+
+
+def run(server, requests, startup=None):
+    client = server.connect("postgres", startup=startup or STARTUP)
+    replies = [client.exchange(request) for request in requests]
+    client.terminate()
+    return [(reply.tags, reply.sqlstates, reply.rows) for reply in replies]
+
+
+WAYS = [
+    lambda sql: simple(sql),
+    lambda sql: extended("set search_path = other", "set app.more = b", sql, "show app.more"),
+    lambda sql: simple("begin isolation level serializable", sql, "show transaction_isolation", "end"),
+    lambda sql: one_group("begin", sql, "commit"),
+]
+
+
+def test_a_block_resets_to_the_startup_settings(server, postgres):
+    for number, reset in enumerate(RESETS):
+        requests = WAYS[number % len(WAYS)](f"do {body(reset)}")
+        assert run(server, requests) == run(postgres, requests), reset
+        through, direct = seen(postgres)
+        assert through == direct, reset
+
+
+@pytest.mark.parametrize("way", range(len(WAYS)))
+def test_a_new_procedure_resets_to_the_startup_settings(server, postgres, code, way):
+    for reset in RESETS[way :: len(WAYS)]:
+        call = code(reset)
+        assert run(server, WAYS[way](call)) == run(postgres, WAYS[way](call)), reset
+        through, direct = seen(postgres)
+        assert through == direct, reset
+        postgres.ask(call.replace("call", "drop procedure"))
+
+
+def test_known_code_resets_rightly_late_in_a_transaction_and_pins_nobody(server, postgres, code):
+    call = code("reset all; reset role")
+    run(server, simple("select from public.seen"))
+    late = extended("begin", "create temp table mine () on commit drop", call, "commit")
+    for target in (server, server, postgres):
+        assert run(target, late) == run(postgres, late)
+    assert set(seen(postgres)) == {RIGHT}
+    assert server.value("show search_path", "postgres") == '"$user", public'
+
+
+def test_clients_with_the_same_defaults_share_backends_within_the_limit(drover, postgres, code):
+    call = code("reset search_path")
+    server = drover(pool_mode="transaction", pool_size=2)
+    paths = ["one", "one", "two", None] * 2
+    clients = [
+        server.connect("postgres", startup=STARTUP | {"search_path": path, "work_mem": f"{n}MB"})
+        if path
+        else server.connect("postgres")
+        for n, path in enumerate(paths, 1)
+    ]
+    for client in clients * 3:
+        client.send(wire.query(f"set app.tenant = 'z'; {call}; show search_path"))
+    for client, path in zip(clients * 3, paths * 3, strict=True):
+        assert client.read_until().check().rows == [(path or '"$user", public',)]
+    assert sorted(text.split()[0] for text in seen(postgres)) == sorted(
+        path or '"$user",' for path in paths * 3
+    )
+    pids = {client.backend_pid() for client in clients[:2] * 5}
+    assert len(pids) <= 2
+
+
+def test_settings_that_no_code_resets_need_no_backend_of_their_own(drover, mode, code):
+    code("reset work_mem")
+    server = drover(num_init_children=1, num_workers=1, pool_size=1)
+    look = "select pg_backend_pid()"
+    startups = [{"TimeZone": "UTC", "DateStyle": "ISO"}, {"search_path": "tenant"}, {}]
+    assert len({server.value(look, startup=startup) for startup in startups}) == 1
+
+
+OTHER_ROADS = [
+    simple(f"select '{'x' * 100_000}' is null; reset all; {NOTE}"),
+    simple(f"create rule r as on update to public.seen do (select; select); reset all; {NOTE};"
+           " drop rule r on public.seen"),
+    simple(f"select set_config('search_path', null, false), {SEEN} where random() < 2", NOTE),
+    [wire.extended("select set_config('app.tenant', $1, true)", None) + wire.extended(NOTE) + SYNC],
+    simple(f"create procedure code.own() language plpgsql as {body('reset all')}", "call code.own()",
+           "drop procedure code.own"),
+]  # fmt: skip
+
+
+def test_other_resets_that_nothing_can_follow(server, postgres):
+    for requests in OTHER_ROADS:
+        assert run(server, requests) == run(postgres, requests)
+        assert seen(postgres) == [RIGHT, RIGHT]
+
+
+def test_a_reset_that_a_parse_made_and_sql_executes(drover, postgres, code):
+    requests = [wire.parse("reset search_path", "s") + SYNC, *simple(f"execute s; {NOTE}")]
+    assert run(drover(pool_mode="transaction"), requests) == run(postgres, requests)
+    assert seen(postgres) == [RIGHT, RIGHT]
+
+
+@pytest.mark.parametrize("send", [simple, extended])
+@pytest.mark.parametrize("reset", ["reset search_path", "execute lower('RESET search_path')"])
+def test_an_unforeseen_reset_late_in_a_transaction_fails_once(server, postgres, send, reset):
+    requests = send("begin", "select", f"do {body(reset)}", "commit")
+    replies = run(server, requests)
+    assert (replies[2][1], replies[3][0]) == (REFUSED, ["ROLLBACK"])
+    assert seen(postgres) == []
+    assert run(server, requests) == run(postgres, requests)
+    assert seen(postgres) == [RIGHT, RIGHT]
+
+
+def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
+    harmless = "execute lower('SELECT')"
+    replies = run(
+        server,
+        simple("create temp table mine as select 7", f"do {body('reset all')}", "table mine")
+        + extended(f"do {body(harmless)}"),
+    )
+    assert [reply[1:] for reply in replies[1:]] == [(REFUSED, []), ([], [("7",)]), ([], [])]
+    assert seen(postgres) == [RIGHT]
+
+
+def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
+    client = drover(max_prepared_bytes_per_client="64kB").connect("postgres", startup=STARTUP)
+    client.send(wire.query(f"select '{'x' * 500_000}' is null; reset all; {NOTE}"))
+    assert client.read_to_end().sqlstates == REFUSED
+    assert seen(postgres) == []
+
+
+@pytest.mark.parametrize("become", ["set role app", "set session authorization app"])
+def test_reset_all_needs_no_right_to_a_startup_setting(server, postgres, become):
+    look = "select current_user, session_user, current_setting('log_statement')"
+    block = "do $$ begin reset all; end $$"
+    for requests in (
+        simple("set log_statement = mod", become, f"reset all; {look}", look, block, look),
+        extended("begin", become.replace("set", "set local"), "reset all", look, "commit", look),
+    ):
+        startup = {"log_statement": "ddl"}
+        assert run(server, requests, startup) == run(postgres, requests, startup)
+
+
+def test_code_that_resets_everything_keeps_the_encoding(server, postgres):
+    postgres.ask(
+        "create function code.accent() returns text language plpgsql"
+        " as $$ begin reset all; return chr(233); end $$"
+    )
+    requests, startup = simple("select code.accent()"), {"client_encoding": "LATIN1"}
+    assert run(server, requests, startup) == run(postgres, requests, startup)
+
+
+def test_a_null_for_a_setting_that_the_bind_names_fails_once(server, postgres):
+    requests = [wire.extended("select set_config($1, $2, true)", "app.tenant", None) + SYNC]
+    assert run(server, requests) == [([], REFUSED, [])]
+    assert run(server, requests) == run(postgres, requests) == [(["SELECT 1"], [], [("a",)])]
