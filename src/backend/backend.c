@@ -168,6 +168,7 @@ static void take_login(struct backend *backend, const struct dial_result *result
     backend->free_since = backend->record->connected_at = clock_now_us();
     backend->record->server_pid = (int32_t)(result->cancel_key >> 32);
     backend->record->tls = backend->stream.tls != NULL;
+    backend->record->socket = socket_facts_of(&backend->stream);
     backend_set_parameters(backend, result->parameters);
     shared_add(backend->owner->record->backends_opened, 1);
     backend_start(backend);
@@ -190,6 +191,7 @@ bool backend_open(struct backend *backend, const struct dial_request *request, v
 {
     const struct node *primary = request->route->primary;
     backend->record->node = primary ? primary->id : 0;
+    backend->record->id = ++backend->process->shared->last_client_id;
     backend->opened_for = opened_for;
     backend_set_activity(backend, BACKEND_OPENING, clock_now_us());
     backend->dial = dial_start(backend->process, &backend->stream, request, on_dialed, backend);
@@ -271,6 +273,7 @@ static void on_cancel_done(void *context, bool may_yet_arrive)
 {
     struct backend *backend = context;
     backend->cancel = NULL;
+    shared_set(backend->record->is_cancelled, false);
     if (may_yet_arrive)
         backend_close_on_release(backend, "a cancel request for it may yet arrive");
     backend_check_rest(backend);
@@ -293,6 +296,7 @@ void backend_cancel(struct backend *backend, int ack)
                                     .with_tls = backend->record->tls };
     backend->cancel = server_cancel_start(backend->process, &request, backend->login.cancel_key,
                                           ack, on_cancel_done, backend);
+    shared_set(backend->record->is_cancelled, backend->cancel != NULL);
 }
 
 /* Closing */

@@ -6,6 +6,7 @@
 #include "relay/reply.h"
 #include "relay/suitability.h"
 #include "relay/timeouts.h"
+#include "relay/traffic.h"
 #include "session/ensure_prepared.h"
 #include "session/prepared.h"
 #include "session/startup_resets.h"
@@ -110,7 +111,8 @@ static bool must_wait(struct client *client)
         return true;
     }
     return lease->state == LEASE_FINISHING || stream_is_congested(&client->backend->stream) ||
-           pending_count(&client->backend->pending) >= PENDING_LIMIT;
+           pending_count(&client->backend->pending) >= PENDING_LIMIT ||
+           shared_get(client->process->shared->suspended);
 }
 
 static enum step refuse_reset(struct client *client, uint8_t type)
@@ -134,6 +136,8 @@ static enum step use_backend(struct client *client, const struct message *reques
     struct lease *lease = client->lease;
     if (!lease->run.started_at)
         lease->run.started_at = client->progress_at;
+    if (!lease->request_at)
+        lease->request_at = client->progress_at;
     client_set_activity(client, CLIENT_ACTIVE, client->progress_at);
     if (!lease->has_prologue)
         lease_send_prologue(lease);
@@ -181,6 +185,7 @@ static bool defer_set(struct client *client, const struct message *request)
     prepared_close(&client->session, "");
     write_message(client_output(client), 'C', span_of("SET", sizeof "SET"));
     write_ready(client_output(client), 'I');
+    traffic_note_query(client, 0);
     shared_set(client->record->since, client->progress_at); /* its idle time starts again */
     return true;
 }
@@ -348,6 +353,8 @@ static size_t on_input(struct stream *stream, struct span input)
         taken = client->body_left ? continue_body(client, rest) : next_request(client, rest);
         rest = span_after(rest, taken);
     }
+    if (client->pool && !client_is(client, CLIENT_STATE_CLOSED))
+        traffic_add(client, TRAFFIC_BYTES_RECEIVED, input.size - rest.size);
     if (client->lease && !client->body_left)
         note_end_of_input(client->lease, rest.size < input.size, rest.size == 0);
     return input.size - rest.size;
