@@ -334,9 +334,12 @@ static void on_derived(void *job, void *context)
 static void take_challenge(struct dial *dial, struct span body)
 {
     const char *why = server_login_step(&dial->login, body, stream_output(dial->stream));
-    /* The server does not say whether it was trust, peer or ident that spared us a challenge. */
+    /* The server does not say whether it was trust, peer, ident or cert that spared us a challenge.
+     */
     if (dial->login.method == SERVER_AUTH_TRUST &&
-        (endpoint_of(dial)->any.sa_family == AF_UNIX || socket_owner_may_be_told(dial->stream->fd)))
+        (endpoint_of(dial)->any.sa_family == AF_UNIX ||
+         socket_owner_may_be_told(dial->stream->fd) ||
+         (dial->stream->tls && SSL_get_certificate(dial->stream->tls))))
         dial->login.method = SERVER_AUTH_IDENTITY;
     if (why == credentials_underived) {
         dial->offload = credentials_derive(&dial->process->loop, dial->password, &dial->login.salt,

@@ -7,8 +7,8 @@
 enum server_auth {
     SERVER_AUTH_UNKNOWN,
     SERVER_AUTH_TRUST, /* without a question, so by droverd's address */
-    /* The same, but perhaps by droverd's system user: over a Unix socket, or beside an ident
-       server. */
+    /* The same, but perhaps by droverd's certificate, or by its system user: over a Unix socket, or
+       beside an ident server. */
     SERVER_AUTH_IDENTITY,
     SERVER_AUTH_PASSWORD,
     SERVER_AUTH_MD5,

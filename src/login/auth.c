@@ -2,6 +2,7 @@
 
 #include "backend_pool/login_cache.h"
 #include "base/clock.h"
+#include "config/ident.h"
 #include "config/passwd.h"
 #include "io/offload.h"
 #include "login/admission.h"
@@ -28,6 +29,8 @@ static void fail(struct client *client, const char *reason)
     if (login->method == HBA_CERT || login->method == HBA_PEER)
         client_fail(client, "28000", "%s authentication failed for user \"%s\"",
                     login->method == HBA_CERT ? "certificate" : "Peer", user);
+    else if (login->method == HBA_TRUST)
+        client_fail(client, "28000", "\"trust\" authentication failed for user \"%s\"", user);
     else
         client_fail(client, "28P01", "password authentication failed for user \"%s\"", user);
 }
@@ -48,27 +51,84 @@ static void on_answered(struct client *client)
         succeed(client);
 }
 
+static void follow_rules(struct client *client, const char *host_name);
+
+/* Whatever the method, PgBouncer lets in only users that it knows, unless it ignores the name. */
+static const char *check_as_pgbouncer(const struct login *login)
+{
+    if (login->config->settings->auth_type == AUTH_TYPE_ANY || login->has_secret)
+        return NULL;
+    if (!login->found_name[0] && !passwd_lists(login->config->passwords, login->startup.user))
+        return login->was_looked_up ? "auth_query finds no such user"
+                                    : "the user is not in auth_file";
+    return login_asks_for_password(login) ? "the user has no password" : NULL;
+}
+
+/* For PgBouncer, the name that auth_query returns is the user's. The rules must allow that too. */
+static bool takes_found_name(struct client *client)
+{
+    struct login *login = login_of(client);
+    if (!login->config->settings->is_pgbouncer || !login->found_name[0] ||
+        strcmp(login->found_name, login->startup.user) == 0)
+        return false;
+    if (login->is_console) {
+        login->failure = "auth_query returns another name, which the console does not take";
+        return false;
+    }
+    name_copy(login->startup.user, login->found_name);
+    name_copy(client->record->user, login->found_name);
+    client->record->is_admin = false;
+    return true;
+}
+
 static void on_secret_found(struct client *client)
 {
-    if (login_asks_for_password(login_of(client)))
+    struct login *login = login_of(client);
+    if (takes_found_name(client)) {
+        follow_rules(client, NULL);
+        return;
+    }
+    const char *objection =
+        login->config->settings->is_pgbouncer ? check_as_pgbouncer(login) : NULL;
+    if (objection)
+        login->failure = objection;
+    if (login_asks_for_password(login))
         challenge_begin(client, on_answered);
+    else if (objection)
+        fail(client, objection);
     else
         succeed(client);
 }
 
 /* Even a client that needs no password may need a backend that does. */
+static bool needs_lookup(const struct client *client)
+{
+    const struct login *login = login_of(client);
+    const struct settings *settings = login->config->settings;
+    if (passwd_lists(login->config->passwords, login->startup.user) ||
+        settings->auth_type == AUTH_TYPE_ANY)
+        return false;
+    return settings->is_pgbouncer || login_asks_for_password(login) ||
+           !login_is_judged_apart(client);
+}
+
 static void find_secret(struct client *client, enum hba_method method)
 {
     struct login *login = login_of(client);
+    const struct settings *settings = login->config->settings;
     const struct secret *stored = passwd_find(login->config->passwords, login->startup.user);
     login->method = method;
     login->step = LOGIN_PENDING;
+    if (settings->is_pgbouncer && login->was_looked_up) {
+        on_secret_found(client); /* under its new name */
+        return;
+    }
     if (stored)
         login->has_secret = credentials_copy_secret(&login->secret, stored);
-    bool needed = login_asks_for_password(login) || !login->is_console;
-    if (!stored && needed && login->config->settings->auth_user[0])
+    if (needs_lookup(client) && auth_query_is_possible(client))
         auth_query_begin(client, on_secret_found);
-    else
+    /* A user who could not be looked up for want of a route must not hear of a wrong password. */
+    else if (stored || settings->is_pgbouncer || !*settings->auth_user || login_has_route(client))
         on_secret_found(client);
 }
 
@@ -81,26 +141,50 @@ void auth_meet_method(struct client *client, enum server_auth method)
         find_secret(client, method == SERVER_AUTH_MD5 ? HBA_MD5 : HBA_SCRAM);
 }
 
-static const char *check_certificate(const struct login *login)
+/* Without a map, the client must have proved to be the one of the user's own name. */
+static bool is_mapped(const struct client *client, const char *map, ident_test *test,
+                      const void *context)
 {
-    if (!login->tls.has_name)
+    const struct login *login = login_of(client);
+    return map ? ident_allows(login->config->ident, map, login->startup.user, test, context)
+               : test(login->startup.user, context);
+}
+
+static bool is_in_certificate(const char *name, const void *context)
+{
+    const struct client *client = context;
+    const struct login *login = login_of(client);
+    if (login->config->settings->is_pgbouncer)
+        return client->stream.tls && tls_peer_has_name(client->stream.tls, name);
+    return login->tls.has_name && strcasecmp(login->tls.name, name) == 0;
+}
+
+static const char *check_certificate(const struct client *client, const char *map)
+{
+    if (is_mapped(client, map, is_in_certificate, client))
+        return NULL;
+    if (!login_of(client)->tls.has_name)
         return "the method \"cert\" needs a client certificate that ssl_ca_cert has signed";
-    return strcasecmp(login->tls.name, login->startup.user) == 0
-               ? NULL
+    return map ? "the rule's map does not lead from the certificate's name to that user"
                : "the common name of the certificate is not the user's name";
 }
 
-static const char *check_peer(const struct client *client)
+static bool is_same_name(const char *name, const void *other)
 {
+    return strcmp(name, other) == 0;
+}
 
+static const char *check_peer(const struct client *client, const char *map)
+{
     struct passwd account, *found = NULL;
     char storage[4096];
     if (client->record->address.any.sa_family != AF_UNIX ||
         getpwuid_r(login_system_user(client), &account, storage, sizeof storage, &found) != 0 ||
         !found)
         return "the client's system user is unknown";
-    return strcmp(found->pw_name, login_of(client)->startup.user) == 0
-               ? NULL
+    if (is_mapped(client, map, is_same_name, found->pw_name))
+        return NULL;
+    return map ? "the rule's map does not lead from the client's system user to that user"
                : "the client's system user has another name";
 }
 
@@ -109,9 +193,10 @@ static void reject(struct client *client, enum hba_outcome outcome)
     const struct login *login = login_of(client);
     char host[ADDRESS_TEXT_SIZE];
     client->process->shared->login_failures++;
-    client_fail(client, "28000", "%s for host \"%s\", user \"%s\", database \"%s\", %s",
-                outcome == HBA_MATCH ? "pool_hba.conf rejects connection"
-                                     : "no pool_hba.conf entry",
+    client_fail(client, "28000", "%s%s %s for host \"%s\", user \"%s\", database \"%s\", %s",
+                outcome == HBA_MATCH ? "" : "no ",
+                login->config->settings->is_pgbouncer ? "auth_hba_file" : "pool_hba.conf",
+                outcome == HBA_MATCH ? "rejects connection" : "entry",
                 address_host(&client->record->address, host), login->startup.user,
                 login->startup.physical_replication ? "replication" : login->startup.database,
                 login->tls.in_use ? "SSL encryption" : "no encryption");
@@ -121,8 +206,6 @@ struct host_lookup {
     struct address address;
     char name[HBA_HOST_NAME_SIZE];
 };
-
-static void follow_rules(struct client *client, const char *host_name);
 
 static void look_up_host(void *job)
 {
@@ -159,7 +242,8 @@ static void follow_rules(struct client *client, const char *host_name)
     const char *failure = NULL;
     login->method = decision.method;
     if (decision.method == HBA_CERT || decision.method == HBA_PEER)
-        failure = decision.method == HBA_CERT ? check_certificate(login) : check_peer(client);
+        failure = decision.method == HBA_CERT ? check_certificate(client, decision.map)
+                                              : check_peer(client, decision.map);
     if (decision.outcome == HBA_NEED_HOST_NAME)
         find_host_name(client);
     else if (decision.method == HBA_REJECT)
@@ -170,8 +254,30 @@ static void follow_rules(struct client *client, const char *host_name)
         find_secret(client, decision.method);
 }
 
+/* What a pgbouncer.ini demands before any rule. If false, the client has been refused. */
+static bool may_try(struct client *client)
+{
+    const struct login *login = login_of(client);
+    const struct settings *settings = login->config->settings;
+    const char *objection = NULL;
+    if (settings->client_tls_sslmode >= SSLMODE_REQUIRE && !login->tls.in_use &&
+        client->record->address.any.sa_family != AF_UNIX)
+        objection = "SSL required";
+    else if (settings->auth_type == AUTH_TYPE_ANY && !login_has_route(client))
+        return false;
+    else if (settings->auth_type == AUTH_TYPE_ANY && !login_is_judged_apart(client))
+        objection = "auth_type = any needs a forced user for this database";
+    if (objection) {
+        client->process->shared->login_failures++;
+        client_fail(client, "28000", "%s", objection);
+    }
+    return !objection;
+}
+
 void auth_begin(struct client *client)
 {
+    if (!may_try(client))
+        return;
     login_of(client)->asked_at = clock_now_us();
     if (login_of(client)->config->hba)
         follow_rules(client, NULL);

@@ -13,23 +13,29 @@ static const char *take_secret(struct login *login, const struct user_finding *f
 {
     if (!finding->secret[0])
         return "auth_query finds no such user, or no password";
-    const char *problem = secret_parse(span_of_text(finding->secret), "", &login->secret);
+    struct span text = span_of_text(finding->secret);
+    const char *problem = login->config->settings->is_pgbouncer
+                              ? secret_parse_bare(text, &login->secret)
+                              : secret_parse(text, "", &login->secret);
     login->has_secret = !problem;
     if (login->has_secret && finding->valid_until < (double)clock_wall_us() / US_PER_S)
         return "the password has expired (VALID UNTIL)";
     return problem;
 }
 
-/* Without a finding, only a client that needs no password goes on. */
+/* Without a finding, only a client that needs no password goes on. PgBouncer must know even that.
+ */
 static void go_on(struct client *client, const struct user_finding *finding, const char *outage)
 {
     struct login *login = login_of(client);
     login->lookup_since = 0;
     loop_drop_event(&login->delay);
     login->was_looked_up = finding != NULL;
-    if (finding)
+    if (finding) {
         login->failure = take_secret(login, finding);
-    if (finding || !login_asks_for_password(login))
+        name_copy(login->found_name, finding->name);
+    }
+    if (finding || !(login_asks_for_password(login) || login->config->settings->is_pgbouncer))
         login->next(client);
     else
         client_fail(client, "08006", "could not look up the user's password with auth_query%s%s",
@@ -42,7 +48,20 @@ static bool ask_monitor(struct client *client)
     const struct login *login = login_of(client);
     bool is_urgent =
         clock_now_us() - login->lookup_since > 2 * ASK_AGAIN_US && prelogin_job_knows(client);
-    return user_lookup_request(client->process, login->startup.user, is_urgent);
+    return user_lookup_request(client->process, login_route_name(client), login->startup.user,
+                               is_urgent);
+}
+
+/* By the process's settings, not the login's: they say where its route leads now. */
+static bool find_place(const struct client *client, struct lookup_place *place)
+{
+    return lookup_place_find(client->process->settings, login_route_name(client), place);
+}
+
+bool auth_query_is_possible(const struct client *client)
+{
+    struct lookup_place place;
+    return find_place(client, &place);
 }
 
 /* What was asked after this client came is as good as its own answer would be. */
@@ -53,9 +72,14 @@ static void look_for_answer(struct client *client)
     const char *user = login->startup.user;
     struct user_finding finding;
     struct lookup_failure failure;
-    bool is_known = user_lookup_find(shared, user, &finding);
+    struct lookup_place place;
+    if (!find_place(client, &place)) {
+        go_on(client, NULL, "a reload has taken it away");
+        return;
+    }
+    bool is_known = user_lookup_find(shared, &place, user, &finding);
     bool is_fresh = is_known && finding.asked_at >= login->lookup_since;
-    bool has_failed = !is_fresh && user_lookup_find_failure(shared, user, &failure) &&
+    bool has_failed = !is_fresh && user_lookup_find_failure(shared, &place, user, &failure) &&
                       failure.failed_at >= login->lookup_since;
     bool is_paused = login_is_paused(client);
     bool cannot_ask = has_failed

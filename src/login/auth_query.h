@@ -6,6 +6,9 @@
 
 #include "login/login.h"
 
+/* Whether the client's route has an auth_user, and a database for it. */
+bool auth_query_is_possible(const struct client *client);
+
 /* Gives the login its secret or its failure, and calls `done`; or closes the client. */
 void auth_query_begin(struct client *client, login_step_fn *done);
 

@@ -53,7 +53,7 @@ void challenge_begin(struct client *client, login_step_fn *done)
         ask(client, LOGIN_ASKED_PASSWORD, AUTH_CLEARTEXT, span_of(NULL, 0));
         return;
     }
-    if (unknown)
+    if (unknown && !login->failure)
         login->failure = "the user is not in pool_passwd: add it, or set auth_user or (with "
                          "enable_pool_hba off) allow_clear_text_frontend_auth";
     /* As in the server, md5 gives way to SCRAM for a verifier, and an unknown user looks usual. */

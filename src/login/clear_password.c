@@ -56,20 +56,29 @@ static bool recall(struct client *client, int64_t since)
     return right;
 }
 
+/* The server takes a password before it looks for NOLOGIN. Under a forced user it never looks
+ * again. */
+static bool is_barred(const struct client *client, const struct dial_result *result)
+{
+    return login_serving_key(client).is_forced &&
+           strcmp(error_field(result->error, 'C'), "28000") == 0;
+}
+
 static void on_dialed(void *context, const struct dial_result *result)
 {
     struct prelogin_job *job = context;
     struct client *client = job->client;
     struct login *login = login_of(client);
     job->dial = NULL;
-    if (result->accepted && server_auth_needs_password(result->method)) {
+    bool has_checked = result->accepted && server_auth_needs_password(result->method);
+    if (has_checked && !is_barred(client, result)) {
         struct cache_key key = key_of_password(client);
         cache_put(&client->process->shared->logins, &key,
                   span_of(&login->rate_token.taken_at, sizeof login->rate_token.taken_at));
         let_in(client);
     } else if (result->accepted || result->outcome != DIAL_UNAVAILABLE) {
         login->failure =
-            result->accepted
+            result->accepted && !has_checked
                 ? "nothing can check the password, since the user is not in pool_passwd "
                   "and the server asks for none: add the user to pool_passwd"
                 : "the server refused it";

@@ -72,7 +72,8 @@ struct login {
     bool proven; /* by pool_hba.conf, or by a password */
     struct secret secret;
     bool has_secret, was_looked_up;
-    const char *failure; /* why it is refused, whatever it answers; for the log alone */
+    char found_name[NAME_SIZE]; /* by auth_query; empty if it knows no such user */
+    const char *failure;        /* why it is refused, whatever it answers; for the log alone */
     char *password;
     uint8_t md5_salt[MD5_SALT_SIZE];
     struct scram_server scram;

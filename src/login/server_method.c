@@ -104,6 +104,14 @@ static bool is_known_here_alone(const struct client *client, const struct dial_r
            passwd_find(login->config->passwords, login->startup.user);
 }
 
+/* Under a forced user nothing would show that the server has since begun to ask for more. */
+static bool may_go_by(const struct client *client, const struct cached_login *recorded)
+{
+    return recorded->method != SERVER_AUTH_UNKNOWN &&
+           (server_auth_needs_password(recorded->method) || !login_serving_key(client).is_forced ||
+            login_cache_may_rely_on(client->process, recorded->confirmed_at));
+}
+
 static void on_dialed(void *context, const struct dial_result *result)
 {
     struct prelogin_job *job = context;
@@ -112,13 +120,13 @@ static void on_dialed(void *context, const struct dial_result *result)
     job->dial = NULL;
     prelogin_job_end(client);
     login_cache_learn_method(client->process->shared, &name, result);
-    enum server_auth recorded = login_cache_find(client->process->shared, &name).method;
+    struct cached_login recorded = login_cache_find(client->process->shared, &name);
     if (dial_reveals_method(result))
         face(client, result->method);
     else if (is_known_here_alone(client, result))
         auth_meet_method(client, SERVER_AUTH_MD5);
-    else if (result->outcome == DIAL_UNAVAILABLE && recorded != SERVER_AUTH_UNKNOWN)
-        face(client, recorded);
+    else if (result->outcome == DIAL_UNAVAILABLE && may_go_by(client, &recorded))
+        face(client, recorded.method);
     else if (result->outcome == DIAL_UNAVAILABLE && login_of(client)->is_console)
         client_fail(client, "28000",
                     "PostgreSQL cannot be asked how user \"%s\" must log in; set enable_pool_hba = "

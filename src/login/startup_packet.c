@@ -5,6 +5,7 @@
 #include "login/auth.h"
 #include "login/challenge.h"
 #include "login/console_access.h"
+#include "login/startup_filter.h"
 #include "relay/cancel.h"
 #include "relay/peer_cancel.h"
 
@@ -109,6 +110,10 @@ static void take_startup(struct client *client, struct span packet, struct span 
     struct startup_error error;
     if (!startup_parse(packet, &login->startup, &error)) {
         client_fail(client, error.sqlstate, "%s", error.text);
+        return;
+    }
+    if (!startup_filter(&login->startup, login->config->settings, &client->record->address)) {
+        client_fail(client, "53200", "out of memory");
         return;
     }
     login->step = LOGIN_PENDING;

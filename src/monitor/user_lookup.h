@@ -1,5 +1,6 @@
 /*
- * user_lookup.h - runs auth_query for the whole daemon, on one connection that the monitor keeps.
+ * user_lookup.h - runs auth_query for the whole daemon, on connections that the monitor keeps:
+ * one for each place that is in use.
  *
  * Any process asks by message, and finds the answer in shared memory: a secret never goes to a
  * mailbox, whose name a stranger could take. Requests for one user that arrive while the connection
@@ -8,11 +9,13 @@
 #pragma once
 
 #include "ipc/process.h"
+#include "monitor/lookup_place.h"
 
 struct user_finding {
     int64_t asked_at;
-    double valid_until; /* seconds since 1970 */
-    char secret[512];   /* empty if there is none */
+    double valid_until;   /* seconds since 1970 */
+    char name[NAME_SIZE]; /* as the query gives it; empty if there is no such user */
+    char secret[512];     /* empty if there is none */
 };
 
 struct lookup_failure {
@@ -25,12 +28,14 @@ struct lookup_failure {
  * In any process, which is sent IPC_LOOKED_UP afterwards. False if the request could not be sent.
  * An urgent one goes to a second connection, which is opened only for that.
  */
-bool user_lookup_request(const struct process *from, const char *user, bool is_urgent);
+bool user_lookup_request(const struct process *from, const char *route, const char *user,
+                         bool is_urgent);
 
 /* The latest of each kind, if it is still known. */
-bool user_lookup_find(const struct shared *shared, const char *user, struct user_finding *finding);
-bool user_lookup_find_failure(const struct shared *shared, const char *user,
-                              struct lookup_failure *failure);
+bool user_lookup_find(const struct shared *shared, const struct lookup_place *place,
+                      const char *user, struct user_finding *finding);
+bool user_lookup_find_failure(const struct shared *shared, const struct lookup_place *place,
+                              const char *user, struct lookup_failure *failure);
 
 struct user_lookup;
 
