@@ -389,6 +389,7 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
     struct dial_request request = pool_dial_request(pool);
     struct buffer options = { 0 };
+    request.is_for_backend = !pool->owner.key.replication;
     request.is_for_sharing = !alone || !alone->own_parameters;
     if (alone && request.is_for_sharing)
         startup_add_defaults(&options, atom_span(alone->defaults), span_of(NULL, 0));
@@ -531,7 +532,7 @@ static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
         return NULL;
     }
     pool->pools = pools;
-    pool->route = &owner->route;
+
     route_init(&owner->route, process, key->database);
     owner->record = &process->shared->pools.records[owner->index];
     owner->record->process = process->index;

@@ -52,7 +52,6 @@ struct pools {
 struct pool {
     struct backend_owner owner; /* has its key, its route, its shared record and its backends */
     struct pools *pools;
-    struct route *route; /* the owner's */
 
     struct pool_settings settings;
     uint64_t hash; /* of the key; the same in every process */

@@ -22,9 +22,11 @@ static uint64_t hash_list(uint64_t hash, const struct string_list *list)
 void catalog_configure(struct catalog *catalog, struct process *process, const char *database,
                        const struct pool_settings *settings)
 {
+    /* Two clusters may be one server, so a change is announced to every database of that name. */
     uint64_t of_database = hash_bytes(span_of_text(database));
-    uint64_t identity = hash_list(hash_list(of_database, settings->suspect_functions),
-                                  settings->harmless_functions);
+    uint64_t identity =
+        hash_list(hash_list(of_database ^ settings->cluster, settings->suspect_functions),
+                  settings->harmless_functions);
     if (identity != catalog->identity)
         catalog->stamp = (struct catalog_stamp){ 0 };
     catalog->process = process;

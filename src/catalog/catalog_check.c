@@ -144,7 +144,8 @@ static void evict_backends_used_since(const struct catalog *catalog, int64_t sin
         const struct pool_record *pool = &shared->pools.records[backend->pool];
         if (backend->slot >= SLOT_HELD && backend->uses &&
             (backend->activity != BACKEND_IDLE || backend->since >= since) &&
-            strncmp(pool->database, catalog->database, NAME_SIZE) == 0)
+            pool->cluster == catalog->settings->cluster &&
+            strncmp(pool->dbname, catalog->database, NAME_SIZE) == 0)
             process_evict_backend(catalog->process, backend, clock_now_us());
     }
 }

@@ -94,6 +94,7 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
                     /* PgBouncer's users count on idle new clients taking no room in a pool. */
                     .leases_at_login = !by_transaction && !settings->is_pgbouncer,
                     .forbids_transaction_blocks = key->mode == POOL_MODE_STATEMENT },
+        .cluster = entry ? entry->cluster->id : 0,
         .size = (uint32_t)size,
         .min_size = min_size ? (uint32_t)min_size : is_prewarmed(settings, key),
         .max_pinned = (uint32_t)RESOLVE(max_pinned_backends),

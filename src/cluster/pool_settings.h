@@ -33,6 +33,7 @@ struct pool_policy {
 /* Times are microseconds, and 0 means "never". The lists belong to the process's configuration. */
 struct pool_settings {
     struct pool_policy policy;
+    uint64_t cluster; /* the id of its route's; or 0 */
     /* In all workers together. The last two are the most that it may grow beyond `size`. */
     uint32_t size, min_size, max_pinned, reserve_size;
     uint32_t max_database_backends, max_user_backends; /* with the other pools'; or 0 */

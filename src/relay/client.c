@@ -313,7 +313,7 @@ void client_check_timeouts_soon(struct client *client)
 int64_t client_idle_session_timeout(const struct client *client)
 {
     const struct pool *pool = client->pool;
-    if (!pool || !pool->settings.policy.releases_after_transaction || client->session.pins)
+    if (!pool || pool->settings.policy.leases_at_login || client->session.pins)
         return 0;
     return idle_session_timeout_of(client->session.settings, pool->idle_session_timeout);
 }

@@ -32,10 +32,14 @@ static const struct pool_policy *policy_of(const struct lease *lease)
 }
 
 /* Operators see them only where they are what keeps a client on its backend. */
-static void publish_pins(const struct lease *lease)
+static void publish_pins(struct lease *lease)
 {
+    uint32_t *flags = &lease->tracker.changes.flags;
+    if (lease->client->backend->pending.status == 'I')
+        *flags &= ~(uint32_t)SQL_SNAPSHOT;
     if (policy_of(lease)->releases_after_transaction)
-        shared_set(lease->client->record->pins, lease->client->session.pins);
+        shared_set(lease->client->record->pins,
+                   lease->client->session.pins | (*flags & SQL_SNAPSHOT ? PIN_SNAPSHOT : 0));
 }
 
 /* The start: the client's settings go onto the backend */
@@ -262,6 +266,11 @@ static void send_ready(struct lease *lease)
 static void take_ready(struct lease *lease)
 {
     const struct pending *pending = &lease->client->backend->pending;
+    if (pending->status != 'I' && policy_of(lease)->forbids_transaction_blocks) {
+        client_fail(lease->client, "08P01",
+                    "transaction blocks not allowed in statement pooling mode");
+        return;
+    }
     bool is_last = pending_is_all_internal(pending) && !pending->group_open;
     tracker_note_ready(&lease->tracker, is_last);
     if (is_last && pending->status == 'I')

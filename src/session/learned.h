@@ -14,7 +14,8 @@ enum lesson {
 
 static inline uint64_t lesson_hash(const struct pool *pool, enum lesson lesson, struct span subject)
 {
-    return hash_more(pool->hash + route_target(pool->route) + lesson, subject);
+    uint64_t target = pool->owner.route.target + pool->owner.process->shared->backend_epoch;
+    return hash_more(pool->hash + target + lesson, subject);
 }
 
 static inline bool learned_has(const struct pool *pool, enum lesson lesson, struct span subject)

@@ -146,6 +146,8 @@ static bool end_special_form(struct sql_classifier *classifier)
         note_change(classifier, false, "xmloption");
     else if (command->verb == KW_RESET && words[0] == KW_TRANSACTION)
         note_change(classifier, true, "transaction_isolation");
+    else if (words[0] == KW_TRANSACTION && words[1] == KW_SNAPSHOT)
+        sql_flag(classifier, SQL_SNAPSHOT);
     else if (words[0] == KW_NAMES)
         note_change(classifier, count == 1 || words[1] == KW_DEFAULT, "client_encoding");
     else if (words[0] == KW_SCHEMA)

@@ -29,6 +29,7 @@ enum sql_flag {
     SQL_LOGINS = 1 << 21,       /* may change who can log in, or what a new session starts with */
     SQL_DEFINES = 1 << 22,      /* CREATE or ALTER, of anything but a temporary table */
     SQL_DEFINES_CODE = 1 << 23, /* and what it defines has effects by its own text */
+    SQL_SNAPSHOT = 1 << 28,     /* exports or imports one */
     /* These come only from stored code. */
     SQL_CUSTOM = 1 << 24,       /* may set the custom settings that it names */
     SQL_VOLATILE = 1 << 25,     /* calls a volatile function that is built in */

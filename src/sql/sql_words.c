@@ -36,7 +36,7 @@ static const struct group {
     KEYWORD("insert delete merge", MODIFY), KEYWORD("temp temporary", TEMP),
     KEYWORD("extension", EXTENSION), KEYWORD("language", LANGUAGE), KEYWORD("using", USING),
     KEYWORD("grant revoke", GRANT), KEYWORD("atomic rule", NESTS),
-    KEYWORD("function procedure", ROUTINE),
+    KEYWORD("function procedure", ROUTINE), KEYWORD("snapshot", SNAPSHOT),
     // clang-format on
 
     { "listen", { .verb_flags = SQL_LISTEN } },
@@ -54,6 +54,7 @@ static const struct group {
       { .name_flags = SQL_ADVISORY } },
     { "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all",
       { .name_flags = SQL_RELEASES } },
+    { "pg_export_snapshot", { .name_flags = SQL_SNAPSHOT } },
     { "setseed", { .name_flags = SQL_SEED } },
     { "lastval currval", { .name_flags = SQL_LASTVAL } },
     { "nextval setval", { .name_flags = SQL_WRITES } },
