@@ -85,8 +85,10 @@ static void on_settings_replayed(void *context, struct span rows, struct span er
 static void prepare_backend(struct lease *lease)
 {
     struct client *client = lease->client;
+    /* A prologue leaves an unnamed statement behind, which only tracking hides from the client. */
     if (replay_is_due(&lease->tracker) &&
-        (client->ops->settings_replayed || !replay_can_go_ahead(&lease->tracker))) {
+        (client->ops->settings_replayed || !tracker_tracks_state(&lease->tracker) ||
+         !replay_can_go_ahead(&lease->tracker))) {
         replay_start(&lease->tracker, false, on_settings_replayed, lease);
         lease_step(lease, LEASE_AWAIT_REPLAY);
     } else if (client->ops->settings_replayed) {

@@ -13,6 +13,7 @@ import threading
 import client
 import pytest
 import wire
+from bouncers import IniDrover
 from servers import Drover
 
 from harness import wait_for
@@ -58,6 +59,7 @@ _SESSION_STATE = """
 class Setup:
     settings: dict
     moves: int = 0  # how many of a client's latest backends are taken before each of its steps
+    is_ini: bool = False  # the settings are a pgbouncer.ini's
 
     @property
     def pooled(self):
@@ -71,6 +73,7 @@ def _transaction(workers, **settings):
 DIRECT = Setup({})
 SETUPS = {
     "session": Setup({"num_init_children": 10, "serialize_accept": "on", "max_pool": 2}),
+    "session-ini": Setup({"pool_mode": "session", "default_pool_size": 10}, is_ini=True),
     "1worker": Setup(_transaction(1)),
     "1worker-moved": Setup(_transaction(1), moves=1),
     "3workers-moved": Setup(_transaction(3), moves=2),
@@ -342,7 +345,10 @@ class Servers:
     def compare(self, setup, steps, expected, user="app"):
         """Run through droverd. expected has an outcome for each step, and one for the end."""
         key = repr(setup.settings)
-        if key not in self.droverds:
+        if key not in self.droverds and setup.is_ini:
+            anywhere = {"*": f"host={self.postgres.host} port={self.postgres.port}"}
+            self.droverds[key] = IniDrover(anywhere, **setup.settings)
+        elif key not in self.droverds:
             self.droverds[key] = Drover(self.postgres, {"pool_wait_timeout": 10, **setup.settings})
         server = self.droverds[key]
         with self._clearing_up():
