@@ -3,6 +3,7 @@ project(Drover VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Preforked servers without the thundering herd, and a PostgreSQL pooler")
 
 option(DROVER_BUILD_DAEMON "Build droverd" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_BUILD_PROXY "Build libdrover-proxy, if what it needs is installed" ON)
 option(DROVER_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(DROVER_BUILD_TESTS "Build the tests (needs cmocka and Check)" OFF)
 option(DROVER_WERROR "Treat warnings as errors" OFF)
@@ -26,12 +27,14 @@ add_subdirectory(src/pool)
 # libdrover-pq
 add_subdirectory(src/pq)
 
+# libdrover-proxy, and droverd
+if(DROVER_BUILD_PROXY OR DROVER_BUILD_DAEMON)
+  include(cmake/Proxy.cmake)
+endif()
 if(DROVER_BUILD_DAEMON)
-  find_package(OpenSSL 3 REQUIRED)
-  foreach(layer base wire sql config io ipc cluster backend catalog backend_pool monitor session relay
-                login move admin console proxy droverd)
-    add_subdirectory(src/${layer})
-  endforeach()
+  add_subdirectory(src/droverd)
+endif()
+if(DROVER_BUILD_DAEMON AND DROVER_INSTALL)
   include(cmake/Packaging.cmake)
 endif()
 

@@ -1,7 +1,7 @@
 # How a library of this project is built, named, installed and found.
 include(CMakePackageConfigHelpers)
 
-option(DROVER_INSTALL "Install the libraries and their headers" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_INSTALL "Install what is built" ${PROJECT_IS_TOP_LEVEL})
 
 file(READ ${PROJECT_SOURCE_DIR}/include/drover/version.h version_header)
 foreach(line "MAJOR ${PROJECT_VERSION_MAJOR}" "MINOR ${PROJECT_VERSION_MINOR}"
@@ -11,17 +11,25 @@ foreach(line "MAJOR ${PROJECT_VERSION_MAJOR}" "MINOR ${PROJECT_VERSION_MINOR}"
   endif()
 endforeach()
 
+# What libdrover-proxy needs beside OpenSSL, uthash and libdrover, as pkg-config knows it.
+set(DROVER_PROXY_MODULES libevent_extra>=2.1 jansson>=2.11 libidn liburing>=2.3 libxxhash)
+
 set(DROVER_SOVERSION 0)
 set(DROVER_CMAKE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/Drover)
 
-# drover_library(NAME EXPORT_NAME): NAME_objects takes the sources. From it come the shared library
-# NAME (Drover::EXPORT_NAME) and the static one NAME_static (Drover::EXPORT_NAME_static). Link what
-# they need to all three. Installs cmake/FILE.pc.in, where FILE is NAME with dashes.
+# drover_library(NAME EXPORT_NAME [OBJECT]): NAME_objects takes the sources. From it come the shared
+# library NAME (Drover::EXPORT_NAME) and, unless it is to hold OBJECT instead, the static one
+# NAME_static (Drover::EXPORT_NAME_static). Link what they need to all three. Installs
+# cmake/FILE.pc.in, where FILE is NAME with dashes.
 function(drover_library name export_name)
   string(REPLACE "_" "-" file ${name})
   add_library(${name}_objects OBJECT)
   add_library(${name} SHARED $<TARGET_OBJECTS:${name}_objects>)
-  add_library(${name}_static STATIC $<TARGET_OBJECTS:${name}_objects>)
+  if(ARGN)
+    add_library(${name}_static STATIC ${ARGN})
+  else()
+    add_library(${name}_static STATIC $<TARGET_OBJECTS:${name}_objects>)
+  endif()
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${DROVER_SOVERSION})
   foreach(suffix "" _static)
     add_library(Drover::${export_name}${suffix} ALIAS ${name}${suffix})

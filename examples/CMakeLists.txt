@@ -11,3 +11,8 @@ if(TARGET Drover::pq)
   add_executable(search search.c)
   target_link_libraries(search PRIVATE Drover::pq)
 endif()
+
+if(TARGET Drover::proxy)
+  add_executable(guard guard.c)
+  target_link_libraries(guard PRIVATE Drover::proxy)
+endif()

@@ -1,3 +1,1 @@
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-
-drover_layer(base PUBLIC PkgConfig::XXHASH PRIVATE Threads::Threads)
+drover_layer(base PUBLIC PkgConfig::DROVER_ENGINE PRIVATE Threads::Threads)

@@ -27,6 +27,10 @@ add_library(drover_config STATIC
 target_compile_definitions(drover_config PRIVATE HASH_NONFATAL_OOM=1) # uthash would exit
 target_link_libraries(drover_config PUBLIC drover_base drover_wire OpenSSL::SSL)
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
 # `cmake --build build --target settings-docs` rewrites the two files that follow from the table.
 add_executable(settings_manual EXCLUDE_FROM_ALL settings_manual.c)
 target_link_libraries(settings_manual PRIVATE drover_config)

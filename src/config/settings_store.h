@@ -189,6 +189,7 @@ struct settings_source {
     const char *directory;        /* where relative paths start if there is no file */
     const char *const *overrides; /* each "name=value"; they win over the file */
     size_t override_count;
+    size_t call_count; /* the first of those are from drover_proxy_set(), and not from -c */
     bool is_pgbouncer; /* the file is one, even if only an included file says [pgbouncer] */
     bool is_quiet;     /* nothing is logged to stderr */
 };

@@ -275,9 +275,9 @@ static void close_file(struct settings_reader *reader)
 }
 
 /* The shell has done the quoting, but a value copied from a file may still wear its own. */
-static void read_override(struct settings_reader *reader, const char *text)
+static void read_override(struct settings_reader *reader, const char *text, const char *from)
 {
-    struct origin origin = { .file = "option -c" };
+    struct origin origin = { .file = from };
     struct span rest = span_of_text(text);
     char name[MAX_NAME + 1];
     if (!take_name(&rest, name) || !take(&rest, '=')) {
@@ -358,5 +358,6 @@ void settings_read_entries(const struct settings_source *source, struct settings
     for (char **variable = environ; variable && *variable; variable++)
         read_variable(&reader, *variable);
     for (size_t i = 0; i < source->override_count; i++)
-        read_override(&reader, source->overrides[i]);
+        read_override(&reader, source->overrides[i],
+                      i < source->call_count ? "drover_proxy_set()" : "option -c");
 }

@@ -42,7 +42,7 @@ static bool suits(const struct stream *stream)
 {
     size_t size = buffer_size(&stream->out);
     return size > 0 && size <= LARGEST_WRITE && stream_is_open(stream) && !stream->tls &&
-           !stream->connecting && !stream->unheard && !stream->out.failed;
+           !stream->connecting && !stream->unheard && !stream->out.failed && !stream->filter;
 }
 
 static void submit(struct ring *ring, unsigned count)

@@ -70,7 +70,8 @@ static void wait_until_writable(struct stream *stream)
 
 static bool has_room_for_input(const struct stream *stream)
 {
-    return !stream->at_end && buffer_size(&stream->in) < stream->input_limit;
+    return !stream->at_end && buffer_size(&stream->in) < stream->input_limit &&
+           !(stream->filter && stream->filter->is_waiting);
 }
 
 /* TLS has something of its own to send first. Until it can, the socket would stay readable. */
@@ -80,16 +81,32 @@ static void read_once_writable(struct stream *stream)
     wait_until_writable(stream);
 }
 
+static struct buffer take_kept(struct stream *stream)
+{
+    struct buffer kept = stream->in;
+    stream->in = (struct buffer){ 0 };
+    return kept;
+}
+
+static void pass_kept_to_filter(struct stream *stream)
+{
+    struct buffer kept = take_kept(stream);
+    stream->filter->arrived(stream, buffer_span(&kept));
+    buffer_free(&kept);
+    stream_resume(stream);
+}
+
 /* `kept` is the stream's own input, taken out so that it outlives a close by the handler. */
 static void offer(struct stream *stream, struct buffer kept, struct span fresh)
 {
     uint8_t incarnation = stream->incarnation;
+    const struct stream_filter *filter = stream->filter;
     bool from_kept = buffer_size(&kept) > 0;
     if (from_kept)
         buffer_append_span(&kept, fresh);
     struct span input = from_kept ? buffer_span(&kept) : fresh, rest = input;
     stream->offering = true;
-    for (size_t taken = 1; taken && rest.size && !kept.failed;) {
+    for (size_t taken = 1; taken && rest.size && !kept.failed && stream->filter == filter;) {
         taken = stream->handler->input(stream, rest);
         if (stream->incarnation != incarnation) {
             buffer_free(&kept);
@@ -108,20 +125,54 @@ static void offer(struct stream *stream, struct buffer kept, struct span fresh)
         return;
     }
     stream->in = kept;
+    if (stream->filter && !filter)
+        pass_kept_to_filter(stream);
     set_reading(stream, has_room_for_input(stream));
-}
-
-static struct buffer take_kept(struct stream *stream)
-{
-    struct buffer kept = stream->in;
-    stream->in = (struct buffer){ 0 };
-    return kept;
 }
 
 void stream_offer_input(struct stream *stream)
 {
     if (buffer_size(&stream->in))
         offer(stream, take_kept(stream), span_of(NULL, 0));
+}
+
+static void offer_filtered(struct stream *stream, struct span fresh)
+{
+    stream->filter->arrived(stream, fresh);
+    offer(stream, take_kept(stream), span_of(NULL, 0));
+}
+
+void stream_set_filter(struct stream *stream, struct stream_filter *filter)
+{
+    stream->filter = filter;
+    filter->shown = buffer_size(&stream->out);
+    if (!stream->offering)
+        pass_kept_to_filter(stream);
+}
+
+void stream_run_filter(struct stream *stream)
+{
+    assert(!stream->offering);
+    offer_filtered(stream, span_of(NULL, 0));
+}
+
+static void show_output(struct stream *stream)
+{
+    if (stream->filter && stream->filter->shown < buffer_size(&stream->out))
+        stream->filter->leaving(stream, stream->filter->shown);
+}
+
+/* For after show_output(), and whatever has then been written or dropped. */
+static void note_output_shown(struct stream *stream)
+{
+    if (stream->filter)
+        stream->filter->shown = buffer_size(&stream->out);
+}
+
+void stream_remove_filter(struct stream *stream)
+{
+    show_output(stream);
+    stream->filter = NULL;
 }
 
 /* The start of a message that the last read cut in two is moved, and not the many bytes after it.
@@ -181,7 +232,10 @@ bool stream_read(struct stream *stream)
             event_active(stream->readable, EV_READ, 0);
         if (result.size == LOOP_SCRATCH_SIZE)
             read_pending_soon(stream);
-        offer_arrival(stream, landing, result.size);
+        if (stream->filter)
+            offer_filtered(stream, span_of(landing, result.size));
+        else
+            offer_arrival(stream, landing, result.size);
     } else if (result.status == IO_WANTS_WRITE) {
         read_once_writable(stream);
     } else if (result.status != IO_WANTS_READ) {
@@ -206,6 +260,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 static struct io_result write_output(struct stream *stream)
 {
     struct io_result result = { .status = IO_DONE };
+    show_output(stream);
     if (stream->out.failed)
         return (struct io_result){ .status = IO_FAILED, .error = "out of memory" };
     if (stream->unheard)
@@ -216,6 +271,7 @@ static struct io_result write_output(struct stream *stream)
         if (!stream->tls && result.status == IO_DONE && buffer_size(&stream->out))
             result.status = IO_WANTS_WRITE;
     }
+    note_output_shown(stream);
     return result;
 }
 
@@ -226,6 +282,7 @@ static void fail_output(struct stream *stream, const char *error)
     if (stream->out.failed)
         log_message(LEVEL_ERROR, "out of memory for a connection's output");
     buffer_free(&stream->out);
+    note_output_shown(stream);
     stream->unheard = true;
     stream_read(stream);
     if (stream->incarnation == incarnation)

@@ -33,6 +33,16 @@ struct stream_handler {
     bool is_heard_out;
 };
 
+/* Stands between a stream's socket and its handler. */
+struct stream_filter {
+    /* Appends to the stream's input what the handler may have, and keeps the rest by itself. */
+    void (*arrived)(struct stream *stream, struct span bytes);
+    /* The output from `at` on is new, and about to be written. It may be changed. */
+    void (*leaving)(struct stream *stream, size_t at);
+    bool is_waiting; /* nothing is read until stream_run_filter() */
+    size_t shown;    /* of the output; the stream's own */
+};
+
 /* The error of a stream whose input could not be kept. Its output is still whole. */
 extern const char stream_no_room_for_input[];
 
@@ -42,7 +52,8 @@ size_t stream_discard(struct stream *stream, struct span input);
 struct stream {
     struct loop *loop;
     const struct stream_handler *handler;
-    void *context; /* for a handler that is not the stream's owner */
+    void *context;                /* for a handler that is not the stream's owner */
+    struct stream_filter *filter; /* or NULL */
     SSL *tls;
     struct event *readable, *writable;
     struct event *pending; /* a timer, for what TLS has read ahead */
@@ -105,6 +116,15 @@ static inline void stream_resume(struct stream *stream)
 
 /* Offers kept input again, now. */
 void stream_offer_input(struct stream *stream);
+
+/* The filter gets all input that the handler has not taken yet, and all output from now on. */
+void stream_set_filter(struct stream *stream, struct stream_filter *filter);
+
+/* Lets the filter release what it has kept, and offers that. Never from the input handler. */
+void stream_run_filter(struct stream *stream);
+
+/* The filter, if there is one, first sees the rest of the output. */
+void stream_remove_filter(struct stream *stream);
 
 /* Forgets the kept input, which the caller has dealt with. Never from the input handler. */
 void stream_drop_input(struct stream *stream);

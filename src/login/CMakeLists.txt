@@ -1,1 +1,1 @@
-drover_layer(login PUBLIC drover_relay)
+drover_layer(login PUBLIC drover_hooks)

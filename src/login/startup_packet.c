@@ -1,5 +1,6 @@
 #include "login/startup_packet.h"
 
+#include "hooks/session.h"
 #include "io/proxy_header.h"
 #include "login/admission.h"
 #include "login/auth.h"
@@ -128,6 +129,9 @@ static void take_startup(struct client *client, struct span packet, struct span 
     login_stay(client);
     if (buffer_size(&login->startup.negotiate))
         buffer_append_span(client_output(client), buffer_span(&login->startup.negotiate));
+    if (!login->is_console &&
+        !hooks_begin_session(client, login->tls.has_name ? login->tls.name : NULL, login->route))
+        return;
     if (login->is_console && console_access_is_own_user(client))
         admission_begin(client);
     else

@@ -3,6 +3,7 @@
 #include "backend_pool/maintenance.h"
 #include "login/startup_packet.h"
 #include "login/waiting_room.h"
+#include "proxy/title.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -17,6 +18,21 @@ static void greet(struct daemon *daemon, drover_client *client)
                          drover_client_address(client, NULL), span_of(note, size));
 }
 
+static int start_application(drover_server *server)
+{
+    const struct hooks *hooks = daemon_of(server)->hooks;
+    if (hooks->child_start && !hooks->child_start(hooks->proxy))
+        return drover_server_fail(server, "the application's start hook has failed");
+    return 0;
+}
+
+static void end_application(drover_server *server)
+{
+    const struct hooks *hooks = daemon_of(server)->hooks;
+    if (hooks->child_exit)
+        hooks->child_exit(hooks->proxy);
+}
+
 /* Workers */
 
 static void worker_note_end(void *context, bool was_client)
@@ -25,6 +41,7 @@ static void worker_note_end(void *context, bool was_client)
     if (!was_client)
         drover_server_discount_client(server);
     drover_server_connection_ended(server);
+    title_show_worker(context);
 }
 
 static bool worker_is_crowded(void *context)
@@ -49,12 +66,25 @@ static int worker_start(drover_server *server)
                         (struct engine_setup){ .process = { .base = drover_server_base(server),
                                                             .role = PROCESS_WORKER,
                                                             .host = host } });
-    return daemon->engine ? 0 : drover_server_fail(server, "could not set up a worker");
+    if (!daemon->engine)
+        return drover_server_fail(server, "could not set up a worker");
+    title_show_worker(daemon);
+    int error = start_application(server);
+    if (error)
+        daemon_free_engine(server);
+    return error;
+}
+
+static void worker_exit(drover_server *server)
+{
+    daemon_free_engine(server);
+    end_application(server);
 }
 
 static void worker_serve(drover_server *server, drover_client *client)
 {
     greet(daemon_of(server), client);
+    title_show_worker(daemon_of(server));
 }
 
 /* Blocking children */
@@ -67,13 +97,19 @@ static struct {
     bool stopping;
 } child;
 
-static void child_exit(drover_server *server)
+static void child_tear_down(drover_server *server)
 {
     daemon_free_engine(server);
     loop_drop_event(&child.phase_watch);
     if (child.base)
         event_base_free(child.base);
     child.base = NULL;
+}
+
+static void child_exit(drover_server *server)
+{
+    child_tear_down(server);
+    end_application(server);
 }
 
 static void on_wake_signal(int signal_number)
@@ -134,7 +170,7 @@ static bool child_set_up(struct daemon *daemon)
             daemon, (struct engine_setup){
                         .process = { .base = child.base, .role = PROCESS_CHILD, .host = host } });
     if (!daemon->engine) {
-        child_exit(daemon->server);
+        child_tear_down(daemon->server);
         return false;
     }
     child.server = daemon->server;
@@ -147,9 +183,10 @@ static void run_until_free(struct daemon *daemon)
 {
     struct engine *engine = daemon->engine;
     loop_end_turn(&engine->process.loop);
-    while (engine->process.holds && !child.stopping)
-        if (event_base_loop(child.base, EVLOOP_ONCE) < 0)
-            break;
+    title_show_child(daemon);
+    while (engine->process.holds && !child.stopping &&
+           event_base_loop(child.base, EVLOOP_ONCE) >= 0)
+        title_show_child(daemon);
     int64_t expiry = maintenance_next_expiry(&engine->pools), now = clock_now_us();
     int64_t delay = expiry > now ? (expiry - now) / US_PER_MS + 1 : 1;
     drover_server_schedule_idle(daemon->server, expiry ? delay : -1);
@@ -185,9 +222,9 @@ static void child_take_reload(drover_server *server, const void *payload, size_t
 
 static int child_start(drover_server *server)
 {
-    (void)server;
     log_set_process_name("child");
-    return 0;
+    title_show_child(daemon_of(server));
+    return start_application(server);
 }
 
 void children_set_hooks(drover_server *server, enum process_role role)
@@ -197,7 +234,7 @@ void children_set_hooks(drover_server *server, enum process_role role)
     drover_server_on_connection(server, blocks ? child_serve : worker_serve);
     drover_server_on_reload(server, DROVER_ROLE_CHILD,
                             blocks ? child_take_reload : daemon_reload_engine);
-    drover_server_on_exit(server, DROVER_ROLE_CHILD, blocks ? child_exit : daemon_free_engine);
+    drover_server_on_exit(server, DROVER_ROLE_CHILD, blocks ? child_exit : worker_exit);
     if (blocks)
         drover_server_on_idle(server, child_tend);
     else

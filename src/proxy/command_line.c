@@ -67,7 +67,7 @@ static void open_log(const struct settings *settings)
     setfsgid(getegid());
 }
 
-static int run(const struct options *options)
+static int run(const struct options *options, struct hooks *hooks)
 {
     struct problems problems = { 0 };
     struct config *config = config_load(&options->source, NULL, &problems);
@@ -95,7 +95,7 @@ static int run(const struct options *options)
         isatty(STDERR_FILENO))
         log_message(LEVEL_WARNING, "the log is lost once droverd detaches: redirect stderr to a "
                                    "file, set log_destination = syslog, or use -n");
-    return daemon_run(config, detaches);
+    return daemon_run(config, hooks, detaches);
 }
 
 static enum drover_command command_of(const struct options *options)
@@ -156,14 +156,14 @@ static bool open_standard_descriptors(void)
     return true;
 }
 
-int command_line_run(int argc, char **argv)
+int command_line_run(drover_proxy *application, int argc, char **argv)
 {
     if (!open_standard_descriptors())
         return EXIT_FAILURE;
     struct options options;
-    int status = options_parse(&options, argc, argv);
+    int status = options_parse(&options, application, argc, argv);
     if (status == OPTIONS_GO_ON && options.command == COMMAND_RUN)
-        status = run(&options);
+        status = run(&options, &application->hooks);
     else if (status == OPTIONS_GO_ON)
         status = options.command == COMMAND_CHECK ? check(&options) : control(&options);
     options_free(&options);

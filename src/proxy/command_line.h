@@ -1,5 +1,7 @@
 /* command_line.h - runs the daemon, checks its files, or controls one that is running. */
 #pragma once
 
-/* Does what the arguments say, and returns the exit status. */
-int command_line_run(int argc, char **argv);
+#include "proxy/application.h"
+
+/* Does what the arguments say, and returns the exit status. Without any, it runs the daemon. */
+int command_line_run(drover_proxy *application, int argc, char **argv);

@@ -159,9 +159,9 @@ static void report_failure(const struct daemon *daemon, const char *reason)
         (void)fprintf(stderr, "droverd: %s\n", reason);
 }
 
-int daemon_run(struct config *config, bool detaches)
+int daemon_run(struct config *config, struct hooks *hooks, bool detaches)
 {
-    struct daemon daemon = { .detaches = detaches, .config = config };
+    struct daemon daemon = { .hooks = hooks, .detaches = detaches, .config = config };
     drover_config *server_config = drover_config_new();
     daemon.server = drover_server_new(&daemon);
     raise_descriptor_limit(config->settings);

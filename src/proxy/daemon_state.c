@@ -25,6 +25,8 @@ bool daemon_start_engine(struct daemon *daemon, struct engine_setup setup)
     setup.responder = &admin_responder;
     setup.responder_context = &daemon->admin;
     daemon->engine = engine_new(&setup);
+    if (daemon->engine && setup.process.role != PROCESS_LOBBY)
+        daemon->engine->relay.hooks = daemon->hooks;
     if (daemon->engine)
         daemon->admin =
             (struct admin){ daemon->server, &daemon->engine->process, daemon->shared_settings };

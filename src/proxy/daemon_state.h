@@ -2,10 +2,12 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "hooks/hooks.h"
 #include "proxy/engine.h"
 
 struct daemon {
     drover_server *server;
+    struct hooks *hooks; /* the application's */
     bool detaches;
     struct config *config;
     struct config *next_config; /* in the supervisor, while a reload is being decided */

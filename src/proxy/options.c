@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define DEFAULT_FILE "/etc/drover/drover.conf"
+#define KEY_FILE ".pgpoolkey"
 
 enum { OPTION_CHECK = 256, OPTION_JSON, OPTION_DEBUG, OPTION_DAEMON, OPTION_VERBOSE };
 enum { EXIT_USAGE = 2 };
@@ -29,7 +30,8 @@ static const char usage[] =
     "  -f, --config-file FILE  the settings (default: " DEFAULT_FILE ", if any)\n"
     "  -c, --set NAME=VALUE    override a setting; may be repeated\n"
     "  -a, --hba-file FILE     the access rules (default: pool_hba.conf beside the settings)\n"
-    "  -k, --key-file FILE     the key of AES secrets (default: $PGPOOLKEYFILE, ~/.pgpoolkey)\n"
+    "  -k, --key-file FILE     the key of AES secrets (default: $PGPOOLKEYFILE, or\n"
+    "                          .pgpoolkey in the home directory or beside the settings)\n"
     "  -n, --dont-detach       stay in the foreground\n"
     "  -d, --debug             log debug messages too\n"
     "  -m, --mode MODE         for stop: smart waits for clients (default); drain ends\n"
@@ -246,6 +248,12 @@ static const char *find_ini(int argc, char **argv)
     return found;
 }
 
+/* A file that is there but out of reach must be an error, not a start without it. */
+static bool exists(const char *path)
+{
+    return path && (access(path, F_OK) == 0 || errno != ENOENT);
+}
+
 static int find_default_key(struct config_source *source)
 {
     const char *named = getenv("PGPOOLKEYFILE"), *home = getenv("HOME");
@@ -255,7 +263,17 @@ static int find_default_key(struct config_source *source)
     const struct passwd *account = home && *home == '/' ? NULL : getpwuid(geteuid());
     if (account)
         home = account->pw_dir;
-    return home ? set_path(&source->key_file, home, ".pgpoolkey") : OPTIONS_GO_ON;
+    int status = home ? set_path(&source->key_file, home, KEY_FILE) : OPTIONS_GO_ON;
+    if (status != OPTIONS_GO_ON || !source->settings.file || exists(source->key_file))
+        return status;
+    /* A service has no home. Its key may also come later, with a reload. */
+    char *beside = path_beside(source->settings.file, KEY_FILE);
+    if (!beside)
+        return failure("cannot start");
+    if (exists(beside) || !exists(home))
+        status = set_path(&source->key_file, "", beside);
+    free(beside);
+    return status;
 }
 
 static int fill_in_defaults(struct options *options)
@@ -268,10 +286,6 @@ static int fill_in_defaults(struct options *options)
         add_override(options, "log_min_messages=debug");
     int status = source->key_file || source->settings.is_pgbouncer ? OPTIONS_GO_ON
                                                                    : find_default_key(source);
-    /* A default file that is there but out of reach must be an error, not a start without it. */
-    if (status == OPTIONS_GO_ON && !source->settings.file &&
-        (access(DEFAULT_FILE, F_OK) == 0 || errno != ENOENT))
-        status = set_path(&source->settings.file, "", DEFAULT_FILE);
     if (status != OPTIONS_GO_ON || source->hba_file)
         return status;
     if (!source->settings.file)
@@ -280,17 +294,9 @@ static int fill_in_defaults(struct options *options)
     return source->hba_file ? OPTIONS_GO_ON : failure("cannot start");
 }
 
-int options_parse(struct options *options, int argc, char **argv)
+static int take_arguments(struct options *options, int argc, char **argv)
 {
-    *options = (struct options){ .stop = DROVER_COMMAND_STOP_SMART };
     struct settings_source *source = &options->source.settings;
-    source->directory = getcwd(NULL, 0);
-    if (!source->directory) /* it has been deleted, which must not stop an upgrade */
-        source->directory = strdup("/");
-    source->overrides = calloc((size_t)argc + 2, sizeof *source->overrides);
-    if (!source->directory || !source->overrides)
-        return failure("cannot start");
-
     const char *ini = find_ini(argc, argv);
     options->foreground = source->is_pgbouncer = ini != NULL;
     int status = ini ? set_path(&source->file, source->directory, ini) : OPTIONS_GO_ON, option = 0;
@@ -301,6 +307,30 @@ int options_parse(struct options *options, int argc, char **argv)
         status = argv[i] == ini ? OPTIONS_GO_ON : take_command(options, argv[i]);
     if (status == OPTIONS_GO_ON && options->json && options->command != COMMAND_STATUS)
         status = mistake("only the command status takes", "--json");
+    if (status == OPTIONS_GO_ON && !source->file && exists(DEFAULT_FILE))
+        status = set_path(&source->file, "", DEFAULT_FILE);
+    return status;
+}
+
+int options_parse(struct options *options, const drover_proxy *application, int argc, char **argv)
+{
+    *options = (struct options){ .stop = DROVER_COMMAND_STOP_SMART, .foreground = true };
+    struct settings_source *source = &options->source.settings;
+    source->directory = getcwd(NULL, 0);
+    if (!source->directory) /* it has been deleted, which must not stop an upgrade */
+        source->directory = strdup("/");
+    source->overrides =
+        calloc(application->setting_count + (size_t)argc + 2, sizeof *source->overrides);
+    if (!source->directory || !source->overrides || application->out_of_memory) {
+        errno = ENOMEM;
+        return failure("cannot start");
+    }
+    for (; source->call_count < application->setting_count; source->call_count++)
+        add_override(options, application->settings[source->call_count]);
+    int status = application->file ? set_path(&source->file, source->directory, application->file)
+                                   : OPTIONS_GO_ON;
+    if (status == OPTIONS_GO_ON && argc > 0)
+        status = take_arguments(options, argc, argv);
     return status == OPTIONS_GO_ON ? fill_in_defaults(options) : status;
 }
 

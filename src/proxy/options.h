@@ -1,7 +1,7 @@
 /* options.h - the command line. */
 #pragma once
 
-#include "config/config.h"
+#include "proxy/application.h"
 
 #include <drover/server.h>
 
@@ -28,7 +28,8 @@ enum { OPTIONS_GO_ON = -1 };
 
 /*
  * Returns OPTIONS_GO_ON, or the exit status after --help, --version or a mistake, which it has
- * printed. Call options_free() either way.
+ * printed. Call options_free() either way. With no arguments at all, the application's own settings
+ * are to run in the foreground.
  */
-int options_parse(struct options *options, int argc, char **argv);
+int options_parse(struct options *options, const drover_proxy *application, int argc, char **argv);
 void options_free(struct options *options);

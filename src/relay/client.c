@@ -82,6 +82,8 @@ void client_set_state(struct client *client, const struct client_ops *ops, void 
     client->waiter.fails_fast = ops->state == CLIENT_STATE_LOGIN;
     client->waiter.is_unproven = false;
     client->waiter.own_parameters = NULL;
+    if (client->watcher && ops->state >= CLIENT_STATE_RELAY)
+        client->watcher->admitted(client);
 }
 
 void client_log(const struct client *client, enum log_level level, const char *format, ...)
@@ -200,6 +202,8 @@ void client_close(struct client *client, const char *reason)
     shared_set(process->shared->cancel_keys[client->index], 0);
     if (was_client && process->settings->log_disconnections)
         log_departure(client, reason);
+    if (client->watcher)
+        client->watcher->closing(client);
     if (client->counted)
         shared_add(process->record->clients, -1U);
     if (ops->closing)

@@ -71,11 +71,19 @@ struct usher {
     bool (*see_out)(struct client *client, struct span unread);
 };
 
+/* Whoever follows one client from outside: see hooks/hooks.h. */
+struct client_watcher {
+    /* It has been let in, and greeted. */
+    void (*admitted)(struct client *client);
+    void (*closing)(struct client *client);
+};
+
 /* All the clients of a process, and what they share. */
 struct relay {
     struct process *process;
     struct pools *pools;
     struct interceptor *interceptor;
+    struct hooks *hooks;    /* the application's; NULL in the lobby */
     struct usher *usher;    /* NULL while they may stay */
     struct client *clients; /* by the index of their record */
     size_t pooled_count;    /* of those, how many are in a pool */
@@ -91,8 +99,9 @@ enum skip { SKIP_NOTHING, SKIP_QUERY, SKIP_TO_SYNC };
 struct client {
     struct stream stream;
     const struct client_ops *ops;
-    void *context;     /* the state's own, such as its login */
-    void *intercepted; /* the interceptor's own */
+    void *context;                  /* the state's own, such as its login */
+    void *intercepted;              /* the interceptor's own */
+    struct client_watcher *watcher; /* or NULL */
     struct relay *relay;
     struct process *process;
     struct client_record *record;

@@ -9,5 +9,6 @@ add_library(drover_sql STATIC
   sql_lexer.c
   sql_result.c
   sql_scan.c
+  sql_split.c
   sql_words.c
 )

@@ -3,3 +3,4 @@ if(NOT TARGET drover_sql)
 endif()
 
 drover_unit_test(sql_scan drover_sql drover_base)
+drover_unit_test(sql_split drover_sql drover_base)

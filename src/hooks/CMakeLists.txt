@@ -1,0 +1,1 @@
+drover_layer(hooks PUBLIC drover_relay)

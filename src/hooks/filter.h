@@ -1,0 +1,17 @@
+/*
+ * filter.h - stands between a client's socket and the relay. It holds back each Query and Parse
+ * until the statement hook has seen it, turns the server's error for a refusal into the hook's, and
+ * shows progress.h what goes each way.
+ */
+#pragma once
+
+#include "hooks/hooks.h"
+
+/* NULL if memory ran out. */
+struct filter *filter_new(drover_session *session);
+
+/* The client has been let in, and is between messages each way. */
+void filter_start(struct filter *filter);
+
+/* The client is closing: reports the end of whatever was under way. */
+void filter_free(struct filter *filter);

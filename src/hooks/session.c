@@ -1,0 +1,145 @@
+#include "hooks/session.h"
+
+#include "hooks/filter.h"
+
+#include <stdio.h>
+
+static bool follows_statements(const struct hooks *hooks)
+{
+    return hooks->statement || hooks->statement_end || hooks->transaction_end;
+}
+
+static drover_session *session_of(const struct client *client)
+{
+    return container_of(client->watcher, drover_session, watcher);
+}
+
+static void on_admitted(struct client *client)
+{
+    if (session_of(client)->filter)
+        filter_start(session_of(client)->filter);
+}
+
+static void on_closing(struct client *client)
+{
+    drover_session *session = session_of(client);
+    if (session->filter)
+        filter_free(session->filter);
+    if (session->hooks->client_end)
+        session->hooks->client_end(session);
+    client->watcher = NULL;
+    free(session->certificate_name);
+    free(session);
+}
+
+static drover_session *session_new(struct hooks *hooks, struct client *client,
+                                   const char *certificate_name)
+{
+    drover_session *session = malloc(sizeof *session);
+    if (!session)
+        return NULL;
+    *session = (drover_session){ .watcher = { on_admitted, on_closing },
+                                 .hooks = hooks,
+                                 .client = client };
+    name_copy(session->user, client->record->user);
+    name_copy(session->database, client->database);
+    if ((certificate_name && !(session->certificate_name = strdup(certificate_name))) ||
+        (follows_statements(hooks) && !(session->filter = filter_new(session)))) {
+        free(session->certificate_name);
+        free(session);
+        return NULL;
+    }
+    client->watcher = &session->watcher;
+    return session;
+}
+
+bool hooks_begin_session(struct client *client, const char *certificate_name, char route[NAME_SIZE])
+{
+    struct hooks *hooks = client->relay->hooks;
+    if (!hooks || !(hooks->login || hooks->client_end || follows_statements(hooks)))
+        return true;
+    drover_session *session = session_new(hooks, client, certificate_name);
+    if (!session) {
+        client_fail(client, "53200", "out of memory");
+        return false;
+    }
+    struct login_verdict verdict = { 0 };
+    verdict.route = route;
+    session->verdict = &verdict;
+    if (hooks->login)
+        hooks->login(session);
+    session->verdict = NULL;
+    if (!refusal_is_made(&verdict.refusal))
+        return true;
+    client->process->shared->login_failures++;
+    client_fail(client, verdict.refusal.sqlstate, "%s", verdict.refusal.message);
+    return false;
+}
+
+/* For the application */
+
+drover_proxy *drover_session_proxy(const drover_session *session)
+{
+    return session->hooks->proxy;
+}
+
+void drover_session_set_data(drover_session *session, void *data)
+{
+    session->data = data;
+}
+
+void *drover_session_data(const drover_session *session)
+{
+    return session->data;
+}
+
+const char *drover_session_user(const drover_session *session)
+{
+    return session->user;
+}
+
+const char *drover_session_database(const drover_session *session)
+{
+    return session->database;
+}
+
+const struct sockaddr *drover_session_address(const drover_session *session)
+{
+    return &session->client->record->address.any;
+}
+
+bool drover_session_has_tls(const drover_session *session)
+{
+    return session->client->record->tls;
+}
+
+const char *drover_session_certificate_name(const drover_session *session)
+{
+    return session->certificate_name;
+}
+
+void drover_session_refuse(drover_session *session, const char *sqlstate, const char *format, ...)
+{
+    if (!session->verdict)
+        return;
+    va_list args;
+    va_start(args, format);
+    refusal_make(&session->verdict->refusal, sqlstate, format, args);
+    va_end(args);
+}
+
+void drover_session_set_route(drover_session *session, const char *name)
+{
+    if (session->verdict && session->verdict->route)
+        name_copy(session->verdict->route, name);
+}
+
+void drover_session_log(const drover_session *session, const char *format, ...)
+{
+    char text[PIPE_BUF];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    client_log(session->client, LEVEL_LOG, "%s", text);
+}
