@@ -365,7 +365,12 @@ static bool accept_server(struct dial *dial)
     }
     dial->destination.server = *server;
     fence_note_server(dial->process, dial->node, server);
-    return true;
+    if (server->role != NODE_ROLE_STANDBY || !fence_awaits_promotion(dial->process, dial->node))
+        return true;
+    fail(dial, DIAL_UNAVAILABLE,
+         "PostgreSQL at %s, port %d has become a standby, and no other node is the primary yet",
+         dial->node->hostname, dial->node->port);
+    return false;
 }
 
 static bool has_login_trigger(const struct dial *dial)

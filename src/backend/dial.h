@@ -89,3 +89,9 @@ static inline bool dial_found_server_full(const struct dial_result *result)
 {
     return strcmp(error_field(result->error, 'C'), "53300") == 0;
 }
+
+/* Whether it failed in a way that a failover may mend. */
+static inline bool dial_met_outage(const struct dial_result *result)
+{
+    return result->outcome == DIAL_UNAVAILABLE && !dial_found_server_full(result);
+}

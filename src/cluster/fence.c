@@ -71,6 +71,14 @@ bool fence_standby_is_suspect(const struct shared *shared, const struct destinat
            (wants_to_write || record->primary_met_at);
 }
 
+bool fence_awaits_promotion(const struct process *process, const struct node *node)
+{
+    const struct address_record *record = find_address(process->shared, node_address(node));
+    int64_t since = record->standby_met_at, timeout = process->settings->pool_wait_timeout;
+    return nodes_can_fail_over(node->cluster) && record->primary_met_at && since &&
+           (!timeout || clock_now_us() - since < timeout);
+}
+
 bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t period)
 {
     _Atomic int64_t *checked_at = &keyed_claim(shared->addresses, address)->checked_at;
@@ -117,16 +125,16 @@ void fence_note_server(const struct process *process, const struct node *node,
                        const struct server_facts *server)
 {
     struct address_record *record = claim_address(process->shared, node);
-    if (server->role == NODE_ROLE_STANDBY)
-        record->led_to_standby = true;
+    if (server->role == NODE_ROLE_STANDBY && !record->standby_met_at)
+        record->standby_met_at = clock_now_us();
     if (server->role != NODE_ROLE_PRIMARY)
         return;
     if (server->timeline)
         note_timeline(process->shared, node, server);
 
-    bool is_first = !record->primary_met_at && !record->led_to_standby;
+    bool is_first = !record->primary_met_at && !record->standby_met_at;
     bool is_news =
-        atomic_exchange(&record->led_to_standby, false) || record->instance != server->instance;
+        atomic_exchange(&record->standby_met_at, 0) || record->instance != server->instance;
     record->instance = server->instance;
     record->system_id = server->system_id;
     record->timeline = server->timeline;

@@ -69,3 +69,9 @@ bool fence_standby_is_suspect(const struct shared *shared, const struct destinat
 /* True for one caller in the whole daemon in each period, who then looks where the address leads.
  */
 bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t period);
+
+/*
+ * Whether a primary has come back as a standby, as after a switchover, and its successor is still
+ * worth waiting for. That ends after pool_wait_timeout, so that reads can go on without one.
+ */
+bool fence_awaits_promotion(const struct process *process, const struct node *node);

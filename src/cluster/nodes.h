@@ -9,6 +9,11 @@ enum node_role { NODE_ROLE_UNKNOWN, NODE_ROLE_PRIMARY, NODE_ROLE_STANDBY };
 /* Whether the monitor probes them. With one node and no health check there is nothing to find. */
 bool nodes_are_watched(const struct cluster *cluster);
 
+static inline bool nodes_can_fail_over(const struct cluster *cluster)
+{
+    return cluster->choice == NODE_CHOICE_PRIMARY && !cluster->fixed_primary;
+}
+
 /* A hash of its host name and port. What is known of it is keyed_find(shared->addresses, that). */
 uint64_t node_address(const struct node *node);
 

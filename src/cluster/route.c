@@ -1,6 +1,7 @@
 #include "cluster/route.h"
 
 #include "base/hash.h"
+#include "cluster/fence.h"
 
 static uint64_t key_of_name(const char *name)
 {
@@ -54,6 +55,21 @@ void route_update(struct route *route)
 bool route_has_node(struct route *route)
 {
     return route_now(route)->primary || takes_turns(route);
+}
+
+bool route_can_fail_over(struct route *route)
+{
+    return route_now(route)->entry && nodes_can_fail_over(route->entry->cluster);
+}
+
+bool route_lacks_primary(struct route *route)
+{
+    if (!route_can_fail_over(route))
+        return false;
+    const struct node *node = route->primary;
+    return !node || fence_awaits_promotion(route->process, node) ||
+           keyed_find(route->process->shared->addresses, node_address(node))->node.status ==
+               NODE_STATUS_DOWN;
 }
 
 const struct node *route_choose_node(struct route *route)

@@ -51,7 +51,14 @@ static inline bool route_is_paused(struct route *route)
 /* Whether there is a node on which to open a backend. */
 bool route_has_node(struct route *route);
 
-/* That node, or NULL. Of hosts that take turns, each call gives the one whose turn it is. */
+/* Whether another node may become its primary. */
+bool route_can_fail_over(struct route *route);
+
+/* Whether it can, and the monitor knows of no primary that is up. */
+bool route_lacks_primary(struct route *route);
+
+/* A node on which to open a backend, or NULL. Of hosts that take turns, each call gives the one
+ * whose turn it is. */
 const struct node *route_choose_node(struct route *route);
 
 /* `failed` could not be reached. Returns the next host to try, if the hosts take turns; or NULL. */

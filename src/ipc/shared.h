@@ -187,11 +187,11 @@ struct address_record {
     _Atomic int64_t full_at;   /* when it last refused a login for want of room */
     _Atomic int64_t fenced_at; /* connections that were begun before then must not be used */
     _Atomic bool is_silent;    /* the last probe went unanswered */
-    /* The last primary there, and when it was met; and whether a standby has been met since. */
+    /* The last primary there, and when it was met; and when a standby was first met after that. */
     _Atomic uint64_t instance, system_id;
     _Atomic uint32_t timeline;
     _Atomic int64_t primary_met_at;
-    _Atomic bool led_to_standby;
+    _Atomic int64_t standby_met_at;
     _Atomic int64_t checked_at; /* see backend_pool/standby_check.h */
 };
 

@@ -185,7 +185,7 @@ static void on_checked(void *context, const struct dial_result *result)
         retry_with_own_backend(client);
     } else if (dial_found_server_full(result) && may_wait_for_room(client)) {
         login_delay(client, RETRY_WHILE_FULL_US, admission_begin);
-    } else {
+    } else if (!login_retry_dial(client, result, admission_begin)) {
         admission_fail(client, result);
     }
 }
@@ -404,7 +404,7 @@ void admission_on_refused(struct waiter *waiter, struct span error,
     else if (dial_found_server_full(attempt) && !login_of(client)->startup.replication &&
              may_wait_for_room(client))
         login_delay(client, RETRY_WHILE_FULL_US, admission_begin);
-    else
+    else if (!login_retry_dial(client, attempt, admission_begin))
         admission_fail(client, attempt);
 }
 

@@ -64,6 +64,18 @@ bool auth_query_is_possible(const struct client *client)
     return find_place(client, &place);
 }
 
+static void ask_again(struct client *client)
+{
+    auth_query_begin(client, login_of(client)->next);
+}
+
+static void take_failure(struct client *client, const char *outage)
+{
+    login_of(client)->lookup_since = 0;
+    if (!*outage || !login_wait_for_primary(client, outage, ask_again))
+        go_on(client, NULL, outage);
+}
+
 /* What was asked after this client came is as good as its own answer would be. */
 static void look_for_answer(struct client *client)
 {
@@ -90,7 +102,7 @@ static void look_for_answer(struct client *client)
         (is_known && cannot_ask && login_cache_may_rely_on(client->process, finding.asked_at)))
         go_on(client, &finding, "");
     else if (has_failed)
-        go_on(client, NULL, failure.outage);
+        take_failure(client, failure.outage);
     else
         login_delay(client, is_paused || ask_monitor(client) ? ASK_AGAIN_US : SEND_AGAIN_US,
                     look_for_answer);

@@ -64,6 +64,8 @@ static bool is_barred(const struct client *client, const struct dial_result *res
            strcmp(error_field(result->error, 'C'), "28000") == 0;
 }
 
+static void begin_job(struct client *client);
+
 static void on_dialed(void *context, const struct dial_result *result)
 {
     struct prelogin_job *job = context;
@@ -84,7 +86,9 @@ static void on_dialed(void *context, const struct dial_result *result)
                 : "the server refused it";
         refuse(client);
     } else {
-        client_fail_with(client, result->error);
+        prelogin_job_end(client);
+        if (!login_retry_dial(client, result, begin_job))
+            client_fail_with(client, result->error);
     }
 }
 
@@ -120,9 +124,14 @@ static void ask(struct prelogin_job *job)
         prelogin_job_dial_as_client(job, on_dialed);
 }
 
-void clear_password_check(struct client *client, const char *password)
+static void begin_job(struct client *client)
 {
     static const struct prelogin_job_type type = { sizeof(struct prelogin_job), NULL, recall, ask };
+    prelogin_job_begin(client, &type);
+}
+
+void clear_password_check(struct client *client, const char *password)
+{
     struct login *login = login_of(client);
     login->step = LOGIN_PENDING;
     credentials_keep_password(&login->password, password);
@@ -132,6 +141,6 @@ void clear_password_check(struct client *client, const char *password)
     } else if (!login->password) {
         client_fail(client, "53200", "out of memory");
     } else {
-        prelogin_job_begin(client, &type);
+        begin_job(client);
     }
 }

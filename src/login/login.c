@@ -8,6 +8,8 @@
 /* A login that stalls for this long loses its child to those who wait. */
 #define SILENCE_WHEN_CROWDED_US (2 * US_PER_S)
 
+#define RETRY_WITHOUT_PRIMARY_US (100 * US_PER_MS)
+
 void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby)
 {
     *logins = (struct logins){ .relay = relay, .lobby = *lobby };
@@ -190,16 +192,69 @@ void login_delay(struct client *client, int64_t delay, login_step_fn *step)
         client_fail(client, "53200", "out of memory");
 }
 
+static struct route route_of(const struct client *client)
+{
+    struct route route;
+    route_init(&route, client->process, login_route_name(client));
+    return route;
+}
+
+/* False, and the client has been refused, if it has waited long enough. */
+static bool may_wait_for_primary(struct client *client, const char *outage, int64_t now)
+{
+    struct login *login = login_of(client);
+    int64_t timeout = client->process->settings->pool_wait_timeout;
+    login->outage_until = now;
+    if (!timeout || now - MAX(client->record->connected_at, login->paused_until) < timeout)
+        return true;
+    if (client->pool)
+        shared_add(client->pool->owner.record->wait_timeouts, 1);
+    client_fail(client, "53300", "no backend came free within pool_wait_timeout: %s", outage);
+    return false;
+}
+
+bool login_wait_for_primary(struct client *client, const char *outage, login_step_fn *step)
+{
+    struct route route = route_of(client);
+    if (login_of(client)->is_console || !route_can_fail_over(&route))
+        return false;
+    if (may_wait_for_primary(client, outage, clock_now_us())) {
+        route_request_check(&route);
+        client_set_activity(client, CLIENT_WAITING, client->record->connected_at);
+        login_delay(client, RETRY_WITHOUT_PRIMARY_US, step);
+    }
+    return true;
+}
+
+bool login_retry_dial(struct client *client, const struct dial_result *result, login_step_fn *step)
+{
+    return dial_met_outage(result) &&
+           login_wait_for_primary(client, error_field(result->error, 'M'), step);
+}
+
+/* An attempt on a server that hangs takes long to fail, and other logins queue behind it. */
+static bool is_held_up_by_outage(const struct client *client)
+{
+    if (login_awaits_client(client) || login_of(client)->is_console)
+        return false;
+    struct route route = route_of(client);
+    return route_lacks_primary(&route);
+}
+
 int64_t login_check_timeouts(struct client *client, int64_t now)
 {
     const struct process *process = client->process;
     struct login *login = login_of(client);
     int64_t timeout = process->settings->authentication_timeout;
 
-    /* During a pause logins are meant to wait, and afterwards they have their whole time. */
+    /* During a pause or a failover logins are meant to wait, and then have their whole time. */
     if (!login_awaits_client(client) && login_is_paused(client))
         login->paused_until = now;
-    int64_t began = login->paused_until ? login->paused_until : client->record->connected_at;
+    else if (is_held_up_by_outage(client) &&
+             !may_wait_for_primary(client, "no PostgreSQL server answers as the primary", now))
+        return CLIENT_NO_DEADLINE;
+    int64_t began =
+        MAX(client->record->connected_at, MAX(login->paused_until, login->outage_until));
     int64_t deadline = client_deadline(timeout, true, began, now);
     if (deadline <= now) {
         client_fail(client, "57014", "the login took longer than authentication_timeout");

@@ -58,6 +58,7 @@ struct login {
     enum login_step step;
     login_step_fn *next;  /* where it goes on once a challenge or a lookup has ended */
     int64_t paused_until; /* when it last found itself held up by a pause */
+    int64_t outage_until; /* or by the want of a primary */
     void *ticket;         /* in the lobby, until the arrival is queued or kept */
 
     bool awaits_proxy_header;
@@ -147,6 +148,16 @@ void login_conclude_challenge(struct client *client, bool is_right);
 
 /* Goes on with `step` after that long. */
 void login_delay(struct client *client, int64_t delay, login_step_fn *step);
+
+/*
+ * The server could not be reached, and `outage` says why. False if no other node can take its
+ * place. Otherwise the login tries `step` again soon, or is refused after
+ * pool_wait_timeout.
+ */
+bool login_wait_for_primary(struct client *client, const char *outage, login_step_fn *step);
+
+/* The same after a dial; false too if that has failed for another reason. */
+bool login_retry_dial(struct client *client, const struct dial_result *result, login_step_fn *step);
 
 /* False, and the client has been refused, if one more would take a descriptor that others need. */
 bool login_has_descriptor(struct client *client);

@@ -132,7 +132,7 @@ static void on_dialed(void *context, const struct dial_result *result)
                     "PostgreSQL cannot be asked how user \"%s\" must log in; set enable_pool_hba = "
                     "on to reach the console while it is down",
                     name.user);
-    else
+    else if (!login_retry_dial(client, result, server_method_find))
         admission_fail(client, result);
 }
 

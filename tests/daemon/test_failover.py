@@ -166,7 +166,9 @@ def test_an_old_timeline_is_used_only_when_the_operator_says_so(drover, mode, pa
     server.wait_for_log("set backend_flag0 = 'ALWAYS_PRIMARY'")
     new.stop()
     server.wait_for_log("no node answers as a primary", 1)
+    server.reload(pool_wait_timeout="300ms")
     assert reached(server) is None
+    server.reload(pool_wait_timeout=None)
 
     only_old = {"backend_hostname1": None, "backend_port1": None}
     server.reload(**only_old)

@@ -24,8 +24,10 @@ def test_a_promotion_is_followed(drover, mode, pair, period):
     server = drover(None, **nodes(primary, standby, period=period))
     assert reached(server) == primary.port
     primary.stop()
-    assert reached(server) is None
+    waiter = server.begin_login()
+    server.wait_for_log("no node answers as a primary")
     standby.promote()
+    assert waiter.finish_login().value("select inet_server_port()") == str(standby.port)
     server.wait_for_log("clients now go to node 1")
     wait_for(lambda: reached(server) == standby.port, "the new primary")
 

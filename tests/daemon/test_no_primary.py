@@ -1,0 +1,78 @@
+"""While a cluster has no primary, new clients wait for one like those that are connected."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import wire
+from cluster import nodes, reached
+from logins import PASSWORD, SCRAM, by
+from servers import Database
+
+from harness import free_port, wait_for
+
+WRITE = "create temp table written (); select inet_server_port()"
+HBA = ["host all postgres 127.0.0.1/32 trust", f"host all all 127.0.0.1/32 {SCRAM}"]
+# Each needs the server at another step of its login.
+LOGINS = {
+    "the server's method": by("off", app=PASSWORD),
+    "a rule": by(SCRAM, app=PASSWORD),
+    "a clear password": by("password"),
+    "auth_query": by(SCRAM) | {"auth_user": "postgres"},
+}
+
+
+def test_every_kind_of_login_waits_through_a_switchover(drover):
+    with Database(hba=HBA) as primary:
+        primary.sql(f"alter role app password '{PASSWORD}'")
+        with primary.standby() as standby, ThreadPoolExecutor(16) as threads:
+            servers = [
+                drover(None, pool_mode=mode, num_workers=1, **nodes(primary, standby), **login)
+                for mode in ("session", "transaction")
+                for login in LOGINS.values()
+            ]
+            for server in servers:
+                server.wait_for_log("clients now go to node 0")
+            primary.stop()
+            results = [threads.submit(each.value, WRITE, password=PASSWORD) for each in servers]
+            for server in servers:
+                server.wait_for_log("no node answers as a primary")
+
+            # As under Patroni, the old primary may be back as a standby before the promotion.
+            (primary.data / "standby.signal").touch()
+            primary.start()
+            for server in servers:
+                server.wait_for_log(f"{primary.port}) is up, as a standby")
+            results += [threads.submit(each.value, WRITE, password=PASSWORD) for each in servers]
+            for server in servers:
+                server.wait_for_log("has become a standby")
+            standby.promote()
+            assert {result.result() for result in results} == {str(standby.port)}
+
+
+def test_the_wait_ends_with_pool_wait_timeout(drover, mode):
+    nowhere = {"backend_port0": free_port(), "backend_port1": free_port()}
+    server = drover(pool_wait_timeout="3s", authentication_timeout="2500ms", **nowhere)
+    with pytest.raises(wire.ServerError, match=r"53300.*pool_wait_timeout"):
+        server.connect()
+    server.reload(pool_wait_timeout=0, authentication_timeout=0)
+    waiter = server.begin_login()
+    assert not waiter.has_input(within=0.3)
+    server.stop()
+    assert waiter.read_to_end().sqlstates == ["57P01"]
+
+
+def test_a_demoted_primary_serves_reads_once_nobody_has_been_promoted(drover, own_postgres):
+    primary = own_postgres()
+    settings = nodes(primary) | {"backend_port1": free_port(), "pool_wait_timeout": "1s"}
+    server = drover(None, **settings)
+    assert reached(server) == primary.port
+    (primary.data / "standby.signal").touch()
+    primary.restart()
+    wait_for(lambda: reached(server) == primary.port, "the standby to be used")
+
+
+@pytest.mark.parametrize("more", [{}, {"backend_port1": free_port(), "backend_flag0": "ALWAYS_PRIMARY"}])
+def test_where_no_other_node_can_take_over_a_login_fails_at_once(drover, mode, more):
+    server = drover(backend_port0=free_port(), pool_wait_timeout=0, **more)
+    with pytest.raises(wire.ServerError, match="08006"):
+        server.connect()
