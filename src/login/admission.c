@@ -2,6 +2,7 @@
 
 #include "backend_pool/login_cache.h"
 #include "login/client_caps.h"
+#include "login/console_access.h"
 #include "login/prelogin_job.h"
 #include "login/server_method.h"
 #include "relay/cancel.h"
@@ -12,16 +13,6 @@
 #include "wire/pairs.h"
 
 #define RETRY_WHILE_FULL_US (100 * US_PER_MS)
-
-static const char console_parameters[] = "client_encoding\0UTF8\0"
-                                         "DateStyle\0ISO, MDY\0"
-                                         "integer_datetimes\0on\0"
-                                         "is_superuser\0off\0"
-                                         "server_encoding\0UTF8\0"
-                                         "server_version\0"
-                                         "15.0 (droverd)\0"
-                                         "standard_conforming_strings\0on\0"
-                                         "TimeZone\0UTC";
 
 static void log_arrival(const struct client *client)
 {
@@ -95,9 +86,10 @@ static void let_in(struct client *client, struct atom *parameters, const struct 
 static void admit_to_console(struct client *client)
 {
     struct atom *parameters = NULL;
-    client->database = CONSOLE_DATABASE;
-    client->record->is_console = true;
-    if (atom_set(&parameters, span_of(console_parameters, sizeof console_parameters)))
+    struct span pairs = console_access_admit(client);
+    if (!pairs.size)
+        return;
+    if (atom_set(&parameters, pairs))
         let_in(client, parameters, &console_ops);
     else
         client_fail(client, "53200", "out of memory");
@@ -387,7 +379,8 @@ void admission_fail(struct client *client, const struct dial_result *result)
         write_authentication(&client->stream.out, AUTH_OK, span_of(NULL, 0));
     if (strcmp(error_field(result->error, 'C'), "3D000") == 0 && !login->is_console &&
         strcmp(login->startup.database, CONSOLE_DATABASE) == 0)
-        client_fail(client, "3D000", "%s, and only admin_users may use the console of that name",
+        client_fail(client, "3D000",
+                    "%s, and only admin_users and stats_users may use the console of that name",
                     error_field(result->error, 'M'));
     else
         client_fail_with(client, result->error);
