@@ -6,7 +6,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
 {
     const struct backend_login *login = &backend->login;
     const struct backend_state *state = &backend->state;
-    assert(pending_count(&backend->pending) == 0 && !backend->borrower_ops);
+    assert(pending_count(&backend->pending) == 0);
     write_u16(out, BACKEND_ENCODING_VERSION);
     write_text(out, backend->owner->key.user);
     write_text(out, backend->owner->key.database);

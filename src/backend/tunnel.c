@@ -109,7 +109,7 @@ static void init_side(struct tunnel *tunnel, struct side *side, struct side *oth
     side->other = other;
 }
 
-static int open_tunnel(struct process *process, struct stream *secure,
+static int open_tunnel(struct process *process, struct stream *secure, bool to_server,
                        const struct backend *backend)
 {
     int ends[2];
@@ -121,8 +121,8 @@ static int open_tunnel(struct process *process, struct stream *secure,
     tunnel->process = process;
     tunnel->slot = backend ? backend->slot : -1;
     tunnel->backend_key = backend ? backend->login.cancel_key : 0;
-    init_side(tunnel, &tunnel->secure, &tunnel->plain, backend != NULL);
-    init_side(tunnel, &tunnel->plain, &tunnel->secure, backend == NULL);
+    init_side(tunnel, &tunnel->secure, &tunnel->plain, to_server);
+    init_side(tunnel, &tunnel->plain, &tunnel->secure, !to_server);
     list_push_back(&process->tunnels, &tunnel->link);
     process->tunnel_count++;
     process_hold(process);
@@ -135,13 +135,24 @@ static int open_tunnel(struct process *process, struct stream *secure,
 
 int tunnel_open(struct process *process, struct stream *secure)
 {
-    return open_tunnel(process, secure, NULL);
+    return open_tunnel(process, secure, false, NULL);
+}
+
+bool tunnel_insert(struct process *process, struct stream *stream, bool to_server,
+                   struct span unread)
+{
+    buffer_append_span(&stream->in, unread);
+    int fd = stream->in.failed ? -1 : open_tunnel(process, stream, to_server, NULL);
+    if (fd < 0 && unread.size)
+        buffer_free(&stream->in);
+    return fd >= 0 && stream_open(stream, fd);
 }
 
 bool tunnel_wrap_backend(struct backend *backend)
 {
-    int fd =
-        backend->process->draining ? -1 : open_tunnel(backend->process, &backend->stream, backend);
+    int fd = backend->process->draining
+                 ? -1
+                 : open_tunnel(backend->process, &backend->stream, true, backend);
     return fd >= 0 && stream_open(&backend->stream, fd);
 }
 

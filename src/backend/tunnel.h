@@ -12,6 +12,13 @@
  */
 int tunnel_open(struct process *process, struct stream *secure);
 
+/*
+ * Puts a tunnel between a TLS stream and its connection, for good: the stream is then plain.
+ * `unread` is input that its handler is being offered. On failure the stream may be closed.
+ */
+bool tunnel_insert(struct process *process, struct stream *stream, bool to_server,
+                   struct span unread);
+
 /* Turns a TLS backend into a plain one, that can travel. On failure its stream may be closed. */
 bool tunnel_wrap_backend(struct backend *backend);
 

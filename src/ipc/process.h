@@ -34,6 +34,8 @@ struct process_host {
     void (*connection_ended)(void *context, bool was_client);
     /* Whether others wait for this process. */
     bool (*is_crowded)(void *context);
+    /* Has a copy of `fd` brought to a running process as a connection. False if not now. */
+    bool (*pass_on)(void *context, int fd, struct span note);
 };
 
 struct process {
@@ -52,8 +54,10 @@ struct process {
     struct list tunnels, lingerers; /* sockets that belong to no client or backend of ours */
     size_t tunnel_count;
     size_t holds;
-    bool draining; /* no more clients will come */
-    bool expiring; /* and each is to be closed as soon as it is between transactions */
+    bool draining;           /* no more clients will come */
+    bool expiring;           /* and shutdown_timeout has passed */
+    bool moves_clients;      /* it drains into processes that are running: see move/departure.h */
+    bool area_is_superseded; /* which have other shared memory: see move/generations.h */
 };
 
 struct process_setup {
@@ -76,6 +80,12 @@ struct keepalive process_keepalive(const struct process *process);
 /* While it is held, a draining process does not end and a child takes no other client. */
 void process_hold(struct process *process);
 void process_release(struct process *process);
+
+static inline void process_report_end(const struct process *process, bool was_client)
+{
+    if (process->host.connection_ended)
+        process->host.connection_ended(process->host.context, was_client);
+}
 
 static inline bool process_is_crowded(const struct process *process)
 {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include "backend/tunnel.h"
+#include "wire/fields.h"
 
 #include <unistd.h>
 
@@ -13,20 +14,33 @@ struct queued_client {
     char database[NAME_SIZE];
 };
 
-/* The client's input follows. */
-struct note_head {
-    uint64_t id;
-    int32_t index;
-    struct address address; /* which may be from a PROXY header */
-    struct tls_facts tls;
-};
-
-static bool read_note(struct span note, struct note_head *head)
+/* A note is named fields, since the lobby or child that reads it may be of another release. */
+static void write_note(struct buffer *note, const struct client *client, struct span input)
 {
-    if (note.size <= sizeof *head)
-        return false;
-    memcpy(head, note.data, sizeof *head);
-    return true;
+    const struct tls_facts *tls = &login_of(client)->tls;
+    fields_put(note, "input", input);
+    fields_put_number(note, "id", client->session.id);
+    fields_put_number(note, "index", (uint64_t)client->index);
+    address_put(note, "address", &client->record->address); /* perhaps from a PROXY header */
+    if (!tls->in_use)
+        return;
+    fields_put_number(note, "tls", true);
+    fields_put(note, "tls_binding", span_of(tls->binding, tls->binding_size));
+    fields_put_text(note, "tls_name", tls->has_name ? tls->name : NULL);
+    address_put(note, "own_address", &tls->own_address);
+}
+
+static void read_tls_facts(struct span note, struct tls_facts *tls)
+{
+    struct span binding = fields_get(note, "tls_binding");
+    *tls = (struct tls_facts){ .in_use = fields_get_number(note, "tls"),
+                               .has_name = fields_get(note, "tls_name").size > 0,
+                               .own_address = address_get(note, "own_address") };
+    strncpy(tls->name, fields_get_text(note, "tls_name"), sizeof tls->name - 1);
+    if (binding.size && binding.size <= sizeof tls->binding) {
+        tls->binding_size = (uint8_t)binding.size;
+        memcpy(tls->binding, binding.data, binding.size);
+    }
 }
 
 /* The socket's buffer is empty, and a client that is gone needs no reason. */
@@ -99,13 +113,8 @@ void waiting_room_enter(struct client *client, struct span input)
 {
     const struct lobby_host *lobby = &login_of(client)->logins->lobby;
     const struct process *process = client->process;
-    struct note_head head = { .id = client->session.id,
-                              .index = client->index,
-                              .address = client->record->address,
-                              .tls = login_of(client)->tls };
     struct buffer note = { 0 };
-    buffer_append(&note, &head, sizeof head);
-    buffer_append_span(&note, input);
+    write_note(&note, client, input);
     int fd = note.failed ? -1 : give_up_socket(client);
     void *ticket = fd >= 0 ? become_queued(client, fd) : NULL;
     if (!ticket) {
@@ -122,9 +131,8 @@ void waiting_room_enter(struct client *client, struct span input)
 
 void waiting_room_leave(const struct relay *relay, struct span note, bool passed_on)
 {
-    struct note_head head;
-    struct client *client = read_note(note, &head) ? client_find(relay, head.index) : NULL;
-    if (!client || client->session.id != head.id)
+    struct client *client = client_find(relay, (int32_t)fields_get_number(note, "index"));
+    if (!client || client->session.id != fields_get_number(note, "id"))
         return;
     int64_t waited = clock_now_us() - client->record->connected_at;
     int64_t limit = relay->process->settings->pool_wait_timeout;
@@ -143,13 +151,12 @@ void waiting_room_leave(const struct relay *relay, struct span note, bool passed
 
 bool waiting_room_resume(struct client *client, struct span note)
 {
-    struct note_head head;
-    if (!read_note(note, &head))
+    if (!note.size)
         return false;
-    client->record->address = head.address;
+    client->record->address = address_get(note, "address");
     login_of(client)->awaits_proxy_header = false;
-    login_of(client)->tls = head.tls;
-    buffer_append_span(&client->stream.in, span_after(note, sizeof head));
+    read_tls_facts(note, &login_of(client)->tls);
+    buffer_append_span(&client->stream.in, fields_get(note, "input"));
     stream_resume(&client->stream);
     return true;
 }
