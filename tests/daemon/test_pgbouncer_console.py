@@ -93,14 +93,15 @@ def test_the_same_clients_give_the_same_rows(both):
         admin = server.console()
         wait_for_row(admin, "show pools", database="shop", cl_waiting="1")
         wait_for_row(admin, "show pools", database="app", cl_active="0", sv_idle="1")
-        admin.rows("reconnect shop")
+        rows = {view: table(admin, f"show {view}") for view in views}
+        admin.rows("reconnect Legacy")
+        assert wait_for_row(admin, "show servers", close_needed="1")["database"] == "Legacy"
         clients = {row["link"]: row["ptr"] for row in table(admin, "show clients") if row["link"]}
         servers = {row["ptr"]: row["link"] for row in table(admin, "show servers") if row["link"]}
         assert (len(clients), clients) == (2, servers)
         linked = wait_for_row(admin, "show servers", database="shop")
         assert int(linked["remote_pid"]) == holder.backend_pid()
         assert wait_for_row(admin, "show clients", addr="unix")["remote_pid"] == str(os.getpid())
-        rows = {view: table(admin, f"show {view}") for view in views}
         seen.append(
             {
                 view: sorted(str([row[name] for name in names.split()]) for row in rows[view])
@@ -109,10 +110,11 @@ def test_the_same_clients_give_the_same_rows(both):
         )
         holder.close()
         waiter.read_until()
-    assert seen[0] == seen[1]
+    for view in views:
+        assert seen[0][view] == seen[1][view]
 
 
-def test_commands_have_the_same_outcomes(both):
+def test_commands_have_the_same_outcomes(postgres):
     script = """
         resume; resume shop; pause pgbouncer; disable; enable; disable pgbouncer; kill pgbouncer;
         reconnect pgbouncer; wait_close pgbouncer; show nothing; select 1; pause a-b; reload x;
@@ -121,21 +123,16 @@ def test_commands_have_the_same_outcomes(both):
         select client_encoding; set timezone = 'CET'; set default_pool_size to 7;
         set pool_mode = 'session'; suspend; pause; resume"""
     commands = [command.strip() for command in script.split(";")]
-    for server in both:
-        named = {name: entry for name, entry in databases_of(server).items() if name != "*"}
-        server.rewrite(named)
-        server.console().rows("reload")
-    ours, theirs = (server.console() for server in both)
-    for sql in [*commands, "pause nowhere", "disable nowhere", "kill nowhere"]:
-        assert outcome(ours, sql) == outcome(theirs, sql), sql
-    ours, theirs = (server.console("other") for server in both)
-    for sql in [*commands, "shutdown", "show fds"]:
-        assert outcome(ours, sql) == outcome(theirs, sql), sql
-
-
-def databases_of(server):
-    text = (server.path / "pgbouncer.ini").read_text().partition("[users]")[0]
-    return dict(re.findall(r"^(\S+) = (.*)$", text, re.MULTILINE))
+    named = {"shop": route(postgres), "Legacy": route(postgres)}
+    scripts = {
+        "postgres": [*commands, "pause nowhere", "disable nowhere", "kill nowhere"],
+        "other": [*commands, "shutdown", "show fds"],
+    }
+    with IniDrover(named) as drover, PgBouncer(named) as pgbouncer:
+        for user, statements in scripts.items():
+            ours, theirs = drover.console(user), pgbouncer.console(user)
+            for sql in statements:
+                assert outcome(ours, sql) == outcome(theirs, sql), sql
 
 
 def test_who_may_enter(both):
