@@ -270,5 +270,7 @@ class External(Contender):
             port=port, backend_port=testbed.backend_port, backends=setup.backends
         )
         program, *arguments = shlex.split(line)
-        server = Process([find_program(program), *arguments], home / "log", stop_signal=signal.SIGTERM)
+        server = Process(
+            [find_program(program), *arguments], home / "log", stop_signal=signal.SIGTERM
+        )
         return Endpoint(port, False, [_settle(cleanup.enter_context(server), port)])

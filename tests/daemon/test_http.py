@@ -200,7 +200,7 @@ def test_live_follows_droverd_and_not_postgres(drover, mode, postgres):
 
     server.connect().rows("begin")
     server.signal(signal.SIGTERM)
-    
+
     def is_live():
         with contextlib.suppress(ConnectionError):
             return request(server, "/live").status == 200

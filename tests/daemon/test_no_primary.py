@@ -71,7 +71,9 @@ def test_a_demoted_primary_serves_reads_once_nobody_has_been_promoted(drover, ow
     wait_for(lambda: reached(server) == primary.port, "the standby to be used")
 
 
-@pytest.mark.parametrize("more", [{}, {"backend_port1": free_port(), "backend_flag0": "ALWAYS_PRIMARY"}])
+@pytest.mark.parametrize(
+    "more", [{}, {"backend_port1": free_port(), "backend_flag0": "ALWAYS_PRIMARY"}]
+)
 def test_where_no_other_node_can_take_over_a_login_fails_at_once(drover, mode, more):
     server = drover(backend_port0=free_port(), pool_wait_timeout=0, **more)
     with pytest.raises(wire.ServerError, match="08006"):
