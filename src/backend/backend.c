@@ -80,13 +80,18 @@ void backend_set_held(struct backend *backend, bool held)
     (held ? process_hold : process_release)(backend->process);
 }
 
+struct sql_scan_options scan_options_of(const struct atom *parameters)
+{
+    const char *encoding = pairs_find(atom_span(parameters), "client_encoding");
+    const char *standard = pairs_find(atom_span(parameters), "standard_conforming_strings");
+    return (struct sql_scan_options){ sql_encoding_from_name(encoding ? encoding : "UTF8"),
+                                      standard && strcmp(standard, "off") == 0 };
+}
+
 void backend_set_parameters(struct backend *backend, struct atom *parameters)
 {
     atom_assign(&backend->parameters, parameters);
-    const char *encoding = pairs_find(atom_span(parameters), "client_encoding");
-    const char *standard = pairs_find(atom_span(parameters), "standard_conforming_strings");
-    backend->scan_options.encoding = sql_encoding_from_name(encoding ? encoding : "UTF8");
-    backend->scan_options.backslash_escapes = standard && strcmp(standard, "off") == 0;
+    backend->scan_options = scan_options_of(parameters);
 }
 
 int64_t idle_session_timeout_of(const struct atom *settings, int64_t default_timeout)
@@ -161,6 +166,7 @@ static void take_login(struct backend *backend, const struct dial_result *result
         buffer_append_span(&backend->login_notices, result->notices);
     backend->state.may_defer = result->inspection->is_deferrable;
     backend->record->node = result->node;
+    backend->record->defaults_hash = result->inspection->defaults_hash;
     backend->record->cluster = result->destination.cluster;
     backend->record->address = result->destination.address;
     backend->record->endpoint_hash = endpoint_hash(result->endpoint);
@@ -305,7 +311,7 @@ void backend_judge_fence(struct backend *backend)
 {
     const char *reason;
     backend->node_epoch = backend->process->shared->node_epoch;
-    if (backend->dial || backend->fence == FENCE_CUT)
+    if (backend->dial || backend->fence == FENCE_CUT || backend->owner->key.standby)
         return;
     enum fence_verdict verdict =
         fence_judge(backend->process->shared, &backend->login.destination, &reason);

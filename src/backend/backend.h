@@ -212,6 +212,9 @@ void backend_set_activity(struct backend *backend, enum backend_activity activit
 void backend_set_held(struct backend *backend, bool held);
 void backend_set_parameters(struct backend *backend, struct atom *parameters);
 
+/* How SQL is read in a session that has those parameters (pairs). */
+struct sql_scan_options scan_options_of(const struct atom *parameters);
+
 /* The idle_session_timeout of a session that has these settings (pairs) and that default; or 0. */
 int64_t idle_session_timeout_of(const struct atom *settings, int64_t default_timeout);
 

@@ -60,7 +60,7 @@ struct dial {
 
     char user[NAME_SIZE], database[NAME_SIZE];
     bool takes_database_of_route;
-    bool inspects, is_for_backend, is_for_sharing, only_asks, is_quiet;
+    bool inspects, is_compared, is_for_backend, is_for_sharing, only_asks, is_quiet;
     bool is_bare, bare_with_tls; /* for a cancel request, which has no login */
     struct buffer startup;       /* pairs, as the caller gave them */
     struct buffer parameters, notices;
@@ -355,6 +355,9 @@ static void take_challenge(struct dial *dial, struct span body)
 static bool accept_server(struct dial *dial)
 {
     const struct server_facts *server = &dial->inspection.server;
+    dial->destination.server = *server;
+    if (dial->route.standby)
+        return true; /* nothing is written there, and each read makes sure of its server */
     uint32_t later = fence_later_timeline(dial->process->shared, dial->node, server);
     if (later) {
         char why[FENCE_EXPLANATION_SIZE];
@@ -363,7 +366,6 @@ static bool accept_server(struct dial *dial)
              fence_explain_old_primary(dial->node, server->timeline, later, why));
         return false;
     }
-    dial->destination.server = *server;
     fence_note_server(dial->process, dial->node, server);
     if (server->role != NODE_ROLE_STANDBY || !fence_awaits_promotion(dial->process, dial->node))
         return true;
@@ -409,6 +411,8 @@ static void take_greeting_end(struct dial *dial)
     }
     dial->step = DIAL_INSPECTING;
     inspection_begin(&dial->inspection, stream_output(dial->stream));
+    if (dial->is_compared)
+        inspection_add_defaults(&dial->inspection, stream_output(dial->stream));
 }
 
 static void take_last_answer(struct dial *dial)
@@ -648,6 +652,7 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     dial->eviction = request->eviction;
     dial->only_asks = request->only_asks;
     dial->inspects = request->inspects;
+    dial->is_compared = request->is_compared;
     dial->is_for_backend = request->is_for_backend;
     dial->is_for_sharing = request->is_for_sharing;
     dial->is_quiet = request->is_quiet;

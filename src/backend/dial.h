@@ -27,6 +27,7 @@ struct dial_request {
     enum eviction eviction; /* should the server be full */
     bool inspects;          /* after the login, the server is asked what it is */
     bool is_for_backend;    /* then the route's connect_query is run */
+    bool is_compared;       /* and for the defaults that a standby must share with its primary */
     bool is_for_sharing;    /* and what a login trigger has set up is then discarded */
     bool only_asks; /* to learn the server's method: a lacking secret is not worth a log line */
     bool is_quiet;  /* the caller logs any failure */

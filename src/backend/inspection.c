@@ -1,6 +1,7 @@
 #include "backend/inspection.h"
 
 #include "base/hash.h"
+#include "sql/sql_access.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,9 @@ static void take_row(struct inspection *inspection, struct reader row)
     case 'l':
         inspection->login_hash = hash_bytes(row.rest) | 1;
         break;
+    case 'h':
+        inspection->defaults_hash = hash_bytes(row.rest) | 1;
+        break;
     case 'd':
         inspection->is_deferrable = true;
         break;
@@ -98,6 +102,23 @@ void inspection_begin(struct inspection *inspection, struct buffer *out)
     *inspection = (struct inspection){ .position = -1, .queries_left = ARRAY_LENGTH(queries) };
     for (size_t i = 0; i < ARRAY_LENGTH(queries); i++)
         write_query(out, queries[i]);
+}
+
+/* pg_settings has neither the role nor custom settings. */
+void inspection_add_defaults(struct inspection *inspection, struct buffer *out)
+{
+    inspection->queries_left++;
+    write_query(out, PREAMBLE
+                "SELECT 'h', r.oid, r.rolsuper, d.oid, current_user,"
+                " (SELECT sum(hashtextextended(concat(entry,"
+                " current_setting(split_part(entry, '=', 1), true)), 0))"
+                " FROM pg_db_role_setting, unnest(setconfig) entry WHERE setrole IN (0, r.oid)"
+                " AND setdatabase IN (0, d.oid) AND entry ~ '^[^=]*[.]'),"
+                " (SELECT sum(hashtextextended(concat(name, reset_val), 0)) FROM pg_settings"
+                " WHERE lower(name) = ANY (string_to_array('" SQL_RESULT_SETTINGS "', ' ')))"
+                " FROM pg_roles r, pg_database d WHERE rolname = session_user"
+                " AND datname = current_database()"
+                " AND current_setting('default_transaction_isolation') <> 'serializable'");
 }
 
 void inspection_discard_state(struct inspection *inspection, struct buffer *out)

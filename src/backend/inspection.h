@@ -13,6 +13,9 @@ struct inspection {
     int64_t position; /* in the WAL: written by a primary, replayed by a standby; or -1 */
     /* Of the role's and the database's identity and default settings; or 0. */
     uint64_t login_hash;
+    /* Of just those that shape results, if they were asked for and a standby can serve them; or 0.
+     */
+    uint64_t defaults_hash;
     bool has_login_trigger;
     bool is_deferrable;           /* a transaction, by default */
     int64_t idle_session_timeout; /* as the session began with it; or 0 */
@@ -21,6 +24,9 @@ struct inspection {
 };
 
 void inspection_begin(struct inspection *inspection, struct buffer *out);
+
+/* Right after that, where a standby's backends are compared with the primary's. */
+void inspection_add_defaults(struct inspection *inspection, struct buffer *out);
 
 /* Once all answers are in: undoes what a login trigger has set up. A failure is put in `error`. */
 void inspection_discard_state(struct inspection *inspection, struct buffer *out);

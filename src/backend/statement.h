@@ -23,6 +23,7 @@ struct statement {
     uint64_t hash; /* 0 if it is in no table */
     size_t references;
     struct sql_result scan;
+    uint32_t access; /* see sql_access.h; 0 until that is asked */
     size_t size;
     uint8_t body[]; /* of a Parse, after the name: the text, then the types of its parameters */
 };

@@ -18,7 +18,7 @@ struct cached_login {
     int64_t confirmed_at; /* the method */
     /* Of the last login that succeeded. Times are those at which a login began. */
     int64_t checked_at;
-    uint64_t target, fingerprint;
+    uint64_t target, fingerprint, defaults_hash;
     int64_t idle_session_timeout;
     bool has_login_trigger; /* as the last login has shown, with or without startup options */
     int64_t doubted_at;     /* a login has failed, or a backend was lost */

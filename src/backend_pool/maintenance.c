@@ -214,7 +214,8 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
 
 /* Growing */
 
-/* A child has max_pool backends for all its pools; the least recently used makes room. */
+/* On each node, a child has max_pool backends for all its pools; the least recently used makes
+ * room. */
 static void grow_private(struct pool *pool)
 {
     struct backend *oldest = NULL;
@@ -222,6 +223,8 @@ static void grow_private(struct pool *pool)
     if (!pool->queue.waiter_count || pool->owner.record->open || pool->owner.record->opening)
         return;
     for (struct pool *each = pool->pools->by_key; each; each = each->hh.next) {
+        if (each->owner.key.standby != pool->owner.key.standby)
+            continue;
         backend_for_each (backend, &each->owner) {
             count++;
             if (backend->activity == BACKEND_CLOSING)
@@ -395,7 +398,9 @@ void maintenance_run(struct pool *pool)
         slot_claim_withdraw(&pool->claim);
 
     struct dial_request login = pool_dial_request(pool);
-    int64_t next_check = standby_check_run(&pool->standby_check, &pool->owner, &login, now);
+    int64_t next_check = pool->owner.key.standby
+                             ? 0
+                             : standby_check_run(&pool->standby_check, &pool->owner, &login, now);
     if (next_check)
         run_by(pool, next_check);
 

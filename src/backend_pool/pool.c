@@ -126,7 +126,7 @@ static int32_t take_spare_slot(struct pool *pool)
     int room = pool->owner.process->settings->max_pool;
     for (const struct pool *each = pool->pools->by_key; each; each = each->hh.next)
         list_for_each (link, &each->owner.backends)
-            room--;
+            room -= each->owner.key.standby == pool->owner.key.standby;
     return room > 0 ? slot_take_exempt(&pool->claim) : -1;
 }
 
@@ -287,6 +287,7 @@ struct dial_request pool_dial_request(struct pool *pool)
                                   .user = key->user,
                                   .credentials = { .secret = secret_of(pool),
                                                    .password = pool->password },
+                                  .is_compared = key->standby || pool->settings.balances_reads,
                                   .inspects = !key->replication };
 }
 
@@ -362,6 +363,8 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
 {
     struct pool *pool = container_of(owner, struct pool, owner);
     struct waiter *waiter = opened_for;
+    if (backend)
+        backend_set_held(backend, false);
     login_cache_note_attempt(owner->process, &owner->key, result);
     if (!waiter && backend)
         login_cache_note_check(owner->process, &owner->key, result, backend->record);
@@ -480,7 +483,7 @@ static void on_turn_for_slot(struct slot_claim *claim)
     maintenance_soon(container_of(claim, struct pool, claim));
 }
 
-static struct pool *pool_find(const struct pools *pools, const struct pool_key *key)
+struct pool *pool_find(const struct pools *pools, const struct pool_key *key)
 {
     struct pool *pool;
     HASH_FIND(hh, pools->by_key, key, sizeof *key, pool);
@@ -537,6 +540,8 @@ static struct pool *pool_new(struct pools *pools, const struct pool_key *key)
     owner->record = &process->shared->pools.records[owner->index];
     owner->record->process = process->index;
     owner->record->transfers = pool_is_shared(pool);
+    owner->route.standby = key->standby;
+    owner->record->standby = key->standby;
     owner->record->mode = key->mode;
     list_init(&owner->backends);
     peers_init(&pool->peers, process->shared, owner->record);
@@ -591,8 +596,15 @@ void pool_leave(struct pool *pool, struct waiter *waiter)
     assert(pool->client_count > 0);
     pool_give_up(pool, waiter);
     /* Between clients a child runs no loop, in which a login to the server could go on. */
-    if (!pool_is_shared(pool) && pool->owner.record->opening)
-        backend_free(container_of(pool->owner.backends.prev, struct backend, owner_link));
+    if (!pool_is_shared(pool) && pool->owner.record->opening) {
+        struct backend *opening =
+            container_of(pool->owner.backends.prev, struct backend, owner_link);
+        /* No read waits that long, so short sessions would otherwise never get one on a standby. */
+        if (pool->owner.key.standby)
+            backend_set_held(opening, true);
+        else
+            backend_free(opening);
+    }
     if (!pool_is_shared(pool))
         standby_check_stop(&pool->standby_check);
     if (--pool->client_count == 0 && list_empty(&pool->owner.backends))

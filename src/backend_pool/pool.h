@@ -74,6 +74,8 @@ struct pool {
     struct backoff backoff;
     bool was_refused; /* the last failure was not for want of a server */
     char *last_failure;
+    int64_t shunned_until; /* of a standby's pool: no read tries it before then, */
+    uint8_t shunned_for;   /* for this enum fallback */
 
     /* For maintenance.c. */
     struct growth growth;
@@ -134,6 +136,9 @@ void pools_catch_up(struct pools *pools);
 
 /* Finds or makes a pool. NULL if there is no room. It goes once maintenance finds it unused. */
 struct pool *pool_get(struct pools *pools, const struct pool_key *key);
+
+/* NULL if this process has no such pool. */
+struct pool *pool_find(const struct pools *pools, const struct pool_key *key);
 
 /* The pool with the record that a message names, if this process still has it. */
 struct pool *pool_at(const struct pools *pools, int64_t index);

@@ -31,8 +31,8 @@ void slot_claim_init(struct slot_claim *claim, struct slot_queue *queue, uint64_
 void slot_claim_configure(struct slot_claim *claim, const struct pool_key *key,
                           const struct pool_settings *settings)
 {
-    claim->groups[CAP_OF_USER] = hash_bytes(span_of_text(key->user));
-    claim->groups[CAP_OF_DATABASE] = hash_bytes(span_of_text(key->database));
+    claim->groups[CAP_OF_USER] = hash_bytes(span_of_text(key->user)) + key->standby;
+    claim->groups[CAP_OF_DATABASE] = hash_bytes(span_of_text(key->database)) + key->standby;
     claim->caps[CAP_OF_USER] = settings->max_user_backends;
     claim->caps[CAP_OF_DATABASE] = settings->max_database_backends;
     claim->caps[CAP_OF_DAEMON] = (uint32_t)claim->queue->process->settings->max_backend_connections;

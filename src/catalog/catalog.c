@@ -27,6 +27,9 @@ void catalog_configure(struct catalog *catalog, struct process *process, const c
     uint64_t identity =
         hash_list(hash_list(of_database ^ settings->cluster, settings->suspect_functions),
                   settings->harmless_functions);
+    if (settings->balances_reads)
+        identity = hash_list(hash_list(identity, settings->write_functions),
+                             settings->read_only_functions);
     if (identity != catalog->identity)
         catalog->stamp = (struct catalog_stamp){ 0 };
     catalog->process = process;

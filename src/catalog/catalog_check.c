@@ -2,8 +2,10 @@
 
 #include "backend/internal_query.h"
 #include "base/clock.h"
+#include "catalog/catalog_reads.h"
 #include "catalog/catalog_sql.h"
 #include "catalog/closure.h"
+#include "sql/sql_access.h"
 
 #include <strings.h>
 #include <sys/param.h>
@@ -19,7 +21,7 @@ struct check {
     struct catalog_stamp stamp;
     void (*done)(void *context);
     void *context;
-    int64_t claimed_at;
+    int64_t sent_at, claimed_at;
     struct closure *closure;
 };
 
@@ -87,6 +89,16 @@ static void add_row(struct closure *closure, uint32_t kind, struct code_owner ow
         closure_add_use(closure, owner, buffer_text(text), kind == CATALOG_WRITES);
 }
 
+/* What harmless_functions names may still write, and nothing is known of what it calls. */
+static uint32_t flags_for_reads(uint32_t kind, bool is_harmless, struct span text)
+{
+    uint32_t access = kind == CATALOG_SOURCE ? sql_access_of_routine(text) : 0;
+    bool needs_primary =
+        kind == CATALOG_NEEDS_PRIMARY || is_harmless || access & ACCESS_NEEDS_PRIMARY;
+    return (needs_primary ? SQL_NEEDS_PRIMARY : 0) |
+           (kind == CATALOG_TRANSACTION_TIME || access & ACCESS_TIME ? SQL_TRANSACTION_TIME : 0);
+}
+
 static uint32_t read_number(struct reader *row)
 {
     struct reader number = reader_over(read_value(row));
@@ -104,8 +116,13 @@ static bool take_rows(const struct check *check, struct span rows)
         uint32_t kind = read_number(&reader), route = read_number(&reader) % ROUTES_TO_CODE;
         buffer_append_span(&name, read_value(&reader));
         buffer_append_span(&text, read_value(&reader));
-        if (!is_called_harmless(check->catalog, buffer_text(&name)))
-            add_row(check->closure, kind, (struct code_owner){ buffer_text(&name), route }, &text);
+        struct code_owner owner = { buffer_text(&name), route };
+        bool is_harmless = is_called_harmless(check->catalog, owner.name);
+        if (check->catalog->settings->balances_reads)
+            closure_add_effects(check->closure, owner,
+                                flags_for_reads(kind, is_harmless, buffer_span(&text)), "");
+        if (!is_harmless && kind < CATALOG_NEEDS_PRIMARY)
+            add_row(check->closure, kind, owner, &text);
         failed |= name.failed || text.failed;
         buffer_free(&name);
         buffer_free(&text);
@@ -199,7 +216,8 @@ static bool goes_on(struct check *check, struct span error)
 {
     const char *sqlstate = error_field(error, 'C');
     if (check->identity != check->catalog->identity || strcmp(sqlstate, "57014") == 0 ||
-        strcmp(sqlstate, "25P02") == 0 || strcmp(sqlstate, SQLSTATE_BACKEND_LOST) == 0)
+        strcmp(sqlstate, "25P02") == 0 || strncmp(sqlstate, "40", 2) == 0 ||
+        strcmp(sqlstate, SQLSTATE_BACKEND_LOST) == 0)
         end_check(check);
     else if (error.size)
         give_up(check, error_field(error, 'M'));
@@ -235,7 +253,7 @@ static void on_fingerprint(void *context, struct span rows, struct span error)
     int64_t now = clock_now_us();
     if (!goes_on(check, error))
         return;
-    int64_t cost = now - MAX(check->stamp.checked_at, check->backend->ready_at);
+    int64_t cost = now - MAX(check->sent_at, check->backend->ready_at);
     check->stamp.fingerprint = hash_bytes(rows) | 1;
     /* One slow check may be a hiccup of the machine. */
     check->stamp.period = MAX(
@@ -251,14 +269,16 @@ static void on_fingerprint(void *context, struct span rows, struct span error)
         end_check(check);
     } else if ((check->closure = closure_new())) {
         catalog_sql_ask_code(check->backend, catalog->settings->suspect_functions);
+        if (catalog->settings->balances_reads)
+            catalog_reads_ask_names(check->backend, catalog->settings);
         internal_query_send_job(check->backend, on_rows, check);
     } else {
         give_up(check, "out of memory");
     }
 }
 
-void catalog_check_start(struct catalog *catalog, struct backend *backend,
-                         void (*done)(void *context), void *context)
+static void start(struct catalog *catalog, struct backend *backend, int64_t as_of,
+                  void (*done)(void *context), void *context)
 {
     struct check *check = malloc(sizeof *check);
     if (!check) {
@@ -270,9 +290,23 @@ void catalog_check_start(struct catalog *catalog, struct backend *backend,
     *check = (struct check){ .catalog = catalog,
                              .backend = backend,
                              .identity = catalog->identity,
-                             .stamp.checked_at = clock_now_us(),
+                             .stamp.checked_at = as_of,
+                             .sent_at = clock_now_us(),
                              .done = done,
                              .context = context };
     catalog_sql_ask_fingerprint(backend);
+    if (catalog->settings->balances_reads)
+        catalog_reads_ask_fingerprint(backend);
     internal_query_send_job(backend, on_fingerprint, check);
+}
+
+void catalog_check_start(struct catalog *catalog, struct backend *backend,
+                         void (*done)(void *context), void *context)
+{
+    start(catalog, backend, clock_now_us(), done, context);
+}
+
+void catalog_check_on_standby(struct catalog *catalog, struct backend *backend, int64_t as_of)
+{
+    start(catalog, backend, as_of, NULL, NULL);
 }

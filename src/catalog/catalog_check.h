@@ -15,3 +15,6 @@
  */
 void catalog_check_start(struct catalog *catalog, struct backend *backend,
                          void (*done)(void *context), void *context);
+
+/* The same on a standby that has every commit from before that time, which the check then has. */
+void catalog_check_on_standby(struct catalog *catalog, struct backend *backend, int64_t as_of);

@@ -229,7 +229,9 @@ void closure_spread(struct closure *closure, struct buffer *new_names)
             is_news |= spread_to_code(closure, &codes[i]);
     }
     for (struct spelling *each = closure->spellings; each; each = each->hh.next) {
-        if (each->was_reported || !each->node->reason[0])
+        uint32_t flags = effects_of_use(each->node->effects, NAME_USES).flags;
+        if (each->was_reported ||
+            !(each->node->reason[0] || flags & (SQL_NEEDS_PRIMARY | SQL_TRANSACTION_TIME)))
             continue;
         each->was_reported = true;
         buffer_append(new_names, each->name, strlen(each->name) + 1);

@@ -25,6 +25,22 @@ static int64_t first_set(int64_t value, int64_t otherwise)
 /* With `user` and `route` in scope: the user's value, or the route's, or the global one. */
 #define RESOLVE(field) first_set(user.field, first_set(route.field, settings->field))
 
+/* A cached connection to a template would make CREATE DATABASE fail. */
+static bool is_template(const struct route_entry *entry, const char *database)
+{
+    const char *dbname = route_entry_dbname(entry, database);
+    return !strcmp(dbname, "template0") || !strcmp(dbname, "template1");
+}
+
+static bool is_balanced(const struct settings *settings, const struct pool_key *key)
+{
+    const struct route_entry *entry = settings_find_route(settings, key->database);
+    struct pool_overrides user = overrides_of_user(settings, key->user),
+                          route = overrides_of_route(settings, key->database);
+    return RESOLVE(load_balance_mode) && entry && cluster_has_standbys(settings, entry->cluster) &&
+           !key->replication && !is_template(entry, key->database);
+}
+
 struct pool_key pool_key_as_user(const struct settings *settings, const char *user_name,
                                  const char *database, bool replication)
 {
@@ -33,6 +49,7 @@ struct pool_key pool_key_as_user(const struct settings *settings, const char *us
     struct pool_key key = { .replication = replication, .mode = (uint8_t)RESOLVE(pool_mode) };
     name_copy(key.user, user_name);
     name_copy(key.database, database);
+    key.is_balanced_session = key.mode == POOL_MODE_SESSION && is_balanced(settings, &key);
     return key;
 }
 
@@ -82,15 +99,17 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
     const struct route_entry *entry = settings_find_route(settings, key->database);
     struct pool_overrides user = overrides_of_user(settings, key->user),
                           route = overrides_of_route(settings, key->database);
-    bool by_transaction = key->mode != POOL_MODE_SESSION;
-    /* A cached connection to a template would make CREATE DATABASE fail. */
-    const char *dbname = route_entry_dbname(entry, key->database);
-    bool is_template = !strcmp(dbname, "template0") || !strcmp(dbname, "template1");
-    bool is_superseded = !pool_key_is_served(key, entry) || key->mode != RESOLVE(pool_mode);
+    /* A standby's backend is lent for one request, in any mode. */
+    bool by_transaction = key->mode != POOL_MODE_SESSION || key->standby;
+    bool is_tracked = by_transaction || key->is_balanced_session;
+    bool balances = is_balanced(settings, key);
+    bool is_superseded = !pool_key_is_served(key, entry) || key->mode != RESOLVE(pool_mode) ||
+                         (key->mode == POOL_MODE_SESSION && key->is_balanced_session != balances) ||
+                         (key->standby && !balances);
     int64_t size = RESOLVE(pool_size), min_size = MIN(RESOLVE(min_pool_size), size);
     return (struct pool_settings){
         .policy = { .releases_after_transaction = by_transaction,
-                    .tracks_state = by_transaction,
+                    .tracks_state = is_tracked,
                     /* PgBouncer's users count on idle new clients taking no room in a pool. */
                     .leases_at_login = !by_transaction && !settings->is_pgbouncer,
                     .forbids_transaction_blocks = key->mode == POOL_MODE_STATEMENT },
@@ -106,9 +125,10 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
         .reserve_timeout = settings->reserve_pool_timeout,
         .query_timeout = RESOLVE(query_timeout),
         .transaction_timeout = RESOLVE(transaction_timeout),
-        .is_warm_from_start = (key->is_forced && min_size) || is_prewarmed(settings, key),
+        .is_warm_from_start =
+            !key->standby && ((key->is_forced && min_size) || is_prewarmed(settings, key)),
         .is_superseded = is_superseded,
-        .max_waiting = settings->max_waiting_clients < settings->max_client_conn
+        .max_waiting = settings->max_waiting_clients < settings->max_client_conn && !key->standby
                            ? settings->max_waiting_clients
                            : -1,
         .wait_timeout = settings->pool_wait_timeout,
@@ -117,8 +137,12 @@ struct pool_settings pool_settings_resolve(const struct settings *settings,
         .idle_client_timeout = RESOLVE(client_idle_limit),
         .idle_transaction_timeout = RESOLVE(client_idle_in_transaction_limit),
         .max_prepared_statements = (size_t)settings->max_prepared_statements,
-        .caches_backends = settings->connection_cache && !is_template,
-        .batch_reads = settings->batch_reads && by_transaction,
+        .caches_backends = settings->connection_cache && !is_template(entry, key->database),
+        .batch_reads = settings->batch_reads && by_transaction && !key->standby,
+        .balances_reads = balances && is_tracked && !key->standby,
+        .read_consistency = (enum read_consistency)RESOLVE(read_consistency),
+        .write_functions = &settings->write_function_list,
+        .read_only_functions = &settings->read_only_function_list,
         .reset_queries = &settings->reset_query_list,
         .suspect_functions = &settings->suspect_functions,
         .harmless_functions = &settings->harmless_functions,

@@ -17,6 +17,8 @@ struct pool_key {
     bool replication;         /* each client of such a pool gets a backend of its own */
     bool is_forced;           /* its clients have logged in as other users */
     uint8_t mode;             /* enum pool_mode */
+    bool is_balanced_session; /* so its state is tracked */
+    uint8_t standby;          /* for reads: that node's number plus one; 0 for the primary */
 };
 
 /* What pool_mode stands for. */
@@ -42,10 +44,12 @@ struct pool_settings {
     int64_t wait_timeout, idle_backend_timeout, backend_life_time;
     int64_t idle_client_timeout, idle_transaction_timeout;
     size_t max_prepared_statements;
-    bool caches_backends, batch_reads;
+    bool caches_backends, batch_reads, balances_reads;
+    enum read_consistency read_consistency;
     bool is_warm_from_start; /* it needs no client to open its min_size backends */
     bool is_superseded;      /* new clients go to another pool, or nowhere */
     const struct string_list *reset_queries, *suspect_functions, *harmless_functions;
+    const struct string_list *write_functions, *read_only_functions;
 };
 
 /* The pool that serves that client: with its route's forced user, if there is one. */

@@ -26,7 +26,7 @@ void route_init(struct route *route, const struct process *process, const char *
 
 static bool takes_turns(const struct route *route)
 {
-    return route->entry && route->entry->cluster->choice != NODE_CHOICE_PRIMARY;
+    return route->entry && route->entry->cluster->choice != NODE_CHOICE_PRIMARY && !route->standby;
 }
 
 static uint64_t target_of(const struct route *route)
@@ -36,6 +36,16 @@ static uint64_t target_of(const struct route *route)
     hash = hash_more(hash + route->process->settings->backend_sslmode, entry->startup);
     hash = hash_more(hash, span_of_text(route_entry_dbname(entry, route->name)));
     return hash_more(hash, span_of_text(entry->connect_query));
+}
+
+/* NULL while it is the primary, or is detached. */
+static const struct node *find_standby(const struct route *route)
+{
+    const struct node *node = cluster_node(route->entry->cluster, route->standby - 1);
+    bool is_used =
+        node && node != route->primary &&
+        !keyed_find(route->process->shared->addresses, node_address(node))->reads.is_detached;
+    return is_used ? node : NULL;
 }
 
 void route_update(struct route *route)
@@ -48,6 +58,8 @@ void route_update(struct route *route)
     route->primary = route->entry && !takes_turns(route)
                          ? nodes_primary(process->shared, route->entry->cluster)
                          : NULL;
+    if (route->standby && route->entry)
+        route->primary = find_standby(route);
     route->target = (route->entry ? target_of(route) : 0) + orders->backend_epoch;
     route->is_paused = orders->paused;
 }

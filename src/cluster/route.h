@@ -14,6 +14,7 @@
 struct route {
     const struct process *process;
     char name[NAME_SIZE];
+    uint8_t standby; /* as in a pool's key. That node then stands for the primary below */
     /* The rest is as of these two. Read it through route_now(). */
     int64_t configured_at;
     uint32_t node_epoch;

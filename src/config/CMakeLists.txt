@@ -10,6 +10,7 @@ add_library(drover_config STATIC
   pgbouncer.c
   pgbouncer_table.c
   problems.c
+  read_rules.c
   routes.c
   secret.c
   sections.c

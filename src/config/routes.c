@@ -155,3 +155,10 @@ const struct node *cluster_node(const struct cluster *cluster, int id)
             return &cluster->nodes[i];
     return NULL;
 }
+
+bool cluster_has_standbys(const struct settings *settings, const struct cluster *cluster)
+{
+    return cluster->node_count > 1 && cluster->choice == NODE_CHOICE_PRIMARY &&
+           (cluster != &settings->numbered ||
+            settings->backend_clustering_mode == CLUSTERING_STREAMING);
+}

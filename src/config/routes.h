@@ -51,6 +51,7 @@ struct pool_overrides {
     int64_t max_connections, max_client_connections;
     int64_t backend_life_time, query_timeout, transaction_timeout;
     int64_t client_idle_limit, client_idle_in_transaction_limit;
+    int64_t load_balance_mode, read_consistency;
 };
 
 struct route_entry {
@@ -111,6 +112,9 @@ static inline const char *route_entry_dbname(const struct route_entry *entry, co
 {
     return entry && *entry->dbname ? entry->dbname : name;
 }
+
+/* Whether its other nodes are taken for streaming standbys of its primary. */
+bool cluster_has_standbys(const struct settings *settings, const struct cluster *cluster);
 
 /* The node with that id, or NULL. */
 const struct node *cluster_node(const struct cluster *cluster, int id);

@@ -74,6 +74,8 @@ static const struct key keys[] = {
       LIKE("max_user_client_connections", max_client_connections) },
     { "server_lifetime", IN_BOTH, OVERRIDE(backend_life_time) },
     { "backend_life_time", IN_BOTH, OVERRIDE(backend_life_time) },
+    { "load_balance_mode", IN_BOTH, OVERRIDE(load_balance_mode) },
+    { "read_consistency", IN_BOTH, OVERRIDE(read_consistency) },
     { "query_timeout", IN_BOTH, OVERRIDE(query_timeout) },
     { "transaction_timeout", IN_BOTH, OVERRIDE(transaction_timeout) },
     { "client_idle_timeout", IN_BOTH, OVERRIDE(client_idle_limit) },
@@ -151,6 +153,11 @@ static bool take_override(const struct entry_reader *reader, const struct key *k
     int small = 0;
     if (strcmp(text, "-1") == 0 && setting.type == TYPE_INT) {
         *field = NOT_SET;
+        return true;
+    }
+    bool is_on;
+    if (setting.type == TYPE_BOOL && value_parse_bool(text, &is_on)) {
+        *field = is_on;
         return true;
     }
     if (!value_parse(&setting, text, NULL, NULL,

@@ -8,6 +8,7 @@
 #include "base/cpu_quota.h"
 #include "base/name_search.h"
 #include "config/pgbouncer.h"
+#include "config/read_rules.h"
 #include "config/sections.h"
 #include "config/settings_check.h"
 #include "config/settings_pgpool.h"
@@ -307,6 +308,7 @@ static void load(struct settings_loader *loader, const struct settings_source *s
         !loader->origins[setting_row("port")].file;
     complete(loader, running);
     settings_check(settings, loader->origins, loader->problems);
+    read_rules_compile(settings, loader->origins, loader->problems);
 }
 
 struct settings *settings_load(const struct settings_source *source, const struct settings *running,

@@ -219,10 +219,27 @@ static void check_changed_meanings(const struct checker *checker)
             "the backends' certificates are not checked against these roots, as "
             "pgpool-II would: set backend_sslmode to verify-ca, or to prefer if that is "
             "what you want");
-    struct origin weight = origin_of(checker, "backend_weight");
-    if (settings->numbered.node_count > 1 && weight.file)
-        problems_warning(checker->problems, weight.file, weight.line,
-                         "backend_weight is only shown: droverd sends reads to the primary too");
+}
+
+static void check_standbys(const struct checker *checker)
+{
+    const struct settings *settings = checker->settings;
+    const struct routes *routes = &settings->routes;
+    struct origin mode = origin_of(checker, "load_balance_mode");
+    bool is_undecided = false;
+    for (const struct route_entry *entry = routes->entries;
+         entry < routes->entries + routes->entry_count; entry++)
+        is_undecided |= cluster_has_standbys(settings, entry->cluster) &&
+                        entry->overrides.load_balance_mode == NOT_SET;
+    if (is_undecided && !mode.file && !settings->is_pgbouncer)
+        problems_warning(checker->problems, NULL, 0,
+                         "load_balance_mode is off by default, so the primary takes all reads: "
+                         "set it to on to use the standbys, or to off to keep it so");
+    if (settings->load_balance_mode && settings->numbered.node_count > 1 &&
+        !cluster_has_standbys(settings, &settings->numbered))
+        problems_warning(checker->problems, mode.file, mode.line,
+                         "load_balance_mode does nothing for the numbered nodes unless "
+                         "backend_clustering_mode is streaming_replication");
 }
 
 void settings_check(const struct settings *settings, const struct origin *origins,
@@ -235,6 +252,7 @@ void settings_check(const struct settings *settings, const struct origin *origin
     check_clusters(&checker);
     check_sizes(&checker);
     check_changed_meanings(&checker);
+    check_standbys(&checker);
     if (settings->is_pgbouncer) {
         check_pgbouncer_logins(&checker);
         check_pgbouncer_routes(&checker);

@@ -36,15 +36,15 @@ struct family {
 };
 
 static const struct family families[] = {
-    { "droverd sends everything to the primary",
-      "load_balance_mode statement_level_load_balance disable_load_balance_on_write "
-      "write_function_list read_only_function_list black_function_list white_function_list "
-      "primary_routing_query_pattern_list black_query_pattern_list user_redirect_preference_list "
-      "database_redirect_preference_list app_name_redirect_preference_list "
-      "ignore_leading_white_space allow_sql_comments delay_threshold delay_threshold_by_time "
-      "prefer_lower_delay_standby log_standby_delay relcache_* enable_shared_relcache "
-      "check_temp_table check_unlogged_table track_table_mutation* dml_adaptive_* "
-      "replication_delay_source_* backend_application_name# " },
+    { "it is not needed, since a strict read sees every write, on any node",
+      "disable_load_balance_on_write track_table_mutation* dml_adaptive_* " },
+    { "it is not needed, since each read draws its own node among those that keep up",
+      "statement_level_load_balance prefer_lower_delay_standby " },
+    { "it is not needed, since droverd reads the whole statement, and the catalog",
+      "ignore_leading_white_space allow_sql_comments relcache_* enable_shared_relcache "
+      "check_temp_table check_unlogged_table " },
+    { "it is not needed, since droverd asks each standby for its delay; see SHOW POOL_NODES",
+      "log_standby_delay replication_delay_source_* backend_application_name# " },
     { "droverd has no watchdog",
       "wd_* hostname# pgpool_port# heartbeat_* delegate_ip trusted_server* if_* ifconfig_path "
       "arping_* ping_path enable_consensus_with_half_votes other_pgpool_* other_wd_port# "
@@ -60,7 +60,7 @@ static const struct family families[] = {
       "recovery_* client_idle_limit_in_recovery backend_data_directory# " },
     { "droverd has no PCP port; connect to the database drover instead",
       "pcp_* log_pcp_processes " },
-    { "droverd detaches and attaches no node; it follows whichever is the primary",
+    { "droverd follows whichever node is the primary, and uses a standby whenever it is right",
       "failover_on_backend_error fail_over_on_backend_error failover_on_backend_shutdown "
       "failback_command auto_failback auto_failback_interval detach_false_primary "
       "search_primary_node_timeout health_check_test " },

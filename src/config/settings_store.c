@@ -40,6 +40,8 @@ const char *settings_printf(struct settings *settings, const char *format, ...)
 
 void settings_free(struct settings *settings)
 {
+    if (settings && settings->free_read_rules)
+        settings->free_read_rules(settings->read_rules);
     while (settings && settings->memory) {
         struct allocation *allocation = settings->memory;
         settings->memory = allocation->next;

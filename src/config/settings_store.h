@@ -21,6 +21,7 @@ enum {
 
 enum pool_mode { POOL_MODE_SESSION, POOL_MODE_TRANSACTION, POOL_MODE_STATEMENT };
 enum process_model { PROCESS_MODEL_AUTO, PROCESS_MODEL_CHILDREN, PROCESS_MODEL_WORKERS };
+enum read_consistency { READ_CONSISTENCY_STRICT, READ_CONSISTENCY_EVENTUAL };
 enum serialize_accept { SERIALIZE_AUTO, SERIALIZE_ON, SERIALIZE_OFF };
 enum accept_lock { ACCEPT_LOCK_POSIX, ACCEPT_LOCK_SYSV, ACCEPT_LOCK_EPOLL };
 enum process_management { PROCESSES_STATIC, PROCESSES_DYNAMIC };
@@ -117,6 +118,16 @@ struct settings {
     enum clustering_mode backend_clustering_mode;
     int64_t sr_check_period;
     const char *sr_check_user, *sr_check_password, *sr_check_database;
+
+    bool load_balance_mode;
+    enum read_consistency read_consistency;
+    int64_t standby_wait_timeout, delay_threshold, delay_threshold_by_time;
+    struct string_list write_function_list, read_only_function_list;
+    const char *primary_routing_query_pattern_list;
+    struct string_list user_redirect_preference_list, database_redirect_preference_list;
+    struct string_list app_name_redirect_preference_list;
+    struct read_rules *read_rules; /* those lists, compiled */
+    void (*free_read_rules)(struct read_rules *rules);
 
     enum pool_mode pool_mode;
     enum process_model process_model; /* never "auto": that has been resolved */

@@ -36,6 +36,8 @@ static const struct choice clustering_modes[] = {
 static const struct choice pool_modes[] = {
     { "session", POOL_MODE_SESSION }, { "transaction", POOL_MODE_TRANSACTION },
     { "statement", POOL_MODE_STATEMENT }, { 0 } };
+static const struct choice consistencies[] = {
+    { "strict", READ_CONSISTENCY_STRICT }, { "eventual", READ_CONSISTENCY_EVENTUAL }, { 0 } };
 static const struct choice process_models[] = {
     { "auto", PROCESS_MODEL_AUTO }, { "children", PROCESS_MODEL_CHILDREN },
     { "workers", PROCESS_MODEL_WORKERS }, { 0 } };
@@ -124,12 +126,12 @@ const struct setting setting_table[] = {
     { OF_NODE("backend_port", port), IS_INT(1, 65535), .default_value = "5432",
       .description = "That server's port." },
     { OF_NODE("backend_weight", weight), IS_REAL, .default_value = "1",
-      .description = "Shown by SHOW POOL_NODES, and otherwise unused: everything goes to the "
-                     "primary." },
+      .description = "With load_balance_mode, that node's share of the reads. With 0 it takes "
+                     "only what must go there." },
     { OF_NODE("backend_flag", flags), IS_FLAGS(node_flags, '|'),
       .default_value = "ALLOW_TO_FAILOVER",
-      .description = "ALWAYS_PRIMARY sends everything to this node, whatever its role. The flags "
-                     "about failover change nothing, since no node is ever detached." },
+      .description = "ALWAYS_PRIMARY makes this node the primary, whatever its role. The flags "
+                     "about failover change nothing." },
     { GLOBAL(backend_clustering_mode), IS_CHOICE(clustering_modes),
       .default_value = "streaming_replication",
       .description = "With logical_replication or slony the first node is always the primary. "
@@ -184,6 +186,43 @@ const struct setting setting_table[] = {
       .description = "That user's password, written like sr_check_password." },
     { OF_ANY_NODE(health_check_database), IS_STRING, .default_value = "postgres",
       .description = "The database for that user's probes." },
+
+    { .section = "Reads on standbys",
+      GLOBAL(load_balance_mode), IS_BOOL, .default_value = "off",
+      .description = "Whether reads are shared among the nodes, by backend_weightN. In session "
+                     "mode, turning it on reaches only new clients." },
+    { GLOBAL(read_consistency), IS_CHOICE(consistencies), .default_value = "strict",
+      .description = "With strict, a read on a standby sees every commit that was acknowledged "
+                     "before it was sent. With eventual it may lag, within the two thresholds "
+                     "below." },
+    { GLOBAL(standby_wait_timeout), IS_TIME(US_PER_MS), .default_value = "10ms",
+      .description = "The longest that a read waits for a standby to catch up and to have a "
+                     "backend free. It then runs on the primary. With 0, strict reads stay there." },
+    { GLOBAL(delay_threshold), .type = TYPE_BYTES, .unit = 1, .max = INT64_MAX / 2,
+      .default_value = "0",
+      .description = "Eventual reads avoid a standby that is more than this much WAL behind. 0 "
+                     "means no limit." },
+    { GLOBAL(delay_threshold_by_time), IS_TIME(US_PER_MS), .default_value = "0",
+      .description = "An eventual read sees every commit that is older than this. 0 means no "
+                     "limit." },
+    { GLOBAL(write_function_list), IS_LIST(','), .default_value = "",
+      .old_name = "black_function_list",
+      .description = "Regular expressions for further functions that keep a read on the primary." },
+    { GLOBAL(read_only_function_list), IS_LIST(','), .default_value = "",
+      .old_name = "white_function_list",
+      .description = "Regular expressions. If there are any, every other function keeps a read on "
+                     "the primary. They never send one to a standby that would not go anyway." },
+    { GLOBAL(primary_routing_query_pattern_list), IS_STRING, .default_value = "",
+      .old_name = "black_query_pattern_list",
+      .description = "Regular expressions, separated by semicolons, for whole statements that stay "
+                     "on the primary." },
+    { GLOBAL(user_redirect_preference_list), IS_LIST(','), .default_value = "",
+      .description = "Entries such as reports.*:standby(0.8), which send that share of those "
+                     "users' reads to primary, standby or a node's number." },
+    { GLOBAL(database_redirect_preference_list), IS_LIST(','), .default_value = "",
+      .description = "The same by database. It beats the list by user." },
+    { GLOBAL(app_name_redirect_preference_list), IS_LIST(','), .default_value = "",
+      .description = "The same by the application_name of the login. It beats both." },
 
     { .section = "Pooling",
       GLOBAL(pool_mode), IS_CHOICE(pool_modes), .default_value = "session", .needs_restart = true,

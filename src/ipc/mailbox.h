@@ -19,6 +19,8 @@ enum ipc_kind {
     IPC_LOOK_UP,   /* to the monitor: a user's name, the sender's index, and whether it is urgent */
     IPC_LOOKED_UP, /* the hash of a user's name */
     IPC_VACATE,    /* that pool's database is to be left unused; to the monitor, the name's hash */
+    IPC_READ_INDEX,   /* to the monitor: a read waits for the standby at that address */
+    IPC_STANDBY_NEWS, /* from the monitor: a wait for a standby may be over */
 };
 
 enum { IPC_MAX_BODY_SIZE = 160 * 1024 };

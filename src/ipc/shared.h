@@ -14,6 +14,7 @@
 #include "ipc/cache.h"
 #include "ipc/keyed_table.h"
 #include "ipc/pins.h"
+#include "ipc/read_record.h"
 #include "ipc/sightings.h"
 #include "wire/message.h"
 
@@ -45,6 +46,7 @@ struct process_record {
     _Atomic uint32_t clients;         /* that count against max_client_conn */
     _Atomic uint64_t statement_bytes; /* that count against max_prepared_bytes */
     _Atomic int64_t configured_at;    /* of a worker that takes reloads; otherwise 0 */
+    struct read_wait read_wait;
 };
 
 enum client_activity {
@@ -105,6 +107,7 @@ struct backend_record {
     _Atomic int64_t evicted_at; /* when anyone asked that it be closed once it is free; or 0 */
     _Atomic uint64_t uses;
     int64_t dialed_at, connected_at;
+    uint64_t defaults_hash; /* see struct inspection */
     int32_t server_pid, node;
     uint64_t cluster, address, endpoint_hash; /* of that node, once the backend is open */
     pid_t sender;                             /* while it is moving */
@@ -154,6 +157,7 @@ struct pool_record {
     char dbname[NAME_SIZE];
     _Atomic uint64_t cluster;
     _Atomic uint32_t mode;
+    _Atomic uint32_t standby; /* as in its key */
     _Atomic int32_t process;
 
     /* For the other workers: see backend_pool/peers.h. */
@@ -193,6 +197,7 @@ struct address_record {
     _Atomic int64_t primary_met_at;
     _Atomic int64_t standby_met_at;
     _Atomic int64_t checked_at; /* see backend_pool/standby_check.h */
+    struct read_record reads;
 };
 
 /* Of the numbered nodes, or of a route's hosts. See cluster/nodes.h. */

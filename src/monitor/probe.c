@@ -54,11 +54,10 @@ static void on_dialed(void *context, const struct dial_result *dialed)
 }
 
 /* As pgpool-II has two sets of settings for this, either will do. */
-static void choose_login(const struct probe *probe, struct dial_request *request,
-                         struct secret *plain)
+void probe_choose_login(const struct config *config, const struct node *node,
+                        struct dial_request *request, struct secret *plain)
 {
-    const struct settings *settings = probe->config->settings;
-    const struct node *node = probe->node;
+    const struct settings *settings = config->settings;
     bool by_health_check = !*settings->sr_check_user && *node->health_check_user;
     const char *user = by_health_check ? node->health_check_user : settings->sr_check_user;
     const char *database =
@@ -70,7 +69,7 @@ static void choose_login(const struct probe *probe, struct dial_request *request
         request->database = strcmp(forced->name, ANY_DATABASE) == 0 && !*forced->dbname
                                 ? database
                                 : route_entry_dbname(forced, forced->name);
-        request->credentials.secret = config_forced_secret(probe->config, forced);
+        request->credentials.secret = config_forced_secret(config, forced);
         return;
     }
     if (!*user)
@@ -79,8 +78,7 @@ static void choose_login(const struct probe *probe, struct dial_request *request
         (char *)(by_health_check ? node->health_check_password : settings->sr_check_password);
     request->user = user;
     request->database = *database ? database : "postgres";
-    request->credentials.secret =
-        *plain->text ? plain : passwd_find(probe->config->passwords, user);
+    request->credentials.secret = *plain->text ? plain : passwd_find(config->passwords, user);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)
@@ -99,7 +97,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
                                     .eviction = EVICT_UNNEEDED,
                                     .inspects = true,
                                     .is_quiet = true };
-    choose_login(probe, &request, &plain);
+    probe_choose_login(probe->config, probe->node, &request, &plain);
     probe->due_at = 0;
     probe->dial = dial_start(probe->process, &probe->stream, &request, on_dialed, probe);
     if (!probe->dial)

@@ -35,3 +35,7 @@ void probe_schedule(struct probe *probe, int64_t delay);
 
 /* Abandons it if it is running. NULL is allowed. */
 void probe_free(struct probe *probe);
+
+/* Fills in the user, database and secret of a login like a probe's. It may point to `plain`. */
+void probe_choose_login(const struct config *config, const struct node *node,
+                        struct dial_request *request, struct secret *plain);

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "balance/balancer.h"
+
 #include "console/local.h"
 #include "login/login.h"
 #include "move/departure.h"
@@ -13,6 +15,7 @@ struct engine {
     struct process process;
     struct pools pools;
     struct relay relay;
+    struct read_balancer balancer;
     struct logins logins;
     struct local_commands commands;
     struct departures departures;

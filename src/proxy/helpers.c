@@ -6,6 +6,7 @@
 #include "backend/dial.h"
 #include "monitor/clusters.h"
 #include "monitor/dns_watch.h"
+#include "monitor/read_index.h"
 #include "monitor/user_lookup.h"
 #include "proxy/daemon_state.h"
 
@@ -17,6 +18,7 @@ static struct {
     struct process process;
     struct cluster_watches clusters;
     struct dns_watch dns;
+    struct read_index read_index;
     struct user_lookup *lookup;
     struct status_server *status;
     struct event *tick;
@@ -28,6 +30,8 @@ static void on_message(void *context, const struct ipc_message *message, struct 
     (void)context, (void)fd;
     if (helper.http)
         return;
+    if (message->kind == IPC_READ_INDEX || message->kind == IPC_REVIEW)
+        read_index_attend(&helper.read_index, message->subject);
     if (message->kind == IPC_CHECK_NODES)
         cluster_watches_check_now(&helper.clusters, message->subject);
     if (message->kind == IPC_REVIEW)
@@ -45,6 +49,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 static bool watch_nodes(void)
 {
     bool is_whole = cluster_watches_configure(&helper.clusters, &helper.process);
+    is_whole &= read_index_configure(&helper.read_index, &helper.process);
     return dns_watch_start(&helper.dns, &helper.process) && is_whole;
 }
 
@@ -66,6 +71,7 @@ static void on_exit_hook(drover_server *server)
     http_free(helper.http);
     cluster_watches_clear(&helper.clusters);
     dns_watch_stop(&helper.dns);
+    read_index_clear(&helper.read_index);
     user_lookup_free(helper.lookup);
     status_server_free(helper.status);
     loop_drop_event(&helper.tick);

@@ -206,6 +206,8 @@ void client_close(struct client *client, const char *reason)
         client->watcher->closing(client);
     if (client->counted)
         shared_add(process->record->clients, -1U);
+    if (client->reader)
+        client->relay->balancer->closing(client);
     if (ops->closing)
         ops->closing(client);
     assert(!client->backend && !client->lease);
@@ -228,7 +230,7 @@ void client_fail_with(struct client *client, struct span fields)
     if (client_is(client, CLIENT_STATE_CLOSED))
         return;
     const char *text = error_field(fields, 'M');
-    if (!client->reply_is_cut)
+    if (!client->reply_is_cut || client->held_output)
         write_error(&client->stream.out, "FATAL", fields);
     /* Every client gets this one at a stop, which the log tells of once. */
     if (strcmp(error_field(fields, 'C'), "57P01") != 0)

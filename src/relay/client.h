@@ -78,11 +78,25 @@ struct client_watcher {
     void (*closing)(struct client *client);
 };
 
+/* Whoever sends reads to standbys. While a request is there, its client is on a detour. */
+struct balancer {
+    /* For each message of a client whose pool balances. True if it has seen to that request. */
+    bool (*take)(struct client *client, struct span unread);
+    /* The message has gone to the client's own backend. */
+    void (*sent)(struct client *client, const struct message *request);
+    /* These two on a detour. The first returns false if the cancel is to go on as usual. */
+    bool (*cancel)(struct client *client);
+    void (*settings_refused)(struct client *client);
+    /* For a client whose `reader` it has set. */
+    void (*closing)(struct client *client);
+};
+
 /* All the clients of a process, and what they share. */
 struct relay {
     struct process *process;
     struct pools *pools;
     struct interceptor *interceptor;
+    struct balancer *balancer;
     struct hooks *hooks;    /* the application's; NULL in the lobby */
     struct usher *usher;    /* NULL while they may stay */
     struct client *clients; /* by the index of their record */
@@ -111,10 +125,15 @@ struct client {
     struct waiter waiter;
     struct backend *backend; /* by a lease, in a batch, or for replication */
     struct lease *lease;
+    struct read_client *reader; /* the balancer's own */
+    /* On a detour: where its answer is held back, if it is; and how much of its input may go. */
+    struct buffer *held_output;
+    uint32_t detour_left;
 
     uint8_t skip;
-    uint8_t entitlement;    /* enum server_auth: the most demanding login that it has earned */
-    bool counted : 1;       /* against max_client_conn */
+    uint8_t entitlement; /* enum server_auth: the most demanding login that it has earned */
+    bool counted : 1;    /* against max_client_conn */
+    bool is_on_detour : 1;
     bool has_asked : 1;     /* it has sent a request since its login */
     bool reply_is_cut : 1;  /* it has been sent only a part of a message */
     bool cancel_is_due : 1; /* once its statement is the one that its backend is running */
@@ -216,7 +235,7 @@ static inline int64_t client_deadline(int64_t limit, bool applies, int64_t since
 
 static inline struct buffer *client_output(struct client *client)
 {
-    return stream_output(&client->stream);
+    return client->held_output ? client->held_output : stream_output(&client->stream);
 }
 
 static inline void client_set_activity(struct client *client, enum client_activity activity,

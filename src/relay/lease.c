@@ -69,7 +69,9 @@ static void on_settings_replayed(void *context, struct span rows, struct span er
     /* Whatever is still to be done is found when the backend comes to rest. */
     if (tracker_should_retry(&lease->tracker, error) || !error.size)
         return;
-    if (!client->ops->settings_replayed && replay_drop_refused(&lease->tracker, error)) {
+    if (client->is_on_detour) {
+        client->relay->balancer->settings_refused(client);
+    } else if (!client->ops->settings_replayed && replay_drop_refused(&lease->tracker, error)) {
         write_error(client_output(client), "WARNING", error);
     } else if (deserves_another_backend(lease, error)) {
         backend_close(lease_end(lease), "it would not take a client's settings");
@@ -107,6 +109,10 @@ static void on_prologue_done(void *context, struct span rows, struct span error)
     const struct pending *pending = &client->backend->pending;
     if (!error.size)
         return;
+    if (client->is_on_detour) {
+        client->relay->balancer->settings_refused(client);
+        return;
+    }
     /* A cancel that was meant for the request has come too soon, which is all the same to it. */
     bool may_pass = strcmp(error_field(error, 'C'), "57014") == 0 ||
                     replay_drop_refused(&lease->tracker, error);

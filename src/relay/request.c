@@ -129,8 +129,9 @@ static enum step use_backend(struct client *client, const struct message *reques
 {
     if ((!client->backend && !client_acquire(client)) || must_wait(client))
         return STEP_LATER;
-    enum suitability suitability =
-        suitability_is_in_doubt(client) ? suitability_judge(client, request) : SUITS;
+    enum suitability suitability = suitability_is_in_doubt(client) && !client->is_on_detour
+                                       ? suitability_judge(client, request)
+                                       : SUITS;
     if (suitability != SUITS)
         return suitability == SUITS_NEVER ? refuse_reset(client, request->type) : STEP_LATER;
     struct lease *lease = client->lease;
@@ -147,6 +148,8 @@ static enum step use_backend(struct client *client, const struct message *reques
     if (step == STEP_TAKEN && client->lease) {
         lease_step(lease, LEASE_REQUEST_TAKEN);
         ensure_prepared_note_taken(&lease->tracker);
+        if (client->reader && !client->is_on_detour)
+            client->relay->balancer->sent(client, request);
     }
     return step;
 }
@@ -302,6 +305,15 @@ static size_t pass_copy_data(struct backend *backend, struct span input)
     return size;
 }
 
+/* On a detour nothing goes but that one request, and only once a standby is ready for it. */
+static bool awaits_balancer(struct client *client, struct span input)
+{
+    bool is_taken = client->is_on_detour ||
+                    (client->pool && client->pool->settings.balances_reads &&
+                     client->relay->balancer && client->relay->balancer->take(client, input));
+    return is_taken && !(client->is_on_detour && client->detour_left);
+}
+
 static size_t next_request(struct client *client, struct span input)
 {
     size_t passed = pass_copy_data(client->backend, input);
@@ -315,8 +327,11 @@ static size_t next_request(struct client *client, struct span input)
 
     client->body_is_sent = false;
     client->has_asked = true;
-    if (take_request(client, &request) == STEP_LATER || client_is(client, CLIENT_STATE_CLOSED))
+    if (awaits_balancer(client, input) || take_request(client, &request) == STEP_LATER ||
+        client_is(client, CLIENT_STATE_CLOSED))
         return 0;
+    if (client->is_on_detour)
+        client->detour_left -= (uint32_t)message_bytes(&request).size;
     if (client->reserved_bytes)
         extended_drop_reservation(client);
     client->body_left = request.size - (uint32_t)request.body.size;
@@ -348,7 +363,8 @@ static size_t on_input(struct stream *stream, struct span input)
     client->progress_at = clock_now_us();
     struct span rest = input;
     for (size_t taken = 1; taken && rest.size && !client_is(client, CLIENT_STATE_CLOSED);) {
-        if (client->relay->usher && client->relay->usher->see_out(client, rest))
+        if (client->relay->usher && !client->is_on_detour &&
+            client->relay->usher->see_out(client, rest))
             return input.size;
         taken = client->body_left ? continue_body(client, rest) : next_request(client, rest);
         rest = span_after(rest, taken);

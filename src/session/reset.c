@@ -116,6 +116,18 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
         backend_set_held(backend, true);
 }
 
+/* Whatever reset_query_list would leave, the next client would not find on a standby. */
+static void discard_what_is_left(struct backend *backend)
+{
+    if (!any_starts_with(pool_of(backend)->settings.reset_queries, "DISCARD ALL")) {
+        end_transaction(backend);
+        forbid_deferring(backend);
+        internal_query_simple(backend, "DISCARD ALL", on_step_done);
+    }
+    server_statements_clear(&backend->statements);
+    backend->state.dirtied_by = 0;
+}
+
 static void reset_tracked(struct backend *backend, bool has_state)
 {
     end_transaction(backend);
@@ -172,11 +184,14 @@ void reset_start(struct backend *backend, struct atom *startup, bool has_state,
                  struct stored_code *code)
 {
     const struct pool_settings *settings = &pool_of(backend)->settings;
-    bool needs_check = (settings->policy.tracks_state || settings->caches_backends) &&
+    bool is_shared = settings->policy.releases_after_transaction;
+    bool needs_check = (is_shared || settings->caches_backends) &&
                        stored_code_needs_check(code, &pool_of(backend)->catalog, true);
     has_state |= needs_check || judge(backend, code);
     backend_mark_cleaning(backend);
-    if (settings->policy.tracks_state)
+    if (!is_shared && settings->policy.tracks_state && settings->caches_backends)
+        discard_what_is_left(backend);
+    if (is_shared)
         reset_tracked(backend, has_state);
     else if (settings->caches_backends)
         reset_untracked(backend, startup);

@@ -17,7 +17,9 @@ void session_note_arrival(struct session *session, struct backend *backend)
     struct backend_state *state = &backend->state;
     if (state->last_client != session->id || state->last_lease != session->lease_count) {
         state->unnamed_is_clients = false;
-        state->sequences_are_stale |= state->last_client != 0;
+        /* A backend that a client has kept has been reset since. */
+        state->sequences_are_stale |=
+            state->last_client != 0 && pool_of(backend)->settings.policy.releases_after_transaction;
     }
     state->last_client = session->id;
     state->last_lease = ++session->lease_count;
@@ -242,7 +244,7 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
         scan->flags & SQL_DEFINES_CODE ||
         !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) ||
         suspects_include_any(suspects_of(catalog->suspects), &scan->names);
-    tracker->changes.affects_catalog |= is_suspect;
+    tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
         tracker->changes.flags |= SQL_OPAQUE;
@@ -251,6 +253,9 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
 static void note_names(struct tracker *tracker, const struct sql_result *scan)
 {
     struct catalog *catalog = tracker_catalog(tracker);
+    /* What goes there has been judged already, and that server's catalog may be an old one. */
+    if (tracker->backend->owner->key.standby)
+        return;
     if (scan->flags & SQL_DEFINES)
         note_definition(tracker, scan);
     stored_code_add(&tracker->stored_code, catalog, &scan->names, scan->flags & SQL_WRITES);

@@ -1,5 +1,6 @@
 add_library(drover_sql STATIC
   name_set.c
+  sql_access.c
   sql_calls.c
   sql_classifier.c
   sql_commands.c

@@ -35,6 +35,9 @@ enum sql_flag {
     SQL_VOLATILE = 1 << 25,     /* calls a volatile function that is built in */
     SQL_MAY_RESET = 1 << 26,    /* gives a setting a computed value, which may be the default */
     SQL_TEMP_BUFFERS = 1 << 27, /* sets temp_buffers */
+    /* And these only where reads are balanced. */
+    SQL_NEEDS_PRIMARY = 1 << 29,    /* would not do the same on a standby */
+    SQL_TRANSACTION_TIME = 1 << 30, /* asks when its transaction began */
 
     /* What outlasts a transaction, or reads what has. */
     SQL_EFFECTS = SQL_SETTINGS | SQL_CUSTOM | SQL_RESETS | SQL_PREPARE | SQL_LISTEN | SQL_ADVISORY |

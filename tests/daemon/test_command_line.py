@@ -133,7 +133,7 @@ def test_what_pgpool_would_do_otherwise_is_warned_of(home, tls_settings, authori
     result = droverd("--check", "-f", home / "a.conf")
     assert result.returncode == 0, result.stderr
     assert "verify-ca" in result.stderr
-    assert "backend_weight is only shown" in result.stderr
+    assert "load_balance_mode is off by default" in result.stderr
     result = droverd("--check", "-f", home / "a.conf", "-c", "backend_sslmode=prefer")
     assert "verify-ca" not in result.stderr
 
@@ -157,7 +157,7 @@ def test_a_production_setup_of_pgpool_serves_as_it_is(home, own_postgres):
         with detached(home, "-f", "pgpool.conf", "-k", "key", "-D") as log:
             assert value(port, "select inet_server_port()", password="a #b ") == str(primary.port)
             assert (home / "pgpool.pid").exists()
-            assert "load_balance_mode is ignored" in log.read_text()
+            assert "disable_load_balance_on_write is ignored" in log.read_text()
             assert "probe secret" not in log.read_text()
 
 

@@ -1,0 +1,1 @@
+drover_layer(balance PUBLIC drover_relay)

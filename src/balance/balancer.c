@@ -1,0 +1,248 @@
+#include "balance/balancer.h"
+
+#include "backend/internal_query.h"
+#include "balance/detour.h"
+#include "balance/node_draw.h"
+#include "balance/standby_pools.h"
+#include "relay/lease.h"
+#include "session/read_state.h"
+#include "wire/pairs.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+/* An eventual read relies on what was found out this long ago, and has that renewed much sooner. */
+#define EVENTUAL_TRUST_US (250 * US_PER_MS)
+
+/* NULL if memory ran out. */
+static struct read_client *reader_of(struct client *client)
+{
+    if (client->reader || !(client->reader = calloc(1, sizeof *client->reader)))
+        return client->reader;
+    client->reader->client = client;
+    client->reader->waits =
+        &container_of(client->relay->balancer, struct read_balancer, balancer)->waits;
+    /* It may be in the midst of a transaction, if a reload has just turned balancing on. */
+    client->reader->block.access = ACCESS_NEEDS_PRIMARY;
+    return client->reader;
+}
+
+/* Where the client stands */
+
+static bool is_at_rest(const struct client *client)
+{
+    const struct backend *backend = client->backend;
+    return client->lease->state == LEASE_RELAYING && pending_is_empty(&backend->pending) &&
+           !backend->pending.group_open && !buffer_size(&backend->stream.in);
+}
+
+/* Whether all that the session holds on its backend would be the same on a standby. */
+static bool may_leave_home(const struct client *client, bool in_block)
+{
+    struct backend *backend = client->backend;
+    if (backend->cancel || backend_fence(backend) != FENCE_USABLE ||
+        shared_get(backend->record->evicted_at) ||
+        backend->state.settings != client->session.settings)
+        return false;
+    return in_block || (!read_state_is_due(&client->lease->tracker) &&
+                        can_be_kept_awake(idle_session_timeout_of(
+                            backend->state.settings, backend->login.idle_session_timeout)));
+}
+
+static bool may_read_elsewhere(const struct client *client)
+{
+    const struct session *session = &client->session;
+    const char *isolation =
+        pairs_find(atom_span(session->settings), "default_transaction_isolation");
+    return !session->pins && !session->undone_begin && !client->skip &&
+           !(isolation && strcasecmp(isolation, "serializable") == 0) &&
+           !stream_is_congested(&client->stream) && !pool_is_paused(client->pool) &&
+           pool_is_served(client->pool) && client->pool->owner.route.primary;
+}
+
+/* Whether the request may go */
+
+static bool suits(const struct read_request *request, bool in_block)
+{
+    const uint32_t whole = ACCESS_BEGINS | ACCESS_READ_ONLY | ACCESS_ENDS;
+    if (in_block)
+        return request->access == ACCESS_READS && !request->leaves_portal;
+    return !(request->access & (whole | ACCESS_SETS)) || (request->access & whole) == whole;
+}
+
+/*
+ * Drivers send BEGIN along with the first statement. That one waits until the primary has answered,
+ * and its group is ended for it: within a block, a Sync does nothing.
+ */
+static void bring_to_rest(struct read_client *reader)
+{
+    struct lease *lease = reader->client->lease;
+    struct backend *backend = reader->client->backend;
+    if (backend->pending.group_open) {
+        internal_query_send(backend, NULL, NULL);
+        backend->pending.group_open = false;
+        reader->has_split_group = true;
+        lease_note_sync(lease);
+    }
+    lease_step(lease, LEASE_HOLD_REQUESTS);
+}
+
+/* Where it goes */
+
+/* Under a forced user, the client's own name counts here. */
+static void follow_settings(struct read_client *reader)
+{
+    const struct client *client = reader->client;
+    const struct settings *settings = client->process->settings;
+    if (reader->configured_at == client->process->configured_at)
+        return;
+    reader->configured_at = client->process->configured_at;
+    reader->redirect = read_rules_find_redirect(
+        settings->read_rules, client->record->user, client->database,
+        pairs_find(atom_span(client->session.startup), "application_name"));
+    const struct user_entry *user = settings_find_user(settings, client->record->user);
+    reader->consistency = user && user->overrides.read_consistency != NOT_SET
+                              ? (enum read_consistency)user->overrides.read_consistency
+                              : client->pool->settings.read_consistency;
+}
+
+static struct freshness freshness_for(const struct client *client, bool must_be_strict, int64_t now)
+{
+    const struct settings *settings = client->process->settings;
+    int64_t delay = settings->delay_threshold_by_time;
+    if (must_be_strict || client->reader->consistency == READ_CONSISTENCY_STRICT)
+        return (struct freshness){ .known_at = now, .current_at = now };
+    return (struct freshness){ .known_at = now - (delay ? MIN(delay, EVENTUAL_TRUST_US)
+                                                        : EVENTUAL_TRUST_US),
+                               .current_at = delay ? MAX(now - delay, 1) : 0,
+                               .delay_us = delay,
+                               .delay_bytes = settings->delay_threshold };
+}
+
+/* So that a standby that has been left out is soon found right, and eventual reads never wait. */
+static void renew_knowledge(struct pool *pool, int64_t now)
+{
+    const struct process *process = pool->owner.process;
+    const struct route *route = &pool->owner.route;
+    const struct cluster *cluster = route->entry->cluster;
+    int64_t delay = process->settings->delay_threshold_by_time;
+    int64_t period = (delay ? MIN(delay, EVENTUAL_TRUST_US) : EVENTUAL_TRUST_US) / 8;
+    for (const struct node *node = cluster->nodes; node < cluster->nodes + cluster->node_count;
+         node++) {
+        struct read_record *record = standbys_record(process->shared, node_address(node));
+        if (node != route->primary && record->state == STANDBY_READY &&
+            now - MAX(record->known_at, record->wanted_at) > period)
+            standby_ask(process, record, node_address(node), now);
+    }
+}
+
+static bool send_elsewhere(struct read_client *reader, struct read_request *request,
+                           struct span unread, bool in_block)
+{
+    struct client *client = reader->client;
+    struct pool *pool = client->pool;
+    int64_t now = clock_now_us();
+    if (in_block && !read_names_need_primary(&pool->catalog, &reader->block.names, false))
+        name_set_merge(&request->names, &reader->block.names, 0);
+    else if (in_block)
+        return false;
+
+    struct detour_plan plan = { .arrived_at = now };
+    plan.checks_catalog = !stored_code_is_known(&pool->catalog, &request->names, now);
+    if (read_names_need_primary(&pool->catalog, &request->names, in_block))
+        return false;
+    follow_settings(reader);
+    plan.needed = freshness_for(client, plan.checks_catalog, now);
+    struct draw draw = node_draw(pool, reader->redirect, &plan.needed);
+    renew_knowledge(pool, now);
+    if (draw.has_fallen_back)
+        detour_count_fallback(pool, draw.reason);
+    plan.standby = draw.standby;
+    /* If it is only about to expire, other reads then need not have it checked as well. */
+    if (plan.standby && plan.checks_catalog)
+        catalog_claim_check(&pool->catalog, now);
+    return plan.standby && detour_start(reader, request, unread, &plan);
+}
+
+/* What the relay tells its balancer */
+
+static bool take(struct client *client, struct span unread)
+{
+    struct read_client *reader = reader_of(client);
+    if (!reader || (client->backend && !client->lease) || waiter_is_queued(&client->waiter))
+        return false;
+    bool is_free = !client->lease || is_at_rest(client);
+    uint8_t status = client->lease ? client->backend->pending.status : 'I';
+    bool in_block = !is_free || status != 'I';
+    if (is_free && reader->has_split_group) {
+        reader->has_split_group = false;
+        client->skip = status == 'T' ? client->skip : SKIP_TO_SYNC;
+    }
+    if (!in_block && !client->session.undone_begin)
+        read_only_block_clear(&reader->block);
+    if (reader->has_fallen_back) {
+        reader->has_fallen_back = false;
+        return false;
+    }
+    if (!strchr("QPB", unread.data[0]) || status == 'E' ||
+        (in_block && !read_only_block_is_likely(&reader->block, &client->session)) ||
+        (!is_free && (client->lease->state != LEASE_RELAYING || reader->is_within_statement ||
+                      (unread.data[0] == 'Q' && client->backend->pending.group_open))) ||
+        !may_read_elsewhere(client) || (client->lease && !may_leave_home(client, in_block)))
+        return false;
+
+    struct read_request request;
+    bool is_taken = read_request_examine(client, unread, &request) && suits(&request, in_block);
+    if (is_taken && !is_free)
+        bring_to_rest(reader);
+    else if (is_taken)
+        is_taken = send_elsewhere(reader, &request, unread, in_block);
+    name_set_clear(&request.names);
+    return is_taken;
+}
+
+static void note_sent(struct client *client, const struct message *request)
+{
+    struct read_client *reader = client->reader;
+    if (!reader)
+        return;
+    reader->is_within_statement = strchr("PBD", request->type) != NULL;
+    if (strchr("QBF", request->type) && read_only_block_note(&reader->block, client, request))
+        standbys_record(client->process->shared, client->backend->login.destination.address)
+            ->reads++;
+}
+
+static bool cancel(struct client *client)
+{
+    return detour_cancel(client->reader->detour);
+}
+
+static void settings_refused(struct client *client)
+{
+    detour_refuse_settings(client->reader->detour);
+}
+
+static void closing(struct client *client)
+{
+    struct read_client *reader = client->reader;
+    if (reader->detour)
+        detour_abandon(reader->detour);
+    standby_pools_leave(reader);
+    read_only_block_clear(&reader->block);
+    loop_drop_event(&reader->timer);
+    atom_assign(&reader->agreed[0], NULL);
+    atom_assign(&reader->agreed[1], NULL);
+    loop_bury(&client->process->loop, reader);
+    client->reader = NULL;
+}
+
+void read_balancer_init(struct read_balancer *balancer)
+{
+    balancer->balancer = (struct balancer){ take, note_sent, cancel, settings_refused, closing };
+    list_init(&balancer->waits.detours);
+}
+
+void read_balancer_review(struct read_balancer *balancer)
+{
+    detours_review(&balancer->waits);
+}

@@ -1,0 +1,30 @@
+/* reader.h - what the balancer keeps for a client, from its first request until it leaves. */
+#pragma once
+
+#include "balance/read_only_block.h"
+#include "config/read_rules.h"
+
+/* Of one process. */
+struct standby_waits {
+    struct list detours; /* that wait for the monitor's word */
+};
+
+struct read_client {
+    struct client *client;
+    struct standby_waits *waits;
+    struct detour *detour; /* NULL unless a request is on one */
+    struct event *timer;   /* for that */
+    struct read_only_block block;
+
+    bool has_fallen_back; /* the next request has been on a detour, and now goes to the primary */
+    bool has_split_group; /* we have ended a group for it, whose rest is still to come */
+    bool is_within_statement; /* the last message sent was a Parse, a Bind or a Describe */
+    int64_t home_woken_at;
+
+    int64_t configured_at;           /* the next two are by the settings of that time */
+    const struct redirect *redirect; /* or NULL */
+    enum read_consistency consistency;
+    struct buffer pools; /* pointers to the standbys' pools that it has joined */
+    /* A standby's reported parameters, and the client's, that were last found to agree. */
+    struct atom *agreed[2];
+};
