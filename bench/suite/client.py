@@ -11,7 +11,8 @@ from .scram import SASL, SASL_CONTINUE, SASL_FINAL, Scram
 
 Rows = list[list[str | None]]
 SYNC = b"S\0\0\0\4"
-_SSL_REQUEST, _CANCEL_REQUEST = (struct.pack("!hh", 1234, code) for code in (5679, 5678))
+SSL_REQUEST = struct.pack("!ihh", 8, 1234, 5679)
+_CANCEL_REQUEST = struct.pack("!hh", 1234, 5678)
 
 
 class ServerError(Exception):
@@ -32,6 +33,12 @@ def message(kind: bytes, body: bytes) -> bytes:
 
 def _strings(*texts: str) -> bytes:
     return b"".join(text.encode() + b"\0" for text in texts)
+
+
+def startup_packet(user: str, database: str, settings: Mapping[str, str] | None = None) -> bytes:
+    pairs = {"user": user, "database": database, **(settings or {})}
+    words = [word for pair in pairs.items() for word in pair]
+    return message(b"", b"\0\3\0\0" + _strings(*words, ""))
 
 
 def simple_query(sql: str) -> bytes:
@@ -60,7 +67,7 @@ def _decode_row(body: bytes) -> list[str | None]:
 
 
 @functools.cache
-def _tls_context() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     """The server is our own, on loopback, so its certificate is not checked."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
@@ -90,25 +97,23 @@ class Client:
         self.socket = socket.create_connection(self._address, timeout)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self.socket.makefile("rb")
-        pairs = {"user": user, "database": database, **(settings or {})}
-        words = [word for pair in pairs.items() for word in pair]
         try:
             if tls:
                 self._start_tls()
-            self.exchange(message(b"", b"\0\3\0\0" + _strings(*words, "")))
+            self.exchange(startup_packet(user, database, settings))
         except BaseException:
             self.vanish()
             raise
 
     def _start_tls(self) -> None:
-        self.socket.sendall(message(b"", _SSL_REQUEST))
+        self.socket.sendall(SSL_REQUEST)
         answer = self._read(1)
         if answer == b"E":
             raise ServerError(self._input.read()[4:])
         if answer != b"S":
             raise ProtocolError(f"the request for TLS was answered with {answer!r}")
         self._input.close()
-        self.socket = _tls_context().wrap_socket(self.socket)
+        self.socket = tls_context().wrap_socket(self.socket)
         self._input = self.socket.makefile("rb")
 
     def _authenticate(self, code: int, data: bytes) -> None:

@@ -97,7 +97,7 @@ class SteadyLoad(Load):
         return sample
 
 
-def _percentile(ordered: Sequence[float], share: float) -> float:
+def percentile(ordered: Sequence[float], share: float) -> float:
     return ordered[min(len(ordered) - 1, int(share * len(ordered)))]
 
 
@@ -108,11 +108,11 @@ def _latencies(logs: Sequence[Path]) -> Sample:
     first = sorted(int(line[2]) / 1000 for line in lines if line[3] == "0")
     if not first:
         raise HarnessError("pgbench logged no transaction")
-    sample = {"p50_ms": _percentile(every, 0.5), "p99_ms": _percentile(every, 0.99)}
+    sample = {"p50_ms": percentile(every, 0.5), "p99_ms": percentile(every, 0.99)}
     sample["max_ms"] = every[-1]
     sample["p99_over_mean"] = sample["p99_ms"] / statistics.fmean(every)
     if len(first) < len(every):
-        sample["quick_p99_ms"] = _percentile(first, 0.99)
+        sample["quick_p99_ms"] = percentile(first, 0.99)
     return sample
 
 
@@ -206,8 +206,8 @@ class Copy(SteadyLoad):
         return {
             "transactions": len(every),
             "tps": len(every) / elapsed,
-            "p50_ms": _percentile(every, 0.5),
-            "p99_ms": _percentile(every, 0.99),
+            "p50_ms": percentile(every, 0.5),
+            "p99_ms": percentile(every, 0.99),
         }
 
 

@@ -9,6 +9,7 @@ from .contenders import Contender, Direct, Drover, PgBouncer, Pgpool
 from .loads import Copy, Load, ManyClients, Pgbench
 from .results import Target
 from .runner import Benchmark, Row
+from .storm import Storm
 from .testbed import Setup
 from .workloads import JOB_LOCK, TENANT_SET, WORKLOADS, Workload
 
@@ -101,6 +102,14 @@ _ROWS = [
         _select(),
         _WITH_MULTI,
     ),
+    Row(
+        "storm",
+        "2,000 SCRAM and TLS logins at once, beside 8 connected clients",
+        replace(_FIFTY, clients=2000, scram=True, client_tls=True),
+        Storm(connected=8),
+        [_DROVERD, _PGBOUNCER, _MULTI],
+        ("all_in_s", "p50_ms", "p99_ms", "max_ms"),
+    ),
     _row("large", "1 MB results, 4 clients", _BULK, Pgbench("", {_MEGABYTE: 1}, logged_share=1)),
     _row("copy-out", "COPY TO of 10 MB, 4 clients", _BULK, Copy(inward=False)),
     _row("copy-in", "COPY FROM of 10 MB, 4 clients", _BULK, Copy(inward=True)),
@@ -116,6 +125,8 @@ _AHEAD = [
     Target("prepared", "tps", "droverd", "direct", at_least=0.85),
     Target("5000-clients", "tps", "droverd", "pgbouncer", at_least=1.2),
     Target("connect", "tps", "droverd", "pgbouncer", at_least=1.05),
+    Target("storm", "p99_ms", "droverd", at_most=20),
+    Target("storm", "all_in_s", "droverd", "pgbouncer", at_most=1),
     Target("simple", "tps", "droverd-batch", "pgbouncer", at_least=1.7),
     Target("simple", "tps", "droverd-batch", "direct", at_least=1.4),
 ]
@@ -142,7 +153,9 @@ _NOT_BEHIND = [
 
 
 def _draw(cells: chart.Panels, caption: str) -> str:
-    panels = {row.title: cells[row.name] for row in _ROWS if row.name in cells}
+    panels = {
+        row.title: cells[row.name] for row in _ROWS if row.name in cells and "tps" in row.metrics
+    }
     caption += ". A thin line spans the lowest and the highest round."
     return chart.bars("Transactions per second, with a pool of 8", caption, panels)
 

@@ -23,6 +23,7 @@ HEADINGS = {
     "logins_per_s": "logins/s",
     "pss_mb": "PSS MB",
     "seconds": "seconds",
+    "all_in_s": "seconds until all are in",
     "kb_per_client": "kB/client",
 }
 

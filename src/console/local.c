@@ -28,6 +28,8 @@ struct local_list {
 
 /* Made at a client's first such statement, and kept until it leaves. */
 struct local {
+    struct client *client;
+    struct chore chore;
     struct local_list statements, portals;
     size_t charged;
 
@@ -65,10 +67,17 @@ static bool is_console(const struct client *client)
 /* Answers that wait to be read. The console is exempt from the second limit: it must work. */
 enum { MAX_MB_PER_CLIENT = 64, MAX_MB_PER_PROCESS = 128, MB = 1024 * 1024 };
 
-static struct local *local_new(void)
+static void on_turn(struct chore *chore)
+{
+    stream_offer_input(&container_of(chore, struct local, chore)->client->stream);
+}
+
+static struct local *local_new(struct client *client)
 {
     struct local *local = calloc(1, sizeof *local);
     if (local) {
+        local->client = client;
+        share_join(&commands_of(client)->share, &local->chore, on_turn);
         list_init(&local->statements.objects);
         list_init(&local->portals.objects);
     }
@@ -184,6 +193,7 @@ static void local_forget(struct client *client)
     list_for_each (link, &local->statements.objects)
         free(container_of(link, struct local_object, link));
     loop_drop_event(&local->timer);
+    share_leave(&commands_of(client)->share, &local->chore);
     free(local);
     client->intercepted = NULL;
 }
@@ -261,18 +271,23 @@ static void write_notice(struct client *client, const struct answer *answer)
     message_end(out, mark);
 }
 
-/* True once the portal has its answer. A client runs one command for each turn of the loop. */
+/* True once the portal has its answer. Clients take turns, and all together get half of the time.
+ */
 static bool obtain_answer(struct client *client, struct local_object *portal)
 {
     struct local_commands *commands = commands_of(client);
     struct local *local = local_of(client);
-    if (portal->stage == PORTAL_ANSWERED || local->resting)
+    if (portal->stage == PORTAL_ANSWERED || local->resting ||
+        !share_admit(&commands->share, &local->chore))
         return portal->stage == PORTAL_ANSWERED;
     portal->stage = PORTAL_RUNNING;
     int64_t began = clock_now_us();
     bool done =
         commands->responder->run(commands->context, client, &portal->command, &portal->answer);
-    int64_t rest = !is_console(client) ? (clock_now_us() - began) * REST_PER_WORK : 0;
+    int64_t took = clock_now_us() - began, rest = !is_console(client) ? took * REST_PER_WORK : 0;
+    share_rest(&commands->share, took);
+    share_leave(&commands->share, &local->chore);
+    share_join(&commands->share, &local->chore, on_turn);
     local->resting = loop_set_timer(&client->process->loop, &local->timer,
                                     done ? rest : COMMAND_POLL_US, on_timer, client);
     /* A client that has left, however properly, has given up what it was waiting for. */
@@ -555,14 +570,14 @@ static bool on_request(struct client *client, const struct message *message, enu
         .client = client, .message = message, .reader = reader_over(message->body), .name = ""
     };
     if (is_console(client) && !local_of(client))
-        client->intercepted = local_new();
+        client->intercepted = local_new(client);
     if (!is_ours(&request) && !is_console(client)) {
         if (local_of(client))
             make_way(&request);
         return false;
     }
     *step = STEP_LATER;
-    if (!local_of(client) && (is_console(client) || !(client->intercepted = local_new())))
+    if (!local_of(client) && (is_console(client) || !(client->intercepted = local_new(client))))
         client_fail(client, "53200", "out of memory");
     else if (request_may_be_answered(client))
         *step = carry_out(&request);
@@ -574,8 +589,8 @@ static void on_statements_dropped(struct client *client)
     local_drop_statement(client, NULL);
 }
 
-void local_commands_init(struct local_commands *commands, const struct responder *responder,
-                         void *context)
+void local_commands_init(struct local_commands *commands, struct loop *loop,
+                         const struct responder *responder, void *context)
 {
     *commands = (struct local_commands){
         .interceptor = { on_request, on_cancel, local_drop_portals, on_statements_dropped,
@@ -583,4 +598,10 @@ void local_commands_init(struct local_commands *commands, const struct responder
         .responder = responder,
         .context = context,
     };
+    share_init(&commands->share, loop);
+}
+
+void local_commands_destroy(struct local_commands *commands)
+{
+    share_destroy(&commands->share);
 }

@@ -10,6 +10,7 @@
 
 #include "console/answer.h"
 #include "console/command.h"
+#include "io/share.h"
 #include "relay/request.h"
 
 /* A statement as the responder understood it. */
@@ -37,10 +38,12 @@ struct local_commands {
     const struct responder *responder;
     void *context;
     size_t unread_bytes; /* of answers */
+    struct share share;  /* in which the commands of all clients take turns */
 };
 
-void local_commands_init(struct local_commands *commands, const struct responder *responder,
-                         void *context);
+void local_commands_init(struct local_commands *commands, struct loop *loop,
+                         const struct responder *responder, void *context);
+void local_commands_destroy(struct local_commands *commands);
 
 /* For DEALLOCATE. With NULL, all named statements are dropped. */
 bool local_has_statement(const struct client *client, const char *name);

@@ -30,6 +30,7 @@ void loop_end_turn(struct loop *loop)
     }
     empty_graveyard(loop);
     loop->turn_end_due = false;
+    loop->turn++;
 }
 
 static void on_turn_end(evutil_socket_t fd, short what, void *context)

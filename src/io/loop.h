@@ -17,6 +17,7 @@ struct loop {
     struct event_base *base;
     struct event *turn_end;
     bool turn_end_due;
+    uint32_t turn;              /* counts the turns that had an end */
     struct list resumed, dirty; /* of streams */
     struct ring *ring;          /* may be NULL */
     struct buffer graveyard;    /* of pointers */

@@ -196,6 +196,10 @@ static void announce_established(struct stream *stream)
 
 static void continue_handshake(struct stream *stream)
 {
+    if (stream->handler->may_shake_hands && !stream->handler->may_shake_hands(stream)) {
+        set_reading(stream, false);
+        return;
+    }
     struct io_result result = transport_handshake(stream->tls);
     if (result.status == IO_DONE) {
         stream->handshaking = false;
@@ -206,6 +210,16 @@ static void continue_handshake(struct stream *stream)
     } else if (result.status != IO_WANTS_READ) {
         end_input(stream, result.error ? result.error : "closed during the TLS handshake");
     }
+}
+
+void stream_go_on(struct stream *stream)
+{
+    if (!stream->handshaking) {
+        stream_offer_input(stream);
+        return;
+    }
+    set_reading(stream, true);
+    continue_handshake(stream);
 }
 
 void stream_drop_input(struct stream *stream)
@@ -498,7 +512,8 @@ void stream_close(struct stream *stream)
 {
     if (can_write(stream) && write_output(stream).status == IO_DONE && !stream->finishing)
         transport_say_goodbye(stream->tls);
-    SSL_free(stream->tls);
+    if (stream->tls)
+        SSL_free(stream->tls);
     int fd = stream_detach(stream);
     if (fd >= 0)
         close(fd);

@@ -29,6 +29,8 @@ struct stream_handler {
     void (*drained)(struct stream *stream);
     /* Optional: stream_connect() or stream_start_tls() has succeeded. */
     void (*established)(struct stream *stream);
+    /* Optional: false puts the next step of a TLS handshake off, until stream_go_on(). */
+    bool (*may_shake_hands)(struct stream *stream);
     /* For a server: when a write fails, output is dropped, and input goes on to its own end. */
     bool is_heard_out;
 };
@@ -125,6 +127,9 @@ void stream_run_filter(struct stream *stream);
 
 /* The filter, if there is one, first sees the rest of the output. */
 void stream_remove_filter(struct stream *stream);
+
+/* The same; or takes the step of a handshake that was put off. */
+void stream_go_on(struct stream *stream);
 
 /* Forgets the kept input, which the caller has dealt with. Never from the input handler. */
 void stream_drop_input(struct stream *stream);

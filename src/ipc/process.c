@@ -4,6 +4,7 @@
 #include "io/socket_owner.h"
 
 #include <errno.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 bool process_init(struct process *process, const struct process_setup *setup, ipc_handler *handler,
@@ -45,7 +46,8 @@ void process_set_config(struct process *process, struct config *config)
     config_unref(process->config);
     process->config = config;
     process->settings = config->settings;
-    process->configured_at = clock_now_us();
+    /* It also tells one configuration from the next. */
+    process->configured_at = MAX(clock_now_us(), process->configured_at + 1);
 }
 
 struct keepalive process_keepalive(const struct process *process)

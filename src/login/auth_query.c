@@ -119,8 +119,8 @@ void auth_query_begin(struct client *client, login_step_fn *done)
 /* From the loop, since one login that goes on may end another. */
 void auth_query_take_answer(struct logins *logins, const struct ipc_message *message)
 {
-    list_for_each (link, &logins->all) {
-        struct login *login = container_of(link, struct login, link);
+    list_for_each (link, &logins->share.chores) {
+        struct login *login = container_of(link, struct login, chore.link);
         if (login->lookup_since &&
             hash_bytes(span_of_text(login->startup.user)) == message->subject)
             login_delay(login->client, 0, look_for_answer);

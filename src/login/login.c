@@ -13,9 +13,35 @@
 void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby)
 {
     *logins = (struct logins){ .relay = relay, .lobby = *lobby };
-    list_init(&logins->all);
+    share_init(&logins->share, &relay->process->loop);
     list_init(&logins->jobs_of_known);
     list_init(&logins->jobs_of_strangers);
+}
+
+void logins_destroy(struct logins *logins)
+{
+    share_destroy(&logins->share);
+}
+
+bool login_may_go_on(struct client *client)
+{
+    struct login *login = login_of(client);
+    if (client->process->role == PROCESS_CHILD)
+        return true;
+    bool was_put_off = login->chore.is_due;
+    if (share_admit(&login->logins->share, &login->chore))
+        return true;
+    if (!was_put_off)
+        login->put_off_at = clock_now_us();
+    return false;
+}
+
+/* The wait was no silence of the client's. */
+static void go_on(struct chore *chore)
+{
+    struct login *login = container_of(chore, struct login, chore);
+    shared_add(login->client->record->since, clock_now_us() - login->put_off_at);
+    stream_go_on(&login->client->stream);
 }
 
 static void refuse_for_descriptors(struct client *client, int64_t limit)
@@ -44,9 +70,10 @@ static void make_room_for_arrival(struct logins *logins)
     struct relay *relay = logins->relay;
     struct descriptor_shares shares = descriptor_budget_shares(&logins->descriptors, relay->pools);
     if ((int64_t)HASH_COUNT(relay->clients) >= shares.clients + shares.arrivals &&
-        !list_empty(&logins->all))
-        refuse_for_descriptors(container_of(logins->all.next, struct login, link)->client,
-                               shares.limit);
+        !list_empty(&logins->share.chores))
+        refuse_for_descriptors(
+            container_of(logins->share.chores.next, struct login, chore.link)->client,
+            shares.limit);
 }
 
 static bool is_proxy(const struct settings *settings, const struct address *address)
@@ -75,7 +102,7 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
     }
     login->logins = logins;
     login->client = client;
-    list_push_back(&logins->all, &login->link);
+    share_join(&logins->share, &login->chore, go_on);
     login->config = config_ref(process->config);
     login->ticket = ticket;
     login->awaits_proxy_header = is_proxy(process->settings, &peer);
@@ -98,7 +125,7 @@ void login_free(struct client *client)
     if (!login)
         return;
     login_stay(client);
-    list_remove(&login->link);
+    share_leave(&login->logins->share, &login->chore);
     offload_abandon(&login->host_lookup);
     prelogin_job_end(client);
     loop_drop_event(&login->delay);
@@ -264,8 +291,9 @@ int64_t login_check_timeouts(struct client *client, int64_t now)
     if (timeout)
         deadline = MIN(deadline, now + timeout / 2);
 
-    int64_t silent_until = client_deadline(SILENCE_WHEN_CROWDED_US, login_awaits_client(client),
-                                           client->record->since, now);
+    bool is_silent = login_awaits_client(client) && !login->chore.is_due;
+    int64_t silent_until =
+        client_deadline(SILENCE_WHEN_CROWDED_US, is_silent, client->record->since, now);
     if (silent_until > now)
         return MIN(deadline, silent_until);
     if (process_is_crowded(process))

@@ -7,6 +7,7 @@
 #include "backend/credentials.h"
 #include "config/hba.h"
 #include "config/tls_context.h"
+#include "io/share.h"
 #include "io/socket_owner.h"
 #include "ipc/rate_limit.h"
 #include "login/descriptor_budget.h"
@@ -25,7 +26,7 @@ struct lobby_host {
 struct logins {
     struct relay *relay;
     struct lobby_host lobby;
-    struct list all; /* the oldest first */
+    struct share share; /* of the loop's time; it has them all, the oldest first */
     struct descriptor_budget descriptors;
     struct list jobs_of_known, jobs_of_strangers; /* see prelogin_job.h */
 };
@@ -53,7 +54,8 @@ typedef void login_step_fn(struct client *client);
 struct login {
     struct logins *logins;
     struct client *client;
-    struct list link;
+    struct chore chore;
+    int64_t put_off_at;    /* when it last had to wait for its share of the loop's time */
     struct config *config; /* a login ends under the rules that it began with */
     enum login_step step;
     login_step_fn *next;  /* where it goes on once a challenge or a lookup has ended */
@@ -102,6 +104,8 @@ static inline struct login *login_of(const struct client *client)
 
 void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby);
 
+void logins_destroy(struct logins *logins);
+
 /* Takes over `fd`. NULL, with the socket closed, on failure. `ticket` may be NULL. */
 struct client *login_new(struct logins *logins, int fd, const struct sockaddr *address,
                          void *ticket, const struct client_ops *ops);
@@ -145,6 +149,9 @@ uid_t login_system_user(const struct client *client);
 
 /* The client has answered its challenge. A login that has a failure already keeps it. */
 void login_conclude_challenge(struct client *client, bool is_right);
+
+/* Whether it may do something costly now. If not, its stream is made to go on when it may. */
+bool login_may_go_on(struct client *client);
 
 /* Goes on with `step` after that long. */
 void login_delay(struct client *client, int64_t delay, login_step_fn *step);

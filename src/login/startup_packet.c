@@ -194,7 +194,7 @@ static size_t take_packet(struct client *client, struct span input)
     } else if (code == GSS_REQUEST_CODE && !login->asked_for_gss) {
         login->asked_for_gss = true;
         buffer_append_byte(client_output(client), 'N');
-    } else if (login->awaits_catch_up) {
+    } else if (login->awaits_catch_up || !login_may_go_on(client)) {
         return 0;
     } else {
         take_startup(client, packet, input);
@@ -209,12 +209,21 @@ static size_t on_input(struct stream *stream, struct span input)
         return take_proxy_header(client, input);
     if (login_of(client)->step == LOGIN_STARTUP)
         return take_packet(client, input);
-    return login_awaits_client(client) ? challenge_input(client, input) : 0;
+    return login_awaits_client(client) && login_may_go_on(client) ? challenge_input(client, input)
+                                                                  : 0;
+}
+
+static bool may_shake_hands(struct stream *stream)
+{
+    return login_may_go_on(client_of(stream));
 }
 
 static const struct client_ops login_ops = {
     .state = CLIENT_STATE_LOGIN,
-    .stream = { .input = on_input, .ended = client_on_ended, .established = on_tls_established },
+    .stream = { .input = on_input,
+                .ended = client_on_ended,
+                .established = on_tls_established,
+                .may_shake_hands = may_shake_hands },
     .waiter = { .granted = admission_on_granted, .refused = admission_on_refused },
     .settings_replayed = admission_on_settings_replayed,
     .check_timeouts = login_check_timeouts,

@@ -112,7 +112,8 @@ struct engine *engine_new(const struct engine_setup *setup)
         return NULL;
     }
     pools_init(&engine->pools, process);
-    local_commands_init(&engine->commands, setup->responder, setup->responder_context);
+    local_commands_init(&engine->commands, &process->loop, setup->responder,
+                        setup->responder_context);
     engine->relay = (struct relay){ .process = process,
                                     .pools = &engine->pools,
                                     .interceptor = &engine->commands.interceptor,
@@ -141,6 +142,8 @@ void engine_free(struct engine *engine)
     while (relay->clients)
         client_fail(relay->clients, "57P01",
                     "terminating connection because droverd is shutting down");
+    logins_destroy(&engine->logins);
+    local_commands_destroy(&engine->commands);
     pools_destroy(&engine->pools);
     tunnel_close_all(&engine->process);
     linger_close_all(&engine->process);

@@ -2,6 +2,7 @@
 
 #include "backend/internal_query.h"
 #include "relay/query.h"
+#include "relay/suitability.h"
 #include "relay/traffic.h"
 #include "session/ensure_prepared.h"
 #include "session/sequences.h"
@@ -72,16 +73,18 @@ void extended_drop_reservation(struct client *client)
 }
 
 /* A text may reset a startup setting, or read lastval(): both call for something to go first. */
-static bool must_be_seen_whole(const struct client *client, uint8_t type)
+static bool must_be_seen_whole(const struct client *client, const struct message *request)
 {
-    if (client->session.has_own_defaults)
+    if (request->type == 'P' && renames(client))
         return true;
-    return type == 'P' ? renames(client) : client->lease && sequences_are_mixed(tracker_of(client));
+    return request->size <= MAX_TEXT_TO_JUDGE &&
+           (client->session.has_own_defaults ||
+            (client->lease && sequences_are_mixed(tracker_of(client))));
 }
 
 bool extended_awaits_rest(struct client *client, const struct message *request)
 {
-    if (message_is_whole(request) || !must_be_seen_whole(client, request->type))
+    if (message_is_whole(request) || !must_be_seen_whole(client, request))
         return false;
     if (client->reserved_bytes)
         return true;

@@ -34,7 +34,8 @@ static struct subject subject_of(const struct tracker *tracker, const struct mes
     if (request->type != 'Q')
         read_text(&reader);
     if (request->type != 'B') {
-        bool has_text = request->type != 'F' && message_is_whole(request);
+        bool has_text =
+            request->type != 'F' && message_is_whole(request) && request->size <= MAX_TEXT_TO_JUDGE;
         return (struct subject){ .text = text_in(has_text ? reader.rest : span_of(NULL, 0)) };
     }
     const char *name = read_text(&reader);

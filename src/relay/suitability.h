@@ -11,6 +11,9 @@
 
 #include "relay/lease.h"
 
+/* A longer text is not scanned before it is sent, since that would hold up all other clients. */
+enum { MAX_TEXT_TO_JUDGE = 2 << 20 };
+
 static inline bool suitability_is_in_doubt(const struct client *client)
 {
     return client->session.has_own_defaults || client->backend->state.has_used_temp ||

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import termios
 from pathlib import Path
 
 from harness import HarnessError, wait_for
@@ -58,6 +60,11 @@ def eventually(look, expected):
         wait_for(lambda: look() == expected, "the expected value")
     except HarnessError as error:
         raise AssertionError(f"{error}: {look()} is not {expected}") from None
+
+
+def has_arrived(client):
+    """Whether the other end's kernel has acknowledged all that the client sent."""
+    return not any(fcntl.ioctl(client.socket, termios.TIOCOUTQ, bytes(4)))
 
 
 def wait_until_read(client):

@@ -3,15 +3,13 @@
 droverd's clock stands still, so a statement is quick on any machine unless the test advances it.
 """
 
-import fcntl
 import os
 import random
 import signal
-import termios
 
 import pytest
 import wire
-from observe import process_of, wait_until_read
+from observe import has_arrived, process_of, wait_until_read
 from operator_tools import ADMIN, console, table
 
 from harness import wait_for
@@ -61,11 +59,6 @@ def own_row(reply, id):
 
 def own_rows(replies):
     return all(own_row(reply, id) for reply, id in zip(replies, IDS, strict=True))
-
-
-def has_arrived(client):
-    """Whether the other end's kernel has acknowledged all that the client sent."""
-    return not any(fcntl.ioctl(client.socket, termios.TIOCOUTQ, bytes(4)))
 
 
 class Queue:

@@ -78,9 +78,11 @@ def run(server, requests, startup=None):
 
 
 WAYS = [
-    lambda sql: simple(sql),
+    simple,
     lambda sql: extended("set search_path = other", "set app.more = b", sql, "show app.more"),
-    lambda sql: simple("begin isolation level serializable", sql, "show transaction_isolation", "end"),
+    lambda sql: simple(
+        "begin isolation level serializable", sql, "show transaction_isolation", "end"
+    ),
     lambda sql: one_group("begin", sql, "commit"),
 ]
 
@@ -147,7 +149,7 @@ OTHER_ROADS = [
     simple(f"create rule r as on update to public.seen do (select; select); reset all; {NOTE};"
            " drop rule r on public.seen"),
     simple(f"select set_config('search_path', null, false), {SEEN} where random() < 2", NOTE),
-    [wire.extended("select set_config('app.tenant', $1, true)", None) + wire.extended(NOTE) + SYNC],
+    [wire.extended("select set_config('app.tenant', $1, true)", None) + one_group(NOTE)[0]],
     simple(f"create procedure code.own() language plpgsql as {body('reset all')}", "call code.own()",
            "drop procedure code.own"),
 ]  # fmt: skip
@@ -188,8 +190,8 @@ def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
 
 
 def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
-    client = drover(max_prepared_bytes_per_client="64kB").connect("postgres", startup=STARTUP)
-    client.send(wire.query(f"select '{'x' * 500_000}' is null; reset all; {NOTE}"))
+    client = drover().connect("postgres", startup=STARTUP)
+    client.send(wire.query(f"select '{'x' * 3_000_000}' is null; reset all; {NOTE}"))
     assert client.read_to_end().sqlstates == REFUSED
     assert seen(postgres) == []
 
