@@ -234,11 +234,15 @@ static void resolve_process_model(struct settings_loader *loader, const struct s
                          routes_need_workers(&settings->routes) || settings->max_db_connections ||
                          settings->max_user_connections || settings->max_db_client_connections ||
                          settings->max_user_client_connections;
+    /* Whoever has routes is likely to give one a mode or a size later. */
+    bool prefers_workers =
+        settings->routes.has_section && !loader->origins[setting_row("num_init_children")].file;
     enum process_model wanted = settings->process_model;
     if (running)
         settings->process_model = running->process_model;
     else if (wanted == PROCESS_MODEL_AUTO)
-        settings->process_model = needs_workers ? PROCESS_MODEL_WORKERS : PROCESS_MODEL_CHILDREN;
+        settings->process_model =
+            needs_workers || prefers_workers ? PROCESS_MODEL_WORKERS : PROCESS_MODEL_CHILDREN;
 
     if (needs_workers && settings->process_model == PROCESS_MODEL_CHILDREN)
         problems_error(loader->problems, origin.file, origin.line,

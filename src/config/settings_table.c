@@ -230,8 +230,9 @@ const struct setting setting_table[] = {
                      "transaction, or for one statement, which forbids transaction blocks." },
     { GLOBAL(process_model), IS_CHOICE(process_models), .default_value = "auto",
       .description = "A child serves one client at a time, in session mode only. A worker serves "
-                     "thousands, in any mode. auto takes children, unless pool_mode or a route "
-                     "needs workers. A change needs a restart." },
+                     "thousands, in any mode. auto takes workers if pool_mode or a route needs them, "
+                     "or if there is a [databases] section and num_init_children is not set. A "
+                     "change needs a restart." },
     { GLOBAL(reset_query_list), IS_LIST(';'), .default_value = "ABORT; DISCARD ALL",
       .description = "In session mode, the statements that clean a backend for its next client. "
                      "ABORT is run only inside a transaction." },
