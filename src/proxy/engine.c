@@ -37,6 +37,9 @@ static void on_message(void *context, const struct ipc_message *message, struct 
     case IPC_BACKEND:
         transfer_receive(&engine->pools, message, body, fd);
         break;
+    case IPC_STANDBY_NEWS:
+        read_balancer_review(&engine->balancer);
+        break;
     case IPC_KILL:
         kill_client(engine, message);
         break;
@@ -112,11 +115,13 @@ struct engine *engine_new(const struct engine_setup *setup)
         return NULL;
     }
     pools_init(&engine->pools, process);
+    read_balancer_init(&engine->balancer);
     local_commands_init(&engine->commands, &process->loop, setup->responder,
                         setup->responder_context);
     engine->relay = (struct relay){ .process = process,
                                     .pools = &engine->pools,
                                     .interceptor = &engine->commands.interceptor,
+                                    .balancer = &engine->balancer.balancer,
                                     .statements.process = process };
     logins_init(&engine->logins, &engine->relay, &setup->lobby);
     departures_init(&engine->departures, &engine->relay);
