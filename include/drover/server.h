@@ -125,6 +125,9 @@ enum drover_setting {
     /* 1: after an upgrade, DROVER_PHASE_EXPIRED has no end, so each old process lives for as long
      * as it has work, or until the server is stopped [0]. */
     DROVER_PATIENT_UPGRADE,
+    /* 1: other servers of the same user may listen on the same TCP ports, by SO_REUSEPORT, and the
+     * kernel spreads new connections over them. Helpers' sockets are not shared [0]. Restart. */
+    DROVER_REUSE_PORT,
 };
 
 /* NULL or "" unsets one, which is the default. All need a restart. */
@@ -158,7 +161,10 @@ int drover_config_set_text(drover_config *config, enum drover_text_setting setti
  */
 int drover_config_listen(drover_config *config, const char *host, int port);
 
-/* Listen on a Unix socket. A stale socket file is replaced; anything else there is an error. */
+/*
+ * Listen on a Unix socket. A stale socket file is replaced; anything else there is an error.
+ * After a leading '@' comes an abstract name, which has no file and no permissions.
+ */
 int drover_config_listen_unix(drover_config *config, const char *path);
 
 /*

@@ -116,7 +116,11 @@ static bool parse_names(struct hba_parser *parser, const char *what, struct span
     const struct hba_source *source = parser->source;
     struct hba_word word;
     for (struct span rest = *names; hba_next_word(&rest, &word);) {
-        if (hba_word_is_group(word, names == &parser->rule->databases))
+        bool is_group = hba_word_is_group(word, names == &parser->rule->databases);
+        if (is_group && source->is_pgbouncer)
+            return HBA_ERROR(source, "\"%s\" is not supported: role membership is not looked up",
+                             word.text);
+        if (is_group)
             problems_warning(source->problems, source->path, source->line,
                              "\"%s\" never matches: role membership is not looked up", word.text);
         else if (word.text[0] == '/')
@@ -341,6 +345,7 @@ static struct hba *parse_rules(struct hba_source *source, struct span contents,
         problems_error(problems, source->path, 0, "out of memory");
         return NULL;
     }
+    hba->index.keeps_replication_apart = source->is_pgbouncer;
     hba_each_line(source, contents, is_vital, load_line, &(struct hba_loader){ hba, ident });
     if (problems->errors == earlier_errors && hba->count == 0)
         problems_add(problems, !source->is_pgbouncer, source->path, 0,

@@ -53,14 +53,16 @@ static void add_users(struct buffer *entries, struct span words, uint32_t rule)
     }
 }
 
-static void add_databases(struct buffer *entries, struct span words, uint32_t rule)
+static void add_databases(struct hba_index *index, struct span words, uint32_t rule)
 {
+    struct buffer *entries = &index->entries;
     for (struct hba_word word; hba_next_word(&words, &word);) {
         if (hba_word_is(word, "all"))
             add(entries, BY_ANY_DATABASE, no_name, rule);
         else if (hba_word_is(word, "sameuser"))
             add(entries, BY_SAME_AS_USER, no_name, rule);
-        else if (!hba_word_is_group(word, true))
+        else if (!hba_word_is_group(word, true) &&
+                 !(index->keeps_replication_apart && hba_word_is(word, "replication")))
             add(entries, BY_DATABASE, span_of_text(word.text), rule);
         if (hba_word_is(word, "replication"))
             add(entries, BY_REPLICATION, no_name, rule);
@@ -87,7 +89,7 @@ void hba_index_add(struct hba_index *index, struct span users, struct span datab
     assert(index->entry_count == 0); /* not finished */
     uint32_t rule = index->rule_count++;
     add_users(&index->entries, users, rule);
-    add_databases(&index->entries, databases, rule);
+    add_databases(index, databases, rule);
     add(&index->entries, BY_NETWORK, network, rule);
 }
 
@@ -133,6 +135,8 @@ struct hba_search hba_search_begin(const struct hba_index *index, const char *us
     };
     if (span_equal(user, database))
         search.databases[2] = run_of(index, BY_SAME_AS_USER, no_name);
+    if (!database_name && index->keeps_replication_apart)
+        memset(search.databases, 0, sizeof search.databases);
     if (!database_name)
         search.databases[3] = run_of(index, BY_REPLICATION, no_name);
     assert(search.network_count <= ARRAY_LENGTH(search.networks));

@@ -12,6 +12,7 @@ struct hba_index {
     struct buffer entries;
     size_t entry_count;
     uint32_t rule_count;
+    bool keeps_replication_apart; /* as PgBouncer does: it is no database, and not among `all` */
 };
 
 /* Adds the next rule, and borrows the spans. `network` is what a fitting address starts with. */

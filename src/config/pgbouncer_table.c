@@ -38,13 +38,16 @@ static int64_t number_of(const struct translation *it)
     return strtoll(it->value, NULL, 10);
 }
 
-/* PgBouncer takes any number, and one below 0 as it takes 0. */
+/* For an amount PgBouncer takes any number, and one below 0 as it takes 0. */
 static void set_number(const struct translation *it, int64_t number)
 {
     const struct setting *ours = &setting_table[setting_row(it->row->ours)];
     int64_t unit = ours->type == TYPE_TIME ? ours->unit : 1;
     int64_t allowed = MIN(MAX(number, ours->min / unit), ours->max / unit);
-    if (allowed != MAX(number, 0))
+    bool is_amount = !it->row->needs_restart && strcmp(ours->name, "peer_id") != 0;
+    if (allowed != number && !is_amount)
+        report(it, true, "must be from %" PRId64 " to %" PRId64, ours->min, ours->max);
+    else if (allowed != MAX(number, 0))
         report(it, false, "= %" PRId64 " is out of droverd's range, so it counts as %" PRId64,
                number, allowed);
     set(it, ours->name, settings_printf(it->settings, "%" PRId64, allowed));
@@ -193,6 +196,19 @@ static void listen_backlog(const struct translation *it)
 {
     int children = it->settings->num_init_children;
     set_number(it, MAX((MIN(number_of(it), UINT16_MAX) + children - 1) / children, 1));
+}
+
+static void so_reuseport(const struct translation *it)
+{
+    it->settings->so_reuseport = !is(it, "0");
+}
+
+static void unix_socket_dir(const struct translation *it)
+{
+    const struct string_list *directories = &it->settings->unix_socket_directories;
+    set_plainly(it);
+    if (*it->value == '@' && directories->count > 0)
+        directories->items[0] = it->value; /* an abstract name is no relative path */
 }
 
 /* TLS */
@@ -408,7 +424,7 @@ const struct pgbouncer_setting pgbouncer_table[] = {
     { TEXT("server_tls_key_file", ""), IS("backend_ssl_key") },
     { TEXT("server_tls_protocols", "secure"), BY(tls_protocols) },
     { WORD("server_tls_sslmode", "prefer", sslmodes), IS("backend_sslmode") },
-    { INT("so_reuseport", "0"), IGNORED("use num_workers"), .unless = "0", RESTART },
+    { INT("so_reuseport", "0"), BY(so_reuseport), .instead = "num_workers", RESTART },
     { INT("stats_period", "60"), IS("stats_period") },
     { TEXT("stats_users", ""), IS("stats_users") },
     { TIME("suspend_timeout", "10"), IGNORED("droverd upgrade needs no SUSPEND") },
@@ -424,7 +440,7 @@ const struct pgbouncer_setting pgbouncer_table[] = {
     { INT("tcp_user_timeout", "0"), IS("tcp_user_timeout") },
     { TEXT("track_extra_parameters", "IntervalStyle"), BY(track_extra_parameters), RESTART },
     { TIME("transaction_timeout", "0"), IS("transaction_timeout") },
-    { TEXT("unix_socket_dir", "/tmp"), IS("unix_socket_directories"), RESTART },
+    { TEXT("unix_socket_dir", "/tmp"), IS("unix_socket_directories"), BY(unix_socket_dir), RESTART },
     { TEXT("unix_socket_group", ""), IS("unix_socket_group"), RESTART },
     { INT("unix_socket_mode", "0777"), IS("unix_socket_permissions"), RESTART },
     { TEXT("user", NULL), IS("run_as_user"), RESTART },

@@ -3,6 +3,7 @@
 
 #include "base/name_search.h"
 #include "config/ini_syntax.h"
+#include "config/pgbouncer_table.h"
 #include "config/settings_value.h"
 #include "wire/message.h"
 #include "wire/pairs.h"
@@ -208,7 +209,7 @@ static bool take_parameters(const struct entry_reader *reader, struct draft *dra
     if (!parameter.mistake)
         return ok;
     int node = NO_NODE;
-    if (!setting_find(reader->entry->name, &node))
+    if (!setting_find(reader->entry->name, &node) && !pgbouncer_find(reader->entry->name))
         return refuse(reader, "%s", parameter.mistake);
     return refuse(reader, "this is a setting, which belongs %s",
                   reader->settings->is_pgbouncer ? "in [pgbouncer]" : "above the first section");

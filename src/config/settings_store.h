@@ -94,7 +94,7 @@ struct settings {
     enum sslmode client_tls_sslmode;
     struct tls_limits client_tls, server_tls;
     struct string_list kept_startup_parameters; /* whatever ignore_startup_parameters says */
-    bool application_name_add_host;
+    bool application_name_add_host, so_reuseport;
 
     struct routes routes;
 

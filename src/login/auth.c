@@ -77,7 +77,6 @@ static bool takes_found_name(struct client *client)
     }
     name_copy(login->startup.user, login->found_name);
     name_copy(client->record->user, login->found_name);
-    client->record->is_admin = false;
     return true;
 }
 

@@ -50,7 +50,7 @@ static enum console_kind console_asked_for(const struct client *client)
     const struct settings *settings = login->config->settings;
     const char *database = login->startup.database;
     if (settings->is_pgbouncer && strcmp(database, PGBOUNCER_DATABASE) == 0)
-        return is_listed(client) ? CONSOLE_PGBOUNCER : CONSOLE_NONE;
+        return CONSOLE_PGBOUNCER;
     if (login->startup.replication || strcmp(database, CONSOLE_DATABASE) != 0)
         return CONSOLE_NONE;
     /* A file that was written for PgBouncer may have given that name to a database of its own. */
@@ -62,7 +62,6 @@ static enum console_kind console_asked_for(const struct client *client)
 void console_access_note_request(struct client *client)
 {
     client->record->console = (uint8_t)console_asked_for(client);
-    client->record->is_admin = is_admin(client);
     login_of(client)->is_console = client->record->console != CONSOLE_NONE;
 }
 

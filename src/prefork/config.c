@@ -44,6 +44,7 @@ static const struct setting_range {
     [DROVER_CHILD_MAX_MEMORY] = { "child_max_memory", 0, 0, INT64_MAX, false },
     [DROVER_CHILD_RECYCLE_JITTER] = { "child_recycle_jitter", 0, 0, 100, false },
     [DROVER_PATIENT_UPGRADE] = { "patient_upgrade", 0, 0, 1, false },
+    [DROVER_REUSE_PORT] = { "reuse_port", 0, 0, 1, true },
 };
 
 static const char *const text_names[TEXT_SETTING_COUNT] = {

@@ -42,6 +42,20 @@ static socklen_t size_of(const union listen_address *address)
                                 : sizeof address->local;
 }
 
+static bool is_abstract(const union listen_address *address)
+{
+    return address->any.sa_family == AF_UNIX && !address->local.sun_path[0];
+}
+
+/* Zeros at the end would be part of an abstract name. */
+static socklen_t size_to_bind(const union listen_address *address)
+{
+    if (!is_abstract(address))
+        return size_of(address);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
+                       strlen(address->local.sun_path + 1));
+}
+
 static int port_of(const union listen_address *address)
 {
     sa_family_t family = address->any.sa_family;
@@ -62,7 +76,9 @@ static void describe(const union listen_address *address, char *text)
 {
     char host[80] = "?";
     if (address->any.sa_family == AF_UNIX) {
-        (void)snprintf(text, LISTENER_TEXT_SIZE, "Unix socket \"%.108s\"", address->local.sun_path);
+        (void)snprintf(text, LISTENER_TEXT_SIZE, "Unix socket \"%s%.107s\"",
+                       is_abstract(address) ? "@" : "",
+                       address->local.sun_path + is_abstract(address));
         return;
     }
     getnameinfo(&address->any, size_of(address), host, sizeof host, NULL, 0, NI_NUMERICHOST);
@@ -178,7 +194,7 @@ static int bind_with_retries(int fd, const union listen_address *address)
     for (int attempt = 0;; attempt++) {
         if (address->any.sa_family == AF_UNIX && is_stale_socket(address))
             unlink(address->local.sun_path);
-        if (bind(fd, &address->any, size_of(address)) == 0)
+        if (bind(fd, &address->any, size_to_bind(address)) == 0)
             return 0;
         int error = -errno;
         if (error != -EADDRINUSE || !pause_before_retry(attempt))
@@ -197,7 +213,8 @@ static int restrict_socket_file(const drover_server *server, const char *path)
 }
 
 /* Returns the descriptor, or an error. */
-static int open_socket(const drover_server *server, const union listen_address *address)
+static int open_socket(const drover_server *server, const union listen_address *address,
+                       bool shares_port)
 {
     sa_family_t family = address->any.sa_family;
     int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -205,10 +222,12 @@ static int open_socket(const drover_server *server, const union listen_address *
         return -errno;
     tune(fd); /* before a client can connect, and inherit less */
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+    if (shares_port && family != AF_UNIX)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int));
     if (family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int));
     int error = bind_with_retries(fd, address);
-    bool made_file = !error && family == AF_UNIX;
+    bool made_file = !error && family == AF_UNIX && !is_abstract(address);
     if (made_file) {
         outcome_report_file(server, address->local.sun_path);
         error = restrict_socket_file(server, address->local.sun_path);
@@ -271,7 +290,8 @@ static int listen_at(drover_server *server, const union listen_address *address,
             listener.origin = found.origin;
     }
     if (listener.fd < 0)
-        listener.fd = open_socket(server, address);
+        listener.fd = open_socket(server, address,
+                                  setting(server, DROVER_REUSE_PORT) && !listener.for_helpers);
     if (listener.fd < 0)
         return drover__fail(
             server, listener.fd, "could not listen on %s: %s%s", text, strerror(-listener.fd),
@@ -318,6 +338,8 @@ static int listen_on_path(drover_server *server, const struct listen_request *en
 {
     union listen_address address = { .storage = { .ss_family = AF_UNIX } };
     memcpy(address.local.sun_path, endpoint->place, strlen(endpoint->place) + 1);
+    if (endpoint->place[0] == '@')
+        address.local.sun_path[0] = '\0';
     int fd = listen_at(server, &address, endpoint);
     return fd < 0 ? fd : 0;
 }

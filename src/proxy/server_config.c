@@ -35,6 +35,7 @@ static void set_listeners(drover_config *out, const struct settings *settings)
         drover_config_bind(out, HTTP_SOCKETS, settings->http_listen_address, settings->http_port);
     int backlog = settings->listen_backlog_multiplier * settings->num_init_children;
     drover_config_set(out, DROVER_LISTEN_BACKLOG, MIN(MAX(backlog, LEAST_BACKLOG), UINT16_MAX));
+    drover_config_set(out, DROVER_REUSE_PORT, settings->so_reuseport);
     drover_config_set(out, DROVER_UNIX_SOCKET_MODE, settings->unix_socket_permissions);
     drover_config_set_text(out, DROVER_UNIX_SOCKET_GROUP, settings->unix_socket_group);
 }

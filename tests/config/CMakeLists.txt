@@ -7,6 +7,7 @@ target_link_libraries(settings_scratch PUBLIC drover_config PkgConfig::CMOCKA)
 
 drover_unit_test(settings settings_scratch)
 drover_unit_test(sections settings_scratch)
+drover_unit_test(pgbouncer settings_scratch)
 drover_unit_test(config settings_scratch)
 drover_unit_test(cpu_quota settings_scratch)
 drover_unit_test(log settings_scratch)

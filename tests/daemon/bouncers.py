@@ -15,6 +15,7 @@ from servers import Drover, Endpoint
 from harness import Process, TempDir, free_port, is_listening, run
 from harness.process import hand_over
 
+PGBOUNCER = os.environ.get("PGBOUNCER") or shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
 USERLIST = '"app" ""\n"other" ""\n"postgres" ""\n'
 DEFAULTS = {
     "auth_type": "trust",
@@ -22,6 +23,10 @@ DEFAULTS = {
     "admin_users": "postgres",
     "stats_users": "other",
 }
+
+
+def pgbouncer_version():
+    return tuple(map(int, re.findall(r"\d+", run([PGBOUNCER, "--version"]))[:2]))
 
 
 def route(postgres, more=""):
@@ -52,12 +57,13 @@ class Bouncer:
 
 
 class IniDrover(Bouncer, Drover):
-    def __init__(self, databases, users=None, files=None, **settings):
+    def __init__(self, databases, users=None, files=None, start=True, **settings):
         super().__init__(start=False, env={"DROVER_NUM_WORKERS": "2"})
         self.config_file = self.path / "pgbouncer.ini"
         self.command = [self.binary, self.config_file]
         self.rewrite(databases, users, files, **settings)
-        self.start()
+        if start:
+            self.start()
 
     def rewrite(self, databases, users=None, files=None, **settings):
         super().rewrite(databases, users, files, pidfile=self.pid_file, **settings)
@@ -76,12 +82,11 @@ class PgBouncer(Bouncer, Endpoint, TempDir):
     def __init__(self, databases, users=None, files=None, **settings):
         super().__init__("pgbouncer")
         self.port = free_port()
-        binary = os.environ.get("PGBOUNCER") or shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
-        self.version = tuple(map(int, re.findall(r"\d+", run([binary, "--version"]))[:2]))
+        self.version = pgbouncer_version()
         self.rewrite(databases, users, files, **settings)
         hand_over(self.path)
         self.process = Process(
-            [binary, "pgbouncer.ini"],
+            [PGBOUNCER, "pgbouncer.ini"],
             self.path / "pgbouncer.log",
             unprivileged=True,
             stop_signal=signal.SIGKILL,

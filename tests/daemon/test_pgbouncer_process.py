@@ -1,0 +1,267 @@
+"""droverd in PgBouncer's place: its command line, log and signals, and CloudNativePG's files."""
+
+import os
+import pwd
+import re
+import signal
+import socket
+import subprocess
+
+import pytest
+import wire
+from bouncers import IniDrover, route
+from client import Closed, connect
+from logins import PASSWORD, SCRAM, verifier
+from operator_tools import table
+
+from harness import Process, TempDir, droverd_binary, free_port, is_listening, wait_for
+from harness.process import hand_over
+
+LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3} \S+ \[\d+\] [A-Z]+ \S.*")
+
+
+@pytest.fixture
+def server(postgres):
+    databases = {"app": route(postgres), "by_turns": route(postgres, "pool_mode=transaction")}
+    with IniDrover(databases, logfile="pgbouncer.log") as server:
+        yield server
+
+
+@pytest.fixture
+def home():
+    with TempDir("ini") as directory:
+        yield directory.path
+
+
+def droverd(home, *words):
+    command = [droverd_binary(), *words]
+    return subprocess.run(
+        command, cwd=home, capture_output=True, text=True, timeout=60, check=False
+    )
+
+
+def write_files(home, postgres, more=""):
+    port = free_port()
+    (home / "users").write_text('"app" ""\n')
+    (home / "etc").mkdir(exist_ok=True)
+    (home / "etc/pgbouncer.ini").write_text(
+        f"[databases]\napp = {route(postgres)}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir = {home}\n"
+        f"auth_type = trust\nauth_file = users\n{more}"
+    )
+    return port
+
+
+def is_closed(client):
+    try:
+        client.rows("select 1")
+    except (wire.ServerError, Closed, ConnectionError):
+        return True
+    return False
+
+
+def test_sigterm_waits_for_the_clients(server):
+    client = server.connect()
+    server.signal(signal.SIGTERM)
+    wait_for(lambda: not is_listening(server.port), "the port to close")
+    assert client.value("select 1") == client.value("select 2 - 1")
+    client.terminate()
+    assert server.process.wait_until_gone(30) == 0
+
+
+def test_sigint_waits_for_transactions_alone(server):
+    idle, busy = server.connect(database="by_turns"), server.connect(database="by_turns")
+    busy.rows("begin")
+    server.signal(signal.SIGINT)
+    idle.read_to_end()
+    assert busy.value("select 1") == "1"
+    busy.rows("commit")
+    assert server.process.wait_until_gone(30) == 0
+
+
+@pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGINT])
+def test_a_second_signal_waits_for_nothing(server, first):
+    client = server.connect()
+    client.rows("begin")
+    server.signal(first)
+    wait_for(lambda: not is_listening(server.port), "the port to close")
+    assert server.stop(first) == 0
+    assert is_closed(client)
+
+
+def test_sigusr1_pauses_and_sigusr2_resumes(server):
+    console, client = server.console(), server.connect(database="by_turns")
+    before = set(server.pids())
+    server.signal(signal.SIGUSR1)
+    wait_for(lambda: ("paused", "yes") in console.rows("show state"), "the pause")
+    client.send(wire.query("select 1"))
+    wait_for(lambda: "1" in [row["cl_waiting"] for row in table(console, "show pools")], "a wait")
+    server.signal(signal.SIGUSR2)
+    assert client.read_until().rows == [("1",)]
+    assert set(server.pids()) == before
+
+
+def test_the_log_has_pgbouncers_form_and_sighup_opens_it_anew(server):
+    log, rotated = server.path / "pgbouncer.log", server.path / "rotated.log"
+    server.connect(startup={"application_name": "first"}).terminate()
+    log.rename(rotated)
+    assert server.control("reload").returncode == 0
+    server.connect("other").terminate()
+    wait_for(lambda: "user=other" in log.read_text(), "the login in the new file")
+    assert "user=app" in rotated.read_text()
+    assert "user=other" not in rotated.read_text()
+    lines = server.log().splitlines() + rotated.read_text().splitlines()
+    assert [line for line in lines if not LOG_LINE.fullmatch(line)] == []
+
+
+def test_a_reload_changes_the_mode_but_not_the_port(server, postgres):
+    console = server.console()
+    port = server.port
+    server.rewrite({"app": route(postgres)}, pool_mode="statement", listen_port=free_port())
+    console.rows("reload")
+    assert "listen_port needs a restart" in server.log()
+    config = {row["key"]: row["value"] for row in table(console, "show config")}
+    assert (config["pool_mode"], config["listen_port"]) == ("statement", str(port))
+    with pytest.raises(wire.ServerError, match="transaction blocks"):
+        server.connect().rows("begin")
+
+
+def test_server_lifetime_0_is_one_use_and_the_reset_query_is_one_string(postgres):
+    databases = {"app": route(postgres, "server_lifetime=3600"), "once": route(postgres)}
+    reset = "select set_config('my.mark', 'a;b', false);"
+    with IniDrover(
+        databases, server_lifetime=0, server_reset_query=reset, default_pool_size=1
+    ) as server:
+        pids = [server.value("select pg_backend_pid()", database="once") for _ in range(3)]
+        assert len(set(pids)) == 3
+        server.value("select 1")
+        assert server.value("select current_setting('my.mark')") == "a;b"
+
+
+def test_d_detaches_with_a_pidfile_and_a_log_and_becomes_the_user(home, postgres):
+    port = write_files(home, postgres)
+    refused = droverd(home, "-d", "etc/pgbouncer.ini")
+    assert refused.returncode == 1
+    assert "needs a pidfile" in refused.stderr
+    assert "needs a logfile" in refused.stderr
+
+    port = write_files(
+        home, postgres, "pidfile = pid\nlogfile = log\npkt_buf = 8192\nstats_users = app\n"
+    )
+    hand_over(home)
+    account = pwd.getpwuid(home.stat().st_uid)
+    started = droverd(home, "-q", "-v", "-u", account.pw_name, "-d", "etc/pgbouncer.ini")
+    assert (started.returncode, started.stderr) == (0, "")
+    try:
+        with connect(port, database="pgbouncer") as console:
+            assert ("verbose", "1") in [row[:2] for row in console.rows("show config")]
+        pid = int((home / "pid").read_text().strip("\0\n"))
+        assert os.stat(f"/proc/{pid}/task").st_uid == (home / "log").stat().st_uid == account.pw_uid
+        assert " WARNING " in (home / "log").read_text()
+
+    finally:
+        assert droverd(home, "etc/pgbouncer.ini", "stop", "-m", "fast").returncode == 0
+    assert not is_listening(port)
+
+
+def test_check_and_the_other_options(home, postgres):
+    write_files(home, postgres, "sbuf_loopcnt = 9\n")
+    for words in (["--check", "etc/pgbouncer.ini"], ["--check", "-f", "etc/pgbouncer.ini"]):
+        done = droverd(home, *words)
+        assert done.returncode == 0
+        assert done.stdout.endswith("is valid, with 1 warning\n")
+        assert "pgbouncer.ini:9: sbuf_loopcnt is ignored" in done.stderr
+    assert droverd(home, "-V", "etc/pgbouncer.ini").stdout.startswith("droverd ")
+    assert "upgrade" in droverd(home, "-R", "-d", "etc/pgbouncer.ini").stderr
+    write_files(home, postgres, "auth_type = pam\n")
+    done = droverd(home, "etc/pgbouncer.ini")
+    assert done.returncode == 1
+    assert "auth_type = pam is not supported" in done.stderr
+
+
+def test_two_share_a_port_and_a_socket_may_be_abstract(postgres):
+    name = f"@drover-test-{os.getpid()}"
+    with IniDrover({"app": route(postgres)}, so_reuseport=1) as first:
+        shared = {"so_reuseport": 1, "listen_port": first.port, "unix_socket_dir": name}
+        second = IniDrover({"app": route(postgres, "user=other")}, start=False, **shared)
+        second.settings["port"] = first.port
+        second.start()
+        with second:
+            users = set()
+            wait_for(lambda: users.add(first.value("select user")) or len(users) == 2, "both")
+            with socket.socket(socket.AF_UNIX) as raw:
+                raw.connect(f"\0{name[1:]}/.s.PGSQL.{first.port}")
+                raw.sendall(wire.SSL_REQUEST)
+                assert raw.recv(1) == b"N"
+
+
+CNPG_INI = """
+[databases]
+* = host=localhost port={server_port}
+
+[pgbouncer]
+pool_mode = transaction
+auth_user = cnpg_pooler_pgbouncer
+auth_query = SELECT usename, passwd FROM public.user_search($1)
+auth_dbname = postgres
+
+admin_users = pgbouncer
+auth_hba_file = {home}/pg_hba.conf
+auth_type = hba
+client_tls_ca_file = {identity.ca}
+client_tls_cert_file = {identity.cert}
+client_tls_key_file = {identity.key}
+client_tls_sslmode = prefer
+ignore_startup_parameters = extra_float_digits,options
+listen_addr = 127.0.0.1
+listen_port = {port}
+log_stats = 0
+server_tls_ca_file = {identity.ca}
+server_tls_cert_file = {own.cert}
+server_tls_key_file = {own.key}
+server_tls_sslmode = verify-ca
+unix_socket_dir = {home}
+"""
+CNPG_HBA = """
+local pgbouncer pgbouncer peer
+
+host all all 0.0.0.0/0 md5
+host all all ::/0 md5
+"""
+
+
+def test_cloudnativepg(home, own_postgres, authority, identity):
+    finder = "cnpg_pooler_pgbouncer"
+    rules = [f"hostssl all {finder} all cert", f"host all all all {SCRAM}"]
+    backend = own_postgres(hba=rules, tls=identity)
+    backend.sql(
+        f"create role {finder} login",
+        f"alter role app password '{verifier()}'",
+        "create function user_search(uname text) returns table (usename name, passwd text)"
+        " language sql security definer"
+        " as 'select usename, passwd from pg_catalog.pg_shadow where usename = $1'",
+    )
+    port, own = free_port(), authority.issue(finder, ())
+    names = {"home": home, "identity": identity, "own": own, "server_port": backend.port}
+    (home / "pgbouncer.ini").write_text(CNPG_INI.format(port=port, **names))
+    (home / "pg_hba.conf").write_text(CNPG_HBA)
+
+    with Process([droverd_binary(), home / "pgbouncer.ini"], home / "stderr") as process:
+        process.wait_until(lambda: is_listening(port), "to listen")
+        startup = {"extra_float_digits": "2"}
+        client = connect(port, password=PASSWORD, tls=True, startup=startup)
+        assert client.value("select ssl from pg_stat_ssl where pid = pg_backend_pid()") == "t"
+        for user, database in [("app", "app"), (finder, "postgres"), ("pgbouncer", "pgbouncer")]:
+            with pytest.raises(wire.ServerError, match="password authentication failed"):
+                connect(port, user, database, "guess")
+        with connect(port, "pgbouncer", "pgbouncer", host=home) as console:
+            for command in ("PAUSE", "RESUME", "RELOAD"):
+                console.rows(command)
+        client.rows("begin")
+        process.popen.send_signal(signal.SIGINT)
+        wait_for(lambda: not is_listening(port), "the port to close")
+        client.rows("commit")
+        assert process.wait_until_gone(30) == 0
+        client.close()
+    lines = (home / "stderr").read_text().splitlines()
+    assert [line for line in lines if not LOG_LINE.fullmatch(line) or "is ignored" in line] == []
