@@ -7,6 +7,11 @@ groups:
         for: 1m
         annotations:
           summary: The node that clients go to did not answer the last attempt
+      - alert: DroverNoPrimary
+        expr: drover_cluster_serving == 0
+        for: 1m
+        annotations:
+          summary: A cluster has no node that is fit for its clients
       - alert: DroverClientsQueue
         expr: drover_pool_oldest_wait_seconds > 1 or drover_lobby_oldest_wait_seconds > 1
         for: 1m
@@ -19,7 +24,7 @@ groups:
         annotations:
           summary: Clients got errors for want of room
       - alert: DroverPoolPinned
-        expr: drover_pool_backends{state="pinned"} > on (job, instance) group_left drover_pool_size / 2
+        expr: drover_pool_backends{state="pinned"} > ignoring (state, pool_mode) drover_pool_max_backends / 2
         for: 5m
         annotations:
           summary: Pinned clients hold more than half of a pool
@@ -29,7 +34,7 @@ groups:
         annotations:
           summary: More than 80% of max_client_conn is in use
       - alert: DroverStillPaused
-        expr: drover_paused == 1
+        expr: drover_paused == 1 or drover_route_paused == 1
         for: 5m
         annotations:
           summary: PAUSE has not been followed by RESUME

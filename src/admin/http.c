@@ -1,7 +1,8 @@
 #include "admin/http.h"
 
-#include "admin/health.h"
+#include "admin/diagnosis.h"
 #include "admin/metrics.h"
+#include "admin/node_probes.h"
 #include "admin/report.h"
 #include "base/clock.h"
 
@@ -10,14 +11,17 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-enum { MAX_HEADER_BYTES = 16 * 1024, MAX_BODY_BYTES = 1024, MAX_HEALTH_ASKERS = 1024 };
+enum { MAX_HEADER_BYTES = 16 * 1024, MAX_BODY_BYTES = 1024 };
 enum { POOLS_ON_THE_PAGE = 100 };
 #define ACCEPT_PAUSE_US (100 * US_PER_MS)
+#define HEALTH_MAX_AGE_US (500 * US_PER_MS)
+#define STOP_POLL_US (20 * US_PER_MS)
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
 static const unsigned char page[] = {
@@ -30,9 +34,8 @@ struct http {
     struct evhttp_bound_socket *sockets[DROVER_MAX_LISTENERS];
     size_t socket_count;
     struct http_limits *limits;
-    struct health *health;
-    struct evhttp_request *health_askers[MAX_HEALTH_ASKERS];
-    size_t health_asker_count;
+    struct node_probes *probes;
+    struct event *stop_timer; /* while it stays through a stop, and so holds its process */
 };
 
 static void reply(struct evhttp_request *request, int code, const char *type, struct span body)
@@ -62,23 +65,64 @@ static void reply_text(struct evhttp_request *request, int code, const char *tex
     reply(request, code, PLAIN_TEXT, span_of_text(line));
 }
 
-static void on_health_known(void *context, const char *fault)
+/* Whether /health asks about one database. `name` gets it. */
+static bool names_database(struct evhttp_request *request, char name[NAME_SIZE])
+{
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    struct evkeyvalq parameters;
+    if (!query || evhttp_parse_query_str(query, &parameters) != 0)
+        return false;
+    const char *value = evhttp_find_header(&parameters, "database");
+    if (value)
+        name_copy(name, value);
+    evhttp_clear_headers(&parameters);
+    return value != NULL;
+}
+
+/* NULL if all is well. A node that has not been tried is not known to be well. */
+static const char *health_of(const struct cluster_view *cluster)
+{
+    bool is_reached = false;
+    for (size_t i = 0; i < cluster->node_count; i++)
+        is_reached |= cluster->nodes[i].is_used && cluster->nodes[i].status == NODE_STATUS_UP;
+    enum cluster_fault fault = cluster_fault_of(cluster);
+    if (fault == CLUSTER_UNDECIDED)
+        return "the primary is not known yet";
+    if (!is_reached)
+        return "PostgreSQL cannot be reached";
+    return fault ? "no node is a primary" : NULL;
+}
+
+static void tell_health(void *context, void *request)
 {
     struct http *http = context;
-    for (size_t i = 0; i < http->health_asker_count; i++)
-        reply_text(http->health_askers[i], fault ? HTTP_SERVUNAVAIL : HTTP_OK,
-                   fault ? fault : "ok");
-    http->health_asker_count = 0;
+    struct snapshot *snapshot = snapshot_take_routes(http->admin);
+    const char *fault = snapshot ? NULL : "out of memory";
+    char name[NAME_SIZE];
+    const struct posted_route *only = snapshot && names_database(request, name)
+                                          ? posted_routes_find(&snapshot->posted, name)
+                                          : NULL;
+    for (size_t i = 0; !fault && i < snapshot->cluster_count; i++)
+        if (!only || only->cluster == i)
+            fault = health_of(&snapshot->clusters[i]);
+    reply_text(request, fault ? HTTP_SERVUNAVAIL : HTTP_OK, fault ? fault : "ok");
+    snapshot_free(snapshot);
 }
 
 static void serve_health(struct http *http, struct evhttp_request *request)
 {
-    if (http->health_asker_count == MAX_HEALTH_ASKERS) {
-        reply_text(request, HTTP_SERVUNAVAIL, "PostgreSQL has not answered yet");
-        return;
-    }
-    http->health_askers[http->health_asker_count++] = request;
-    health_ask(http->health);
+    struct probe_wish wish = { .max_age_us = HEALTH_MAX_AGE_US, .only_used = true };
+    char name[NAME_SIZE];
+    bool is_named = names_database(request, name);
+    const struct route_entry *entry =
+        is_named && name[0] ? settings_find_route(http->admin->process->settings, name) : NULL;
+    wish.cluster = entry ? entry->cluster->id : 0;
+    if (drover_server_drain_reason(http->admin->server) == DROVER_DRAIN_STOP)
+        reply_text(request, HTTP_SERVUNAVAIL, "droverd is stopping");
+    else if (is_named && !entry)
+        reply_text(request, HTTP_NOTFOUND, "no such database");
+    else
+        node_probes_await(http->probes, wish, tell_health, http, request);
 }
 
 /* The processes of any generation count, so the answer stays the same through an upgrade. */
@@ -115,23 +159,17 @@ static bool report_for_page(const struct snapshot *snapshot, struct buffer *out)
 static const struct document {
     const char *path, *type;
     bool (*write)(const struct snapshot *snapshot, struct buffer *out);
+    bool shows_nodes;
 } documents[] = {
-    { "/connections", "application/json", report_connections },
-    { "/status", "application/json", report_for_page },
-    { "/metrics", "text/plain; version=0.0.4; charset=utf-8", metrics_write },
+    { "/connections", "application/json", report_connections, false },
+    { "/status", "application/json", report_for_page, true },
+    { "/metrics", "text/plain; version=0.0.4; charset=utf-8", metrics_write, true },
 };
 
-static void serve_document(struct http *http, struct evhttp_request *request,
-                           const struct document *document)
+static const char *path_of(struct evhttp_request *request)
 {
-    struct snapshot *snapshot = snapshot_take(http->admin);
-    struct buffer body = { 0 };
-    if (snapshot && document->write(snapshot, &body))
-        reply(request, HTTP_OK, document->type, buffer_span(&body));
-    else
-        reply_text(request, HTTP_INTERNAL, "out of memory");
-    buffer_free(&body);
-    snapshot_free(snapshot);
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    return path && *path ? path : "/";
 }
 
 static const struct document *document_at(const char *path)
@@ -142,12 +180,25 @@ static const struct document *document_at(const char *path)
     return NULL;
 }
 
+static void serve_document(void *context, void *request)
+{
+    const struct http *http = context;
+    const struct document *document = document_at(path_of(request));
+    struct snapshot *snapshot = snapshot_take(http->admin);
+    struct buffer body = { 0 };
+    if (snapshot && document->write(snapshot, &body))
+        reply(request, HTTP_OK, document->type, buffer_span(&body));
+    else
+        reply_text(request, HTTP_INTERNAL, "out of memory");
+    buffer_free(&body);
+    snapshot_free(snapshot);
+}
+
 /* OPTIONS is HAProxy's default for a check. */
 static void on_request(struct evhttp_request *request, void *context)
 {
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    if (!path || !*path)
-        path = "/";
+    struct http *http = context;
+    const char *path = path_of(request);
     if (!(evhttp_request_get_command(request) &
           (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_OPTIONS))) {
         evhttp_add_header(evhttp_request_get_output_headers(request), "Allow",
@@ -159,8 +210,10 @@ static void on_request(struct evhttp_request *request, void *context)
         serve_health(context, request);
     } else if (strcmp(path, "/live") == 0) {
         serve_live(context, request);
+    } else if (document_at(path) && document_at(path)->shows_nodes) {
+        node_probes_await(http->probes, PROBE_WISH_OF_VIEWS, serve_document, http, request);
     } else if (document_at(path)) {
-        serve_document(context, request, document_at(path));
+        serve_document(http, request);
     } else {
         reply_text(request, HTTP_NOTFOUND,
                    "there are /, /connections, /status, /metrics, /health, /live");
@@ -201,8 +254,8 @@ static bool set_up(struct http *http)
     drover_server *server = http->admin->server;
     http->server = evhttp_new(drover_server_base(server));
     http->limits = http_limits_new(server);
-    http->health = health_new(http->admin->process, on_health_known, http);
-    if (!http->server || !http->limits || !http->health)
+    http->probes = node_probes_new(http->admin->process);
+    if (!http->server || !http->limits || !http->probes)
         return false;
     evhttp_set_max_headers_size(http->server, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http->server, MAX_BODY_BYTES);
@@ -221,8 +274,8 @@ void http_free(struct http *http)
 {
     if (!http)
         return;
-    on_health_known(http, "droverd is stopping");
-    health_free(http->health);
+    node_probes_free(http->probes);
+    loop_drop_event(&http->stop_timer);
     http_limits_free(http->limits);
     if (http->server)
         evhttp_free(http->server);
@@ -241,16 +294,28 @@ struct http *http_new(const struct admin *admin)
     return NULL;
 }
 
-void http_note_reload(struct http *http)
+static void on_stop_timer(evutil_socket_t fd, short what, void *http)
 {
-    health_forget(http->health);
+    (void)fd, (void)what;
+    http_follow_phase(http);
 }
 
-/* After an upgrade the new helper accepts from the same sockets. */
+/* After an upgrade the new helper accepts from the same sockets. A stop is shown until it is over.
+ */
 void http_follow_phase(struct http *http)
 {
-    if (drover_server_phase(http->admin->server) == DROVER_PHASE_RUNNING)
+    drover_server *server = http->admin->server;
+    if (drover_server_phase(server) == DROVER_PHASE_RUNNING)
         return;
+    bool was_holding = http->stop_timer != NULL;
+    bool stays = http->socket_count && admin_awaits_clients(http->admin) &&
+                 loop_set_timer(&http->admin->process->loop, &http->stop_timer, STOP_POLL_US,
+                                on_stop_timer, http);
+    if (stays != was_holding)
+        (stays ? drover_server_hold : drover_server_release)(server);
+    if (stays)
+        return;
+    loop_drop_event(&http->stop_timer);
     while (http->socket_count)
         evhttp_del_accept_socket(http->server, http->sockets[--http->socket_count]);
     http_limits_hurry(http->limits);

@@ -12,5 +12,4 @@ struct http;
 struct http *http_new(const struct admin *admin);
 void http_free(struct http *http); /* NULL is allowed */
 
-void http_note_reload(struct http *http);
 void http_follow_phase(struct http *http);

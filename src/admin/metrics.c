@@ -1,5 +1,6 @@
 #include "admin/metrics.h"
 
+#include "admin/diagnosis.h"
 #include "admin/names.h"
 #include "admin/state_names.h"
 #include "base/clock.h"
@@ -131,6 +132,12 @@ static void write_pool_limits(struct exposition *text, const struct snapshot *sn
         buffer_printf(text->out, "drover_%s{%s,pool_mode=\"%s\"} %" PRId64 "\n", text->family,
                       buffer_text(&text->pools[i].labels), pool_mode_name(snapshot->pools[i].mode),
                       snapshot->pools[i].size);
+    begin(text, "gauge", "pool_wait_cause", "Why a pool's clients wait, while they do.");
+    for (size_t i = 0; i < MIN(snapshot->pool_count, MAX_NAMED_POOLS); i++)
+        if (wait_cause_name(&snapshot->pools[i]))
+            buffer_printf(text->out, "drover_%s{%s,cause=\"%s\"} 1\n", text->family,
+                          buffer_text(&text->pools[i].labels),
+                          wait_cause_name(&snapshot->pools[i]));
 }
 
 static void write_traffic(struct exposition *text)
@@ -228,6 +235,24 @@ static void write_nodes(struct exposition *text, const struct snapshot *snapshot
         write_node_labels(text, node);
         buffer_printf(text->out, "%d\n", node->is_primary);
     }
+    begin(text, "gauge", "node_standby", "Whether this server is a standby, if it has said.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++) {
+        if (node->role == NODE_ROLE_UNKNOWN)
+            continue;
+        write_node_labels(text, node);
+        buffer_printf(text->out, "%d\n", node->role == NODE_ROLE_STANDBY);
+    }
+}
+
+static void write_clusters(struct exposition *text, const struct snapshot *snapshot)
+{
+    begin(text, "gauge", "cluster_serving", "Whether it has a node that is fit for its clients.");
+    for (size_t i = 0; i < snapshot->cluster_count; i++) {
+        buffer_printf(text->out, "drover_%s{", text->family);
+        write_label(text->out, "cluster", snapshot->clusters[i].posted->name);
+        buffer_printf(text->out, "} %d\n",
+                      cluster_fault_of(&snapshot->clusters[i]) == CLUSTER_FINE);
+    }
 }
 
 static void begin_route_sample(struct exposition *text, const struct route_view *route)
@@ -281,6 +306,7 @@ static void write_state(struct exposition *text, const struct snapshot *snapshot
     write_gauge(text, "start_time_seconds", seconds(snapshot->started_at),
                 "When the daemon started. An upgrade is no start.");
     write_gauge(text, "paused", snapshot->paused, "Whether PAUSE is in force.");
+    write_gauge(text, "stopping", snapshot->stopping, "Whether a stop waits for clients.");
     begin(text, "gauge", "children", "Child processes, by the state of their busiest client.");
     for (int state = 0; state < CHILD_STATES; state++)
         buffer_printf(text->out, "drover_children{state=\"%s\"} %" PRId64 "\n",
@@ -322,6 +348,7 @@ bool metrics_write(const struct snapshot *snapshot, struct buffer *out)
     write_state(&text, snapshot);
     write_counters(&text, snapshot);
     write_nodes(&text, snapshot);
+    write_clusters(&text, snapshot);
     write_routes(&text, snapshot);
     write_connections(&text);
     write_pool_limits(&text, snapshot);

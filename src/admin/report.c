@@ -1,5 +1,6 @@
 #include "admin/report.h"
 
+#include "admin/diagnosis.h"
 #include "admin/names.h"
 #include "admin/state_names.h"
 #include "base/clock.h"
@@ -85,6 +86,8 @@ static json_t *pool_of(const struct pool_view *pool)
     it = set_text(it, "user", pool->name.user);
     it = set_text(it, "pool_mode", pool_mode_name(pool->mode));
     it = set_int(it, "size", pool->size);
+    if (wait_cause_name(pool))
+        it = set_text(it, "wait_cause", wait_cause_name(pool));
     if (pool->route) {
         it = set_text(it, "dbname", pool->route->dbname);
         it = set_text(it, "cluster", pool->route->cluster->posted->name);
@@ -217,14 +220,38 @@ static json_t *describe_client(const struct snapshot *snapshot, size_t index)
     return set(it, "pin_reasons", reasons);
 }
 
-static json_t *list_clients(const struct snapshot *snapshot,
+/* Adds the first few of one kind of client, and how many there are. */
+static json_t *with_clients(json_t *it, const char *key, const char *count_key,
+                            const struct snapshot *snapshot,
                             int64_t (*rank)(const struct snapshot *, size_t))
 {
-    return list_highest(snapshot, (struct listing){ rank, describe_client, snapshot->client_count,
-                                                    MAX_LISTED_CLIENTS });
+    struct listing clients = { rank, describe_client, snapshot->client_count, MAX_LISTED_CLIENTS };
+    int64_t count = 0;
+    for (size_t i = 0; i < snapshot->client_count; i++)
+        count += rank(snapshot, i) >= 0;
+    return set(set_int(it, count_key, count), key, list_highest(snapshot, clients));
 }
 
 /* The rest of the status */
+
+static json_t *problems_of(const struct snapshot *snapshot)
+{
+    struct diagnosis diagnosis;
+    json_t *problems = json_array();
+    diagnose(snapshot, &diagnosis);
+    for (size_t i = 0; i < diagnosis.count; i++) {
+        struct problem_found *problem = &diagnosis.problems[i];
+        json_t *it = set_text(json_object(), "kind", problem->kind);
+        it = set_text(it, "severity", problem->is_bad ? "bad" : "warning");
+        it = set_text(it, "headline", buffer_text(&problem->headline));
+        it = set_text(it, "detail", buffer_text(&problem->detail));
+        if (problem->client)
+            it = set_int(it, "client_id", (int64_t)problem->client);
+        problems = append(problems, it);
+    }
+    diagnosis_free(&diagnosis);
+    return problems;
+}
 
 static json_t *children_of(const struct snapshot *snapshot)
 {
@@ -317,6 +344,7 @@ bool report_status(const struct snapshot *snapshot, size_t max_pools, struct buf
     it = set_int(it, "generation", snapshot->generation);
     it = set_seconds(it, "uptime_seconds", snapshot->taken_at - snapshot->started_at);
     it = set(it, "stopping", json_boolean(snapshot->stopping));
+    it = set(it, "problems", problems_of(snapshot));
     it = set(it, "limits", limits_of(&snapshot->settings));
     it = set(it, "nodes", nodes_of(snapshot));
     it = set_int(it, "route_count", (int64_t)snapshot->route_count);
@@ -325,7 +353,7 @@ bool report_status(const struct snapshot *snapshot, size_t max_pools, struct buf
     it = set_int(it, "pool_count", (int64_t)snapshot->pool_count);
     it = set(it, "pools", list_highest(snapshot, pools));
     it = set(it, "children", children_of(snapshot));
-    it = set(it, "waiting", list_clients(snapshot, rank_waiter));
-    it = set(it, "holding", list_clients(snapshot, rank_holder));
-    return write_document(set(it, "pinned", list_clients(snapshot, rank_pinned)), out);
+    it = with_clients(it, "waiting", "waiting_count", snapshot, rank_waiter);
+    it = with_clients(it, "holding", "holding_count", snapshot, rank_holder);
+    return write_document(with_clients(it, "pinned", "pinned_count", snapshot, rank_pinned), out);
 }

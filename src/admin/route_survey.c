@@ -3,6 +3,23 @@
 #include "base/clock.h"
 #include "cluster/route.h"
 
+#define LOOK_COUNTS_FOR_US (10 * US_PER_S)
+
+/* The monitor waits out its period and its retries, so a reader's probe may know better. */
+static void take_look(struct node_view *node, const struct look_record *look)
+{
+    int64_t age = clock_now_us() - look->ended_at, looked_at = clock_wall_us() - age;
+    if (!node->cluster->posted->is_watched) {
+        node->role = node->status == NODE_STATUS_UP ? look->role : NODE_ROLE_UNKNOWN;
+    } else if (look->ended_at && age < LOOK_COUNTS_FOR_US && looked_at > node->changed_at) {
+        if (node->status != look->status)
+            node->changed_at = looked_at;
+        node->status = look->status;
+        if (look->role != NODE_ROLE_UNKNOWN || node->status == NODE_STATUS_DOWN)
+            node->role = look->role;
+    }
+}
+
 /* What the monitor, or else the last attempt to connect, has found. */
 static void view_node(struct node_view *node, const struct address_record *address)
 {
@@ -16,17 +33,18 @@ static void view_node(struct node_view *node, const struct address_record *addre
     } else if ((node->changed_at = address->reached_since)) {
         node->status = NODE_STATUS_UP;
     }
+    take_look(node, &address->look);
     if (node->cluster->posted->is_watched && node->status == NODE_STATUS_UP)
         node->delay_bytes = address->node.replication_delay;
 }
 
-/* For want of a primary, clients are sent to a standby, or to a node that is down. */
+/* For want of a primary, clients may be sent to a standby. A primary that is down stays the
+ * primary. */
 static void judge_node(struct node_view *node, int chosen)
 {
     const struct posted_cluster *cluster = node->cluster->posted;
     node->is_used = cluster->choice != NODE_CHOICE_PRIMARY || node->posted->id == chosen;
-    bool is_presumed = node->posted->id == chosen && node->role == NODE_ROLE_UNKNOWN &&
-                       (cluster->fixed_primary != NO_NODE || node->status != NODE_STATUS_DOWN);
+    bool is_presumed = node->posted->id == chosen && node->role == NODE_ROLE_UNKNOWN;
     node->is_primary = is_presumed || (node->is_used && node->role == NODE_ROLE_PRIMARY);
 }
 

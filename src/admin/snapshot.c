@@ -95,6 +95,16 @@ static struct pool_view *pool_named(struct survey *survey, const struct pool_nam
     return pool;
 }
 
+static void copy_obstacle(struct pool_view *pool, const struct pool_record *record)
+{
+    int64_t since = shared_get(record->waiting) ? shared_get(record->oldest_wait) : 0;
+    if (since <= 0 || (pool->obstacle_since && pool->obstacle_since <= since))
+        return;
+    pool->obstacle_since = since;
+    pool->obstacle = record->obstacle;
+    pool->obstacle.kind %= OBSTACLE_KINDS;
+}
+
 /* Free records count too: they hold the counters of processes that have ended. */
 static void copy_pool_part(struct survey *survey, int32_t index)
 {
@@ -116,6 +126,7 @@ static void copy_pool_part(struct survey *survey, int32_t index)
     tally->figures[FIGURE_MOVED] += (int64_t)shared_get(record->backends_moved);
     tally->figures[FIGURE_BATCHED] += (int64_t)shared_get(record->batched);
     tally->figures[FIGURE_WAIT_TIMEOUTS] += (int64_t)shared_get(record->wait_timeouts);
+    copy_obstacle(survey->pool_at[index], record);
     traffic_counts_add_record(&tally->traffic, record);
     copy_durations(&tally->waits, &record->waits);
     copy_durations(&tally->transactions, &record->transactions);
@@ -137,6 +148,7 @@ static void copy_backend(struct survey *survey, int32_t index)
     if (slot != SLOT_HELD && slot != SLOT_EXEMPT)
         return;
     uint32_t activity = shared_get(record->activity);
+    int32_t pool = shared_get(record->pool);
     *backend = (struct backend_view){
         .id = record->id,
         .pid = pid,
@@ -154,12 +166,14 @@ static void copy_backend(struct survey *survey, int32_t index)
         .age = age_of(survey, record->connected_at),
         .activity_age = age_of(survey, shared_get(record->since)),
         .uses = (int64_t)shared_get(record->uses),
-        .pool = pool_at(survey, shared_get(record->pool)),
+        .pool = pool_at(survey, pool),
     };
     if (!backend->pool)
         return;
     backend->socket.tls[sizeof backend->socket.tls - 1] = '\0';
-    backend->is_kept |= backend->pool->mode == POOL_MODE_SESSION && activity == BACKEND_LENT;
+    /* A reload may have changed the mode for new clients only. */
+    backend->is_kept |=
+        activity == BACKEND_LENT && survey->shared->pools.records[pool].mode == POOL_MODE_SESSION;
     survey->backend_at[index] = backend;
     survey->snapshot->backend_count++;
     struct child_view *child = child_of(survey, pid);
@@ -268,6 +282,8 @@ static void count(struct snapshot *snapshot)
         tally_add_backend(tally_of(snapshot, snapshot->backends[i].pool), &snapshot->backends[i]);
     for (struct pool_view *pool = snapshot->pools; pool < snapshot->pools + snapshot->pool_count;
          pool++) {
+        if (snapshot->lobby_waiting && !snapshot->settings.has_workers && !pool->obstacle_since)
+            pool->obstacle.kind = OBSTACLE_CHILDREN;
         tally_add(&snapshot->total, &pool->tally);
         if (pool->route)
             tally_add(&pool->route->tally, &pool->tally);
@@ -299,6 +315,10 @@ static void copy_totals(struct snapshot *snapshot, const struct admin *admin,
     snapshot->lobby_waiting = drover_snapshot_total(board, DROVER_TOTAL_WAITING);
     snapshot->lobby_oldest_wait_us =
         drover_snapshot_total(board, DROVER_TOTAL_OLDEST_WAIT) * US_PER_MS;
+    snapshot->shared = shared;
+    int64_t refused_at = shared->refused_at;
+    snapshot->refusal_age = refused_at ? MAX(clock_now_us() - refused_at, 1) : 0;
+    memcpy(snapshot->refusal, shared->refusal, REFUSAL_SIZE - 1);
     snapshot->refusals = (int64_t)shared->refusals;
     snapshot->login_failures = (int64_t)shared->login_failures;
     snapshot->cancels = (int64_t)shared->cancels;
@@ -362,6 +382,16 @@ struct snapshot *snapshot_take(const struct admin *admin)
     }
     count(snapshot);
     return snapshot;
+}
+
+struct snapshot *snapshot_take_routes(const struct admin *admin)
+{
+    struct snapshot *snapshot = calloc(1, sizeof *snapshot);
+    if (snapshot && shared_settings_read(admin->settings, &snapshot->settings, &snapshot->posted) &&
+        route_survey(snapshot, admin->process->shared))
+        return snapshot;
+    snapshot_free(snapshot);
+    return NULL;
 }
 
 void snapshot_free(struct snapshot *snapshot)

@@ -49,7 +49,9 @@ struct pool_view {
     } name;
     struct route_view *route; /* NULL once a reload has removed it */
     enum pool_mode mode;
-    int64_t size; /* with children, their number */
+    int64_t size;             /* with children, their number */
+    struct obstacle obstacle; /* if it has waiters */
+    int64_t obstacle_since;   /* of the oldest waiter of the process that has reported it */
     struct tally tally;
     UT_hash_handle hh;
 };
@@ -120,6 +122,9 @@ struct snapshot {
     bool paused, suspended, stopping;
     struct posted_settings settings;
     struct posted_routes posted;
+    const struct shared *shared; /* for what is too costly to copy in case it is needed */
+    int64_t refusal_age;         /* of the last; or 0 */
+    char refusal[REFUSAL_SIZE];
     int64_t stats_span_us; /* see stats_period.h */
 
     /* The entries come first among the routes, by name. */
@@ -143,6 +148,8 @@ struct snapshot {
 
 /* NULL if memory ran out. */
 struct snapshot *snapshot_take(const struct admin *admin);
+/* The same with only the settings, routes and nodes, which costs the same under any load. */
+struct snapshot *snapshot_take_routes(const struct admin *admin);
 void snapshot_free(struct snapshot *snapshot);
 
 static inline bool route_is_wildcard(const struct route_view *route)

@@ -1,5 +1,6 @@
 #include "admin/state_names.h"
 
+#include "backend_pool/obstacle.h"
 #include "relay/client.h"
 
 const char *child_state_name(enum child_state state)
@@ -36,6 +37,11 @@ const char *backend_state_name(const struct backend_view *backend)
     if (figure == FIGURE_BACKENDS_PINNED)
         return "pinned";
     return names[figure == FIGURE_BACKENDS_IDLE ? BACKEND_IDLE : backend->activity];
+}
+
+const char *wait_cause_name(const struct pool_view *pool)
+{
+    return pool->tally.figures[FIGURE_CLIENTS_WAITING] ? obstacle_name(pool->obstacle.kind) : NULL;
 }
 
 const char *node_status_name(enum node_status status)

@@ -41,6 +41,19 @@ static void print_heading(const json_t *status)
            json_is_true(json_object_get(status, "stopping")) ? ", STOPPING" : "");
 }
 
+static void print_problems(const json_t *problems)
+{
+    for (size_t i = 0; i < json_array_size(problems); i++) {
+        const json_t *problem = json_array_get(problems, i);
+        printf("%s %s\n",
+               strcmp(text(problem, "severity").text, "bad") == 0 ? "PROBLEM   " : "WARNING   ",
+               text(problem, "headline").text);
+        if (text(problem, "detail").text[0])
+            printf("           %s\n", text(problem, "detail").text);
+        printf("\n");
+    }
+}
+
 static void print_rest(size_t count, size_t shown, const char *what)
 {
     if (count > shown)
@@ -163,25 +176,31 @@ static void print_client(const json_t *client, const char *time_key)
     printf("\n");
 }
 
-static void print_clients(const char *title, const json_t *clients, const char *time_key)
+static void print_clients(const char *title, const json_t *clients, double count,
+                          const char *time_key)
 {
     if (json_array_size(clients))
         printf("\n%s\n", title);
     for (size_t i = 0; i < json_array_size(clients) && i < CLIENTS_SHOWN; i++)
         print_client(json_array_get(clients, i), time_key);
+    print_rest((size_t)count, CLIENTS_SHOWN, "more");
 }
 
 static void print_summary(const json_t *status)
 {
     print_heading(status);
+    print_problems(json_object_get(status, "problems"));
     print_nodes(json_object_get(status, "nodes"));
     print_children(status);
     print_totals(status);
     print_routes(json_object_get(status, "routes"));
     print_pools(json_object_get(status, "pools"));
-    print_clients("Waiting longest", json_object_get(status, "waiting"), "state_seconds");
-    print_clients("Holding a backend longest", json_object_get(status, "holding"), "held_seconds");
-    print_clients("Pinned longest", json_object_get(status, "pinned"), "held_seconds");
+    print_clients("Waiting longest", json_object_get(status, "waiting"),
+                  number(status, "waiting_count"), "state_seconds");
+    print_clients("Holding a backend longest", json_object_get(status, "holding"),
+                  number(status, "holding_count"), "held_seconds");
+    print_clients("Pinned longest", json_object_get(status, "pinned"),
+                  number(status, "pinned_count"), "held_seconds");
 }
 
 static void explain(const struct settings *settings, int error)

@@ -1,5 +1,6 @@
 #include "admin/status_socket.h"
 
+#include "admin/node_probes.h"
 #include "admin/report.h"
 #include "base/clock.h"
 #include "wire/crypto.h"
@@ -23,6 +24,7 @@ enum { MAX_CALLERS = 16, NAME_BYTES = 16 };
 
 struct status_server {
     const struct admin *admin;
+    struct node_probes *probes;
     struct evconnlistener *listener;
     struct event *timer; /* to try for the name again, or to see whether a stop is through */
     bool holding;
@@ -83,8 +85,10 @@ static void on_caller_failed(struct bufferevent *caller, short what, void *place
     dismiss(caller, place);
 }
 
-static void answer(struct status_server *status, struct bufferevent **place)
+static void answer(void *context, void *subject)
 {
+    struct status_server *status = context;
+    struct bufferevent **place = subject;
     struct snapshot *snapshot = snapshot_take(status->admin);
     struct buffer text = { 0 };
     struct timeval timeout = timeval_from_us(STATUS_TIMEOUT_US);
@@ -109,18 +113,9 @@ static void on_caller(struct evconnlistener *listener, evutil_socket_t fd, struc
     if (place < end && (user == 0 || user == geteuid()) &&
         (*place =
              bufferevent_socket_new(evconnlistener_get_base(listener), fd, BEV_OPT_CLOSE_ON_FREE)))
-        answer(status, place);
+        node_probes_await(status->probes, PROBE_WISH_OF_VIEWS, answer, status, place);
     else
         close(fd);
-}
-
-static bool has_clients(const struct admin *admin)
-{
-    const struct shared *shared = admin->process->shared;
-    for (int32_t i = 0, used = table_used(shared->clients); i < used; i++)
-        if (shared_get(shared->clients.owners[i]))
-            return true;
-    return false;
 }
 
 /* Safe to call at any time. The daemon before an upgrade may still have the name. */
@@ -128,8 +123,7 @@ static void review(struct status_server *status)
 {
     drover_server *server = status->admin->server;
     bool running = drover_server_phase(server) == DROVER_PHASE_RUNNING;
-    bool lingers =
-        drover_server_drain_reason(server) == DROVER_DRAIN_STOP && has_clients(status->admin);
+    bool lingers = admin_awaits_clients(status->admin);
     if (running && !status->listener) {
         struct sockaddr_un address;
         socklen_t size = address_of(status->admin->process->settings, &address);
@@ -167,8 +161,9 @@ struct status_server *status_server_new(const struct admin *admin)
         return NULL;
     status->admin = admin;
     status->timer = evtimer_new(drover_server_base(admin->server), on_timer, status);
-    if (!status->timer) {
-        free(status);
+    status->probes = node_probes_new(admin->process);
+    if (!status->timer || !status->probes) {
+        status_server_free(status);
         return NULL;
     }
     review(status);
@@ -179,12 +174,13 @@ void status_server_free(struct status_server *status)
 {
     if (!status)
         return;
+    node_probes_free(status->probes);
     for (size_t i = 0; i < MAX_CALLERS; i++)
         if (status->callers[i])
             bufferevent_free(status->callers[i]);
     if (status->listener)
         evconnlistener_free(status->listener);
-    event_free(status->timer);
+    loop_drop_event(&status->timer);
     free(status);
 }
 

@@ -1,8 +1,10 @@
 #include "backend_pool/maintenance.h"
 
 #include "backend_pool/login_cache.h"
+#include "backend_pool/obstacle.h"
 #include "backend_pool/transfer.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -107,17 +109,53 @@ static int64_t deadline_of(const struct pool *pool, const struct waiter *waiter)
     return MAX(waiter->place.since, pool->paused_until) + pool->settings.wait_timeout;
 }
 
-static void explain_wait(const struct pool *pool, struct buffer *text)
+static void publish_obstacle(struct pool *pool, int64_t now)
 {
-    uint32_t pins, pinned = slot_count_pinned(&pool->claim, &pins);
-    if (pool->last_failure) {
-        buffer_printf(text, ": %s", pool->last_failure);
-    } else if (pinned) {
-        buffer_printf(text, ": %u backend%s pinned (", pinned, pinned == 1 ? " is" : "s are");
-        pins_describe(pins, text);
-        buffer_printf(text, "); pool_size is %u, and max_pinned_backends %u", pool->settings.size,
-                      pool->settings.max_pinned);
+    const struct slot_claim *claim = &pool->claim;
+    struct pool_totals totals = peers_totals(&pool->peers);
+    struct obstacle obstacle = { .limit = pool->settings.size, .group = pool->hash };
+    uint32_t size = totals.open + totals.opening;
+    if (pool_is_paused(pool)) {
+        obstacle.kind = OBSTACLE_PAUSE;
+    } else if (!route_has_node(&pool->owner.route)) {
+        obstacle.kind = OBSTACLE_NO_PRIMARY;
+    } else if (pool_is_shared(pool) && totals.open && size >= pool->settings.size &&
+               size >= maintenance_ceiling(pool, now) && !(pool->last_failure && totals.opening)) {
+        obstacle.kind = OBSTACLE_POOL_SIZE;
+    } else if (pool->lacks_slot && claim->full_cap < SLOT_CAPS) {
+        obstacle.kind = OBSTACLE_USER_CAP + claim->full_cap;
+        obstacle.limit = claim->caps[claim->full_cap];
+        obstacle.group = claim->groups[claim->full_cap];
+    } else if (pool->last_failure) {
+        obstacle.kind = pool->found_server_full ? OBSTACLE_SERVER_FULL : OBSTACLE_LOGIN_FAILS;
+        obstacle.group = pool->found_server_full ? pool->owner.record->cluster : pool->hash;
+        (void)snprintf(obstacle.failure, sizeof obstacle.failure, "%s", pool->last_failure);
     }
+    pool->owner.record->obstacle = obstacle;
+}
+
+/* The client may be any user, so the holder is named by its numbers alone. */
+static void explain_timeout(struct pool *pool, struct buffer *text, int64_t now)
+{
+    const struct obstacle *obstacle = &pool->owner.record->obstacle;
+    publish_obstacle(pool, now);
+    struct holders holders = obstacle_holders(pool->owner.process->shared, obstacle);
+    buffer_append_text(text, "no backend came free within pool_wait_timeout: ");
+    if (obstacle->kind == OBSTACLE_LOGIN_FAILS)
+        buffer_append_text(text, pool->last_failure);
+    else
+        obstacle_describe(obstacle, text);
+    if (holders.total)
+        buffer_printf(text, "; of %u backend%s, ", holders.total, holders.total == 1 ? "" : "s");
+    holders_describe(&holders, text);
+    if (obstacle->kind == OBSTACLE_POOL_SIZE &&
+        holders.count[HOLDING_PINNED] > pool->settings.max_pinned)
+        buffer_printf(text, "; max_pinned_backends is %u", pool->settings.max_pinned);
+    if (!holders.worst.id)
+        return;
+    buffer_printf(text, "; client %" PRIu64 " (backend pid %d) ", holders.worst.id,
+                  holders.worst.server_pid);
+    holder_describe(&holders.worst, text);
 }
 
 static void time_out_waiters(struct pool *pool, int64_t now)
@@ -126,15 +164,15 @@ static void time_out_waiters(struct pool *pool, int64_t now)
         pool->paused_until = now;
     if (!pool->settings.wait_timeout)
         return;
+    struct buffer text = { 0 };
     for (struct waiter *waiter;
          (waiter = pool_next_waiter(pool, NULL)) && now >= deadline_of(pool, waiter);) {
-        struct buffer text = { 0 };
-        buffer_append_text(&text, "no backend came free within pool_wait_timeout");
-        explain_wait(pool, &text);
+        if (!buffer_size(&text))
+            explain_timeout(pool, &text, now);
         shared_add(pool->owner.record->wait_timeouts, 1);
         turn_away(pool, waiter, buffer_text(&text));
-        buffer_free(&text);
     }
+    buffer_free(&text);
 }
 
 /* Shrinking */
@@ -411,6 +449,8 @@ void maintenance_run(struct pool *pool)
         grow_shared(pool, now);
     else if (may_grow)
         grow_private(pool);
+    if (pool->queue.waiter_count)
+        publish_obstacle(pool, now);
 
     if (!pool->client_count && list_empty(&pool->owner.backends) && !warm_size(pool) &&
         !pool->is_beyond_size)

@@ -351,6 +351,7 @@ static void take_outcome(struct pool *pool, struct backend *backend,
         return;
     }
     pool->was_refused = result->outcome != DIAL_UNAVAILABLE;
+    pool->found_server_full = dial_found_server_full(result);
     pool->keeps_warm &= !pool->was_refused;
     /* A child tries once for each client, as that client would itself. */
     if (pool_is_shared(pool))

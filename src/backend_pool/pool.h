@@ -72,7 +72,8 @@ struct pool {
 
     /* How the last attempts to open a backend went. */
     struct backoff backoff;
-    bool was_refused; /* the last failure was not for want of a server */
+    bool was_refused;       /* the last failure was not for want of a server */
+    bool found_server_full; /* it was for want of room there */
     char *last_failure;
     int64_t shunned_until; /* of a standby's pool: no read tries it before then, */
     uint8_t shunned_for;   /* for this enum fallback */

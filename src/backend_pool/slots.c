@@ -292,6 +292,7 @@ static bool make_room(struct slot_claim *claim, enum slot_cap cap, const struct 
 int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
 {
     int64_t now = clock_now_us();
+    claim->full_cap = claim->caps[CAP_OF_DAEMON] ? CAP_OF_DAEMON : SLOT_CAPS;
     if (claim->reservation < 0 && !reserve_or_queue(claim, has_waiters, now))
         return -1;
 
@@ -302,6 +303,7 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     struct slot_counts counts = count_slots(claim, now);
     bool pool_has_room = counts.in_pool < ceiling;
     enum slot_cap full = find_full_cap(claim, &counts);
+    claim->full_cap = full;
     if (pool_has_room && full == SLOT_CAPS) {
         end_reservation(claim);
         return index;

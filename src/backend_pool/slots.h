@@ -26,6 +26,7 @@ struct slot_claim {
     int32_t pool_index;
     uint64_t groups[SLOT_CAPS]; /* see struct backend_record */
     uint32_t caps[SLOT_CAPS];   /* 0 for none */
+    enum slot_cap full_cap;     /* the one that had no room at its last attempt; or SLOT_CAPS */
     bool has_turn;              /* its reservation is one of the worker's few */
     bool is_far_back;           /* many reservations are older, so it need not look often */
     void (*turn_came)(struct slot_claim *claim); /* it has a reservation now: try again soon */

@@ -102,6 +102,7 @@ static void fill_pools(const struct question *question, struct answer *answer)
         answer_id(answer, snapshot->settings.has_workers ? pool->size : 0);
         answer_node(answer, pool->route ? pool->route->cluster->chosen : NULL);
         answer_text_or_null(answer, pool->route ? name_show(pool->route->dbname).text : NULL);
+        answer_text_or_null(answer, wait_cause_name(pool));
     }
     if (snapshot->lobby_waiting)
         answer_notice(answer, "waiting for a free child: %lld, the oldest for %.3f s",
@@ -115,7 +116,7 @@ const struct view pools_view = {
       INTEGER("clients_idle"), INTEGER("idle_in_transaction"), INTEGER("backends_active"),
       INTEGER("backends_idle"), INTEGER("backends_pinned"), INTEGER("backends_opening"),
       TEXT("pin_reasons"), REAL("oldest_wait_seconds"), BOOLEAN("paused"), TEXT("pool_mode"),
-      INTEGER("pool_size"), TEXT("host"), INTEGER("port"), TEXT("dbname") },
+      INTEGER("pool_size"), TEXT("host"), INTEGER("port"), TEXT("dbname"), TEXT("wait_cause") },
 };
 
 static void fill_clients(const struct question *question, struct answer *answer)

@@ -32,7 +32,9 @@ static bool has_good_argument(const struct task *task, const char *action)
         answer_fail(task->answer, "42809", "cannot %s admin db: %s", action, name);
         return false;
     }
-    struct snapshot *snapshot = name[0] ? look(task) : NULL;
+    struct snapshot *snapshot = name[0] ? snapshot_take_routes(task->admin) : NULL;
+    if (name[0] && !snapshot)
+        refuse(task, "53200", "out of memory");
     if (snapshot &&
         (!posted_routes_find(&snapshot->posted, name) || strcmp(name, ANY_DATABASE) == 0))
         answer_fail(task->answer, "3D000", "no such database: %s", name_show(name).text);

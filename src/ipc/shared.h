@@ -146,6 +146,27 @@ enum traffic {
     TRAFFIC_KINDS,
 };
 
+/* What keeps a pool from opening one more backend: see backend_pool/obstacle.h. */
+enum obstacle_kind {
+    OBSTACLE_NONE,
+    OBSTACLE_POOL_SIZE,
+    OBSTACLE_USER_CAP, /* these three are in the order of enum slot_cap */
+    OBSTACLE_DATABASE_CAP,
+    OBSTACLE_DAEMON_CAP,
+    OBSTACLE_SERVER_FULL,
+    OBSTACLE_LOGIN_FAILS,
+    OBSTACLE_NO_PRIMARY,
+    OBSTACLE_PAUSE,
+    OBSTACLE_CHILDREN,
+    OBSTACLE_KINDS,
+};
+
+struct obstacle {
+    uint32_t kind, limit;
+    uint64_t group;    /* which backends count against that limit */
+    char failure[160]; /* what the server said */
+};
+
 /*
  * One process's part in one pool. A free record keeps its name and counters, and the next process
  * to serve that pool carries them on: sum all records with the same hash, owned or not.
@@ -170,6 +191,7 @@ struct pool_record {
         transfers; /* a child in session mode does not, and may be from before an upgrade */
 
     _Atomic uint64_t logins, backends_opened, backends_moved, wait_timeouts, batched;
+    struct obstacle obstacle; /* as of its last maintenance */
     struct histogram waits, transactions;
     _Atomic uint64_t traffic[TRAFFIC_KINDS]; /* but for what the histograms have */
     /* Written by the monitor: see admin/stats_period.h. */
@@ -183,9 +205,16 @@ struct node_record {
     _Atomic int64_t replication_delay;
 };
 
+/* The last probe that was made because somebody looked: see admin/node_probes.h. */
+struct look_record {
+    _Atomic int64_t began_at, ended_at;
+    _Atomic uint32_t status, role;
+};
+
 /* What has been found behind one host name and port. See cluster/nodes.h. */
 struct address_record {
     struct node_record node; /* if it is watched */
+    struct look_record look;
     /* On the wall clock: since when attempts to connect succeed, or fail; or 0. */
     _Atomic int64_t reached_since, missed_since;
     _Atomic int64_t full_at;   /* when it last refused a login for want of room */

@@ -16,6 +16,7 @@ struct probe {
     struct dial *dial;
     probe_done *done;
     void *context;
+    bool spares_backends;
 };
 
 static void hang_up(struct probe *probe)
@@ -94,7 +95,8 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     struct secret plain = { .kind = SECRET_PLAIN };
     struct dial_request request = { .node = probe->node,
                                     .parameters = span_of(parameters, sizeof parameters),
-                                    .eviction = EVICT_UNNEEDED,
+                                    .eviction =
+                                        probe->spares_backends ? EVICT_NOTHING : EVICT_UNNEEDED,
                                     .inspects = true,
                                     .is_quiet = true };
     probe_choose_login(probe->config, probe->node, &request, &plain);
@@ -124,6 +126,11 @@ struct probe *probe_new(struct process *process, const struct node *node, probe_
                              .context = context };
     stream_init(&probe->stream, &process->loop, NULL);
     return probe;
+}
+
+void probe_spare_backends(struct probe *probe)
+{
+    probe->spares_backends = true;
 }
 
 void probe_schedule(struct probe *probe, int64_t delay)

@@ -30,6 +30,9 @@ typedef void probe_done(const struct probe_result *result, void *context);
 struct probe *probe_new(struct process *process, const struct node *node, probe_done *done,
                         void *context);
 
+/* If the server is full, no idle backend is to be closed to make room for it. */
+void probe_spare_backends(struct probe *probe);
+
 /* Runs the probe `delay` microseconds from now, unless it is running or due sooner already. */
 void probe_schedule(struct probe *probe, int64_t delay);
 

@@ -102,10 +102,8 @@ static void on_reload(drover_server *server, const void *payload, size_t size)
     if (!daemon_take_reload(daemon_of(server), payload, size))
         return;
     process_set_config(&helper.process, daemon_of(server)->config);
-    if (helper.http) {
-        http_note_reload(helper.http);
+    if (helper.http)
         return;
-    }
     user_lookup_reload(helper.lookup);
     if (!watch_nodes())
         log_message(LEVEL_ERROR, "out of memory: the nodes are checked as before the reload");

@@ -71,6 +71,16 @@ class Browser(contextlib.ExitStack):
             self.call(f"{domain}.enable")
         self.call("Page.navigate", url=url)
 
+    def close_page(self):
+        if self._session:
+            self.call("Page.close")
+        self._session = {}
+        self.events.clear()
+
+    def set_width(self, pixels, height=900):
+        size = {"width": pixels, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+
     def evaluate(self, script):
         return self.call("Runtime.evaluate", expression=script, returnByValue=True)["result"].get(
             "value"

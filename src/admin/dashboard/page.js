@@ -7,6 +7,8 @@ const SHORTEST_SPAN = 30; // seconds on a chart
 const LONGEST_SPAN = 300;
 const NOTABLE_WAIT = 0.1;
 const MANY_CHILDREN = 600;
+const NODES_IN_HEADER = 8;
+const UNKNOWN = "–";
 const STATE_COLOURS = {
   waiting: "waiting", active: "active", idle_in_transaction: "stalled", idle: "idle",
   logging_in: "pinned", accepting: "good", free: "free", starting: "passing", draining: "passing",
@@ -14,6 +16,7 @@ const STATE_COLOURS = {
 
 const samples = [];
 let previous = null;
+let drawnAt = null;
 
 // Words
 
@@ -49,19 +52,65 @@ const paint = (colour) => `--colour: var(--${colour})`;
 const key = (colour, text) => html("span", { class: "key", style: paint(colour) }, text);
 const alarmIf = (condition, text) => html("span", { class: condition ? "alarm" : "" }, text);
 
-// Leaves alone what the reader has selected, to copy it.
-function show(id, ...children) {
+// The page is changed only where it differs, so that selections, tooltips and scroll positions last.
+
+// A selection in text that changes follows its words, if they are still there.
+function updateText(node, text) {
   const selection = getSelection();
-  if (selection.isCollapsed || !byId(id).contains(selection.anchorNode)) byId(id).replaceChildren(...children);
+  const isSelected = !selection.isCollapsed && selection.anchorNode === node && selection.focusNode === node;
+  const from = Math.min(selection.anchorOffset, selection.focusOffset);
+  const words = node.data.slice(from, Math.max(selection.anchorOffset, selection.focusOffset));
+  const wordsBefore = node.data.slice(0, from).split(" ").length;
+  const wasWhole = words === node.data;
+  node.data = text;
+  if (!isSelected) return;
+  if (wasWhole) return selection.setBaseAndExtent(node, 0, node, text.length);
+  const near = text.split(" ").slice(0, wordsBefore - 1).join(" ").length;
+  const at = text.includes(words, near) ? text.indexOf(words, near) : text.lastIndexOf(words);
+  if (at >= 0) selection.setBaseAndExtent(node, at, node, at + words.length);
 }
 
-// Each column is [heading, what a row has there, its class].
-function showTable(id, rows, columns, whenEmpty) {
-  const line = (tag, content) =>
-    html("tr", {}, ...columns.map((column) => html(tag, { class: column[2] ?? "" }, content(column))));
-  const body = rows.map((row) => line("td", (column) => column[1](row)));
-  show(id, rows.length ? html("table", {}, line("th", (column) => column[0]), ...body)
-                       : html("p", { class: "empty" }, whenEmpty));
+function update(node, wanted) {
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== wanted.data) updateText(node, wanted.data);
+    return node;
+  }
+  for (const { name } of [...node.attributes]) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  updateChildren(node, [...wanted.childNodes]);
+  return node;
+}
+
+// A child with a data-key is matched by that, and the others in their order.
+function updateChildren(parent, wanted) {
+  const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  const spare = new Map();
+  for (const node of [...parent.childNodes].reverse()) {
+    if (!spare.has(kindOf(node))) spare.set(kindOf(node), []);
+    spare.get(kindOf(node)).push(node);
+  }
+  const children = wanted.map((node) => {
+    const old = spare.get(kindOf(node))?.pop();
+    return old ? update(old, node) : node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  if (children.every((node, index) => parent.childNodes[index] === node)) return;
+  // To move a node would end a selection in it, so the others move around that one.
+  const fixed = children.findIndex((node) => node.contains(getSelection().anchorNode));
+  if (fixed < 0) return parent.append(...children);
+  children[fixed].before(...children.slice(0, fixed));
+  children[fixed].after(...children.slice(fixed + 1));
+}
+
+const show = (id, ...children) => updateChildren(byId(id), [...html("div", {}, ...children).childNodes]);
+
+// Each column is [heading, what a row has there, its class]. `total` is how many rows there would be.
+function showTable(id, { rows, total, order, keyOf, whenEmpty }, columns) {
+  const heading = html("tr", {}, ...columns.map(([label, , kind]) => html("th", { class: kind ?? "" }, label)));
+  const body = rows.map((row) => html("tr", { "data-key": keyOf(row) }, ...columns.map(([label, content, kind]) =>
+    html("td", { class: kind ?? "", "data-label": label }, ...[content(row)].flat().filter((part) => part !== "")))));
+  show(id, rows.length ? html("table", {}, heading, ...body) : html("p", { class: "empty" }, whenEmpty));
+  show(`${id}-note`, total > rows.length ? `the ${order} ${rows.length} of ${amount(total)}` : "");
 }
 
 // History
@@ -116,123 +165,143 @@ function showChart(id, series, format, least) {
     svg("text", { x: left, y: bottom + 15 }, `${duration(span)} ago`),
     svg("text", { x: right, y: bottom + 15, "text-anchor": "end" }, "now"),
   ];
-  const keys = series.map(([field, label, colour]) => key(colour, `${label} ${format(last[field] ?? 0)}`));
+  const keys = series.map(([field, label, colour]) => key(colour, `${label} ${last[field] === null ? UNKNOWN : format(last[field])}`));
   show(id, svg("svg", {}, ...axis, ...lines, ...times), html("div", { class: "legend" }, ...keys));
 }
 
-// The verdict: who waits, for what, and who holds it
+// The verdict. Only its headline is announced, and that changes only when the trouble does.
 
-function longestHolder(status, pool) {
-  const [holder] = [...status.holding, ...status.pinned]
-    .filter((client) => !pool || (client.user === pool.user && client.database === pool.database))
-    .sort((a, b) => b.held_seconds - a.held_seconds);
-  if (!holder) return "";
-  const why = holder.pin_reasons.length ? `pinned: ${holder.pin_reasons.join(", ")}` : holder.state;
-  const name = holder.application_name ? ` (${holder.application_name})` : "";
-  return ` Client ${holder.id}${name} has held one for ${duration(holder.held_seconds)}, ${spaced(why)}.`;
+function showVerdict(problems) {
+  const [first, ...others] = problems;
+  byId("verdict").className = problems.some((problem) => problem.severity === "bad") ? "bad" : first.severity;
+  show("headline", first.headline);
+  show("detail", first.detail);
+  show("more-problems", ...others.map((problem) =>
+    html("p", { "data-key": problem.headline }, html("strong", {}, problem.headline), ` ${problem.detail}`)));
 }
 
-function diagnose(status) {
-  const primary = status.nodes.find((node) => node.primary);
-  const waiters = `Waiting: ${counted(waiterCount(status), "client")}, for up to ${duration(oldestWait(status))}.`;
-  if (status.paused) return ["warning", `Paused: no backend is lent until RESUME. ${waiters}`];
-  if (!primary) return ["bad", `The primary is not known yet. ${waiters}`];
-  if (primary.status === "down") return ["bad", `PostgreSQL at ${primary.host}:${primary.port} cannot be reached. ${waiters}`];
-  if (status.lobby.waiting) return ["bad", `Every child is busy. ${waiters}${longestHolder(status)}`];
-  const [pool] = [...status.pools].sort((a, b) => b.waits.oldest_seconds - a.waits.oldest_seconds);
-  if (!pool?.logical.waiting) return ["", "Nobody is waiting."];
-  if (pool.waits.oldest_seconds < NOTABLE_WAIT) return ["", `Waits are short. ${waiters}`];
-  const size = status.limits.pool_size ? ` of ${status.limits.pool_size}` : "";
-  const unused = `${amount(pool.idle_in_transaction)} idle in a transaction, ${amount(pool.physical.pinned)} pinned.`;
-  return ["bad", `${poolName(pool)} has ${backendCount(pool)}${size} backends: ${unused}${longestHolder(status, pool)} ` +
-                 `Waiting: ${counted(pool.logical.waiting, "client")}, for up to ${duration(pool.waits.oldest_seconds)}.`];
-}
-
-function showVerdict([kind, text]) {
-  byId("verdict").className = kind;
-  show("verdict", text);
+// Under load somebody waits at one moment and nobody at the next, which is no news.
+function allIsWell(status) {
+  const count = waiterCount(status);
+  const detail = count ? `Waiting: ${counted(count, "client")}, briefly.` : "Nobody is waiting.";
+  return { severity: "", headline: "All is well.", detail };
 }
 
 // The other parts
 
-function showHeader(status) {
+const address = (it) => `${it.host}:${it.port}`;
+
+function nodeKey(node) {
   const colours = { up: "good", down: "waiting", unknown: "passing" };
-  show("identity", `${status.version} · ${status.pool_mode} mode · pid ${status.pid} · up ${duration(status.uptime_seconds)}`);
-  show("nodes", ...status.nodes.map((node) => key(
-    colours[node.status], `${node.host}:${node.port} ${node.status === "unknown" ? "not yet tried" : node.status}${node.primary ? ", primary" : ""}`)));
+  const role = node.primary ? "primary" : { standby: "standby", primary: "primary, not in use" }[node.role];
+  return key(colours[node.status], `${address(node)} ${node.status === "unknown" ? "not yet tried" : node.status}${role ? `, ${role}` : ""}`);
+}
+
+function showHeader(status) {
+  const modes = new Set([...status.routes, ...status.pools].map((it) => it.pool_mode));
+  const mode = modes.size > 1 ? "mixed modes" : `${[...modes][0] ?? status.pool_mode} mode`;
+  const nodes = [...new Map(status.nodes.map((node) => [address(node), node])).values()];
+  const up = nodes.filter((node) => node.status === "up").length;
+  show("identity", `${status.version} · ${mode} · pid ${status.pid} · up ${duration(status.uptime_seconds)}`);
+  show("nodes", ...nodes.length <= NODES_IN_HEADER ? nodes.map(nodeKey)
+    : [key(up === nodes.length ? "good" : "waiting", `${up} of ${nodes.length} nodes up`)]);
+}
+
+// The parts of a figure, each counted once. Those that are 0 are left out.
+function parts(counts) {
+  return Object.entries(counts).filter(([, n]) => n).map(([words, n]) => `${amount(n)} ${words}`).join(", ") || "none";
 }
 
 function showFigures(status) {
   const { total, counters } = status;
+  const { logical, physical, idle_in_transaction: stalled } = total;
   const last = samples.at(-1);
-  const timeouts = status.pool_mode === "session" ? 0 : total.waits.timeouts; // the lobby's are refusals too
-  const figure = (label, value, note, alarm) =>
-    html("div", { class: alarm ? "figure alarm" : "figure" }, html("span", {}, label), html("b", {}, amount(value)), html("span", {}, note));
+  const timeouts = status.process_model === "children" ? 0 : total.waits.timeouts; // the lobby's are refusals too
+  const figure = (label, value, note, alarm) => html("div", { class: alarm ? "figure alarm" : "figure" },
+    html("span", {}, label), html("b", {}, value === null ? UNKNOWN : amount(value)), html("span", {}, note));
+  const pace = last.transactions ? `${duration(last.meanTransaction)} each` : "none";
   show("figures",
-    figure("Clients", last.logical, `${amount(total.logical.active)} active, ${amount(total.logical.idle)} idle`),
-    figure("Backends", last.physical, `${amount(total.physical.active)} active, ${amount(total.physical.pinned)} pinned`),
+    figure("Clients", last.logical,
+      parts({ running: logical.active - stalled, "idle in a transaction": stalled, waiting: logical.waiting, idle: logical.idle })),
+    figure("Backends", last.physical, parts({ active: physical.active, pinned: physical.pinned, idle: physical.idle })),
     figure("Waiting", last.waiting, last.waiting ? `the oldest for ${duration(last.oldestWait)}` : "nobody", last.oldestWait >= NOTABLE_WAIT),
-    figure("Transactions a second", last.transactions ?? 0, last.transactions ? `${duration(last.meanTransaction)} each` : "none"),
+    figure("Transactions a second", last.transactions, last.transactions === null ? "measuring" : pace),
     figure("Wasted wake-ups", counters.wasted_wakeups, `in ${counted(counters.accepts, "accept")}`),
     figure("Refused or timed out", counters.refusals + timeouts, `and ${counted(counters.login_failures, "failed login")}`));
 }
 
-// The squares stay in place from one second to the next, so that their tooltips stay open.
-function showChildren({ children, pool_mode: mode }) {
-  const grid = byId("children");
-  const workers = mode === "transaction";
-  grid.className = workers ? "workers" : children.length > MANY_CHILDREN ? "many" : "";
-  while (grid.children.length > children.length) grid.lastChild.remove();
-  children.forEach((child, index) => {
-    const square = grid.children[index] ?? grid.appendChild(html("div", { class: "child" }));
+function showChildren({ children, process_model: model }) {
+  const workers = model === "workers";
+  byId("children").className = workers ? "workers" : children.length > MANY_CHILDREN ? "many" : "";
+  show("children-title", workers ? "Workers" : "Children");
+  show("children", ...children.map((child) => {
     const load = `${counted(child.clients, "client")}, ${counted(child.backends, "backend")}`;
     const title = `pid ${child.pid}: ${spaced(child.state)}, ${load}, ${amount(child.served)} served`;
-    filled(square, { title, "data-state": child.state, style: paint(STATE_COLOURS[child.state]) }, []);
-    square.textContent = workers ? `pid ${child.pid} · ${load}` : "";
-  });
+    return html("div", { class: "child", title, "data-state": child.state, style: paint(STATE_COLOURS[child.state]) },
+      workers ? `pid ${child.pid} · ${load}` : "");
+  }));
   const counts = Object.keys(STATE_COLOURS).map((state) => [state, children.filter((child) => child.state === state).length]);
   show("children-legend", ...counts.filter(([, n]) => n).map(([state, n]) => key(STATE_COLOURS[state], `${amount(n)} ${spaced(state)}`)));
 }
 
+const twoLines = (first, second) => html("div", {}, first, html("small", {}, second));
+
 function showPools(status) {
-  const room = status.limits.pool_size ?? status.limits.children;
-  const bar = (pool) => html("div", { class: "bar", title: `${backendCount(pool)} of ${room}` },
-    ...["active", "pinned", "idle"].map((state) => html("i", { style: `${paint(state)}; width: ${(100 * pool.physical[state]) / room}%` })));
-  show("pools-note", status.pool_count > status.pools.length ? `the busiest ${status.pools.length} of ${amount(status.pool_count)}` : "");
-  showTable("pools", status.pools, [
-    ["User/database", poolName, "text"],
+  const bar = (pool) => html("span", { class: "bar" }, ...["active", "pinned", "idle"].map((state) =>
+    html("i", { style: `${paint(state)}; width: ${(100 * pool.physical[state]) / pool.size}%` })));
+  const listing = { rows: status.pools, total: status.pool_count, order: "busiest", keyOf: (pool) => JSON.stringify([pool.user, pool.database]) };
+  showTable("pools", { ...listing, whenEmpty: "No client has logged in yet." }, [
+    ["User/database", (pool) => twoLines(poolName(pool), `${pool.pool_mode} mode`), "name"],
     ["Clients active", (pool) => amount(pool.logical.active)],
     ["waiting", (pool) => alarmIf(pool.logical.waiting, amount(pool.logical.waiting))],
     ["idle", (pool) => amount(pool.logical.idle)],
     ["Backends active", (pool) => amount(pool.physical.active)],
     ["pinned", (pool) => amount(pool.physical.pinned)],
     ["idle", (pool) => amount(pool.physical.idle)],
-    [`of ${amount(room)}`, bar, "text"],
-    ["Oldest wait", (pool) => alarmIf(pool.waits.oldest_seconds >= NOTABLE_WAIT, duration(pool.waits.oldest_seconds))],
+    ["Size", (pool) => [bar(pool), amount(pool.size)], "text"],
+    ["Oldest wait", (pool) => (pool.waits.oldest_seconds >= NOTABLE_WAIT
+      ? twoLines(alarmIf(true, duration(pool.waits.oldest_seconds)), pool.wait_cause) : duration(pool.waits.oldest_seconds))],
     ["Mean wait", (pool) => duration(pool.waits.mean_seconds)],
     ["Timeouts", (pool) => alarmIf(pool.waits.timeouts, amount(pool.waits.timeouts))],
     ["Transactions", (pool) => amount(pool.transactions.count)],
-  ], "No client has logged in yet.");
+  ]);
+}
+
+function showRoutes(status) {
+  const nodesOf = (route) => html("span", { class: "legend" }, ...status.nodes.filter((node) => node.cluster === route.cluster).map(nodeKey));
+  const orders = (route) => ["paused", "disabled"].filter((order) => route[order]).join(", ");
+  const listing = { rows: status.routes, total: status.route_count, order: "busiest", keyOf: (route) => route.database };
+  showTable("routes", { ...listing, whenEmpty: "[databases] is empty, so every client is refused." }, [
+    ["Database", (route) => (route.database === "*" ? "* (any other)" : route.database), "name"],
+    ["Nodes", nodesOf, "name"],
+    ["On the server", (route) => `${route.dbname}${route.forced_user ? ` as ${route.forced_user}` : ""}`, "name"],
+    ["Mode", (route) => route.pool_mode, "text"],
+    ["Pool size", (route) => (route.pool_size ? amount(route.pool_size) : "")],
+    ["Clients", (route) => amount(route.clients)],
+    ["Backends", (route) => amount(route.backends)],
+    ["State", (route) => alarmIf(orders(route), orders(route) || "open")],
+  ]);
 }
 
 function showClients(status) {
-  const twoLines = (first, second) => html("div", {}, first, html("small", {}, second));
   const who = [
-    ["Id", (client) => String(client.id)],
-    ["Client", (client) => html("div", { title: `from ${client.host}` }, twoLines(client.application_name || client.host, poolName(client))), "text"],
+    ["Id", (client) => String(client.id), "id"],
+    ["Client", (client) => html("div", { title: `from ${client.host}` }, twoLines(client.application_name || client.host, poolName(client))), "name"],
   ];
+  const state = (client) => key(STATE_COLOURS[client.state], spaced(client.state));
   const held = ["Held", (client) => twoLines(duration(client.held_seconds), `pid ${client.backend_pid}`)];
-  const inLobby = status.lobby.waiting;
-  showTable("waiting", status.waiting, [...who, ["Waited", (client) => duration(client.state_seconds)]],
-    inLobby ? `${counted(inLobby, "client")} in the lobby, until a child is free.` : "Nobody.");
-  showTable("holding", status.holding, [...who, ["State", (client) => key(STATE_COLOURS[client.state], spaced(client.state))], held], "Nobody.");
-  showTable("pinned", status.pinned, [...who, ["Reason", (client) => key("pinned", spaced(client.pin_reasons.join(", "))), "reason"], held],
-    status.pool_mode === "session" ? "In session mode every client keeps its backend." : "Nobody.");
+  const list = (id, columns, whenEmpty = "Nobody.") =>
+    showTable(id, { rows: status[id], total: status[`${id}_count`], order: "longest", keyOf: (client) => client.id, whenEmpty }, [...who, ...columns]);
+  list("waiting", [["Waited", (client) => duration(client.state_seconds)]],
+    status.lobby.waiting ? `${counted(status.lobby.waiting, "client")} in the lobby, until a child is free.` : undefined);
+  list("holding", [["State", state, "state"], held]);
+  list("pinned", [["State and reason", (client) => twoLines(state(client), spaced(client.pin_reasons.join(", "))), "state"], held],
+    status.process_model === "children" ? "In session mode every client keeps its backend." : undefined);
 }
 
 function draw(status) {
   showHeader(status);
-  showVerdict(diagnose(status));
+  showVerdict(status.problems.length ? status.problems : [allIsWell(status)]);
   showFigures(status);
   showChart("connections-chart", [["logical", "clients", "active"], ["physical", "backends", "good"], ["waiting", "waiting", "waiting"]], amount, 4);
   showChart("waits-chart", [["oldestWait", "oldest", "waiting"], ["meanWait", "mean", "active"]], duration, 0.002);
@@ -240,24 +309,30 @@ function draw(status) {
   showChildren(status);
   showPools(status);
   showClients(status);
+  showRoutes(status);
 }
 
-async function fetchStatus() {
+// Returns what has gone wrong, if anything. A proxy in between may answer in droverd's place.
+async function fetchAndDraw() {
+  const response = await fetch("status", { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => null);
+  if (!response) return "droverd does not answer.";
+  if (!response.ok) return `droverd does not answer: /status gives HTTP ${response.status}.`;
   try {
-    const response = await fetch("status", { signal: AbortSignal.timeout(TIMEOUT_MS) });
-    return await response.json();
-  } catch {
+    const status = await response.json();
+    record(status);
+    draw(status);
     return null;
+  } catch {
+    return "droverd does not answer with a status that this page can read.";
   }
 }
 
 async function refresh() {
-  const status = await fetchStatus();
+  const trouble = await fetchAndDraw();
   setTimeout(refresh, INTERVAL_MS);
-  document.body.className = status ? "" : "stale";
-  if (!status) return showVerdict(["bad", "droverd does not answer. What is shown is old."]);
-  record(status);
-  draw(status);
+  document.body.className = trouble ? "stale" : "";
+  if (!trouble) drawnAt = new Date();
+  else showVerdict([{ severity: "bad", headline: trouble, detail: drawnAt ? `What is shown is old: it is from ${drawnAt.toLocaleTimeString()}.` : "" }]);
 }
 
 refresh();
