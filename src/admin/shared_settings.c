@@ -59,6 +59,11 @@ bool shared_settings_begin_reload(struct shared_settings *shared, struct setting
     return is_change;
 }
 
+void shared_settings_note_unapplied(struct shared_settings *shared, const char *names)
+{
+    (void)snprintf(shared->unapplied, sizeof shared->unapplied, "%s", names);
+}
+
 void shared_settings_end_reload(struct shared_settings *shared, const char *error)
 {
     if (error)

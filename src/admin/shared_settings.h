@@ -33,6 +33,7 @@ struct shared_settings {
 
     _Atomic int64_t reloads_begun, reloads_ended, last_good_reload; /* all counted as begun */
     char reload_error[RELOAD_ERROR_SIZE];
+    char unapplied[RELOAD_ERROR_SIZE]; /* the settings that need a restart, if it went well */
 
     /* A SET on its way to the supervisor, which makes that change in place of its next reload. */
     _Atomic int64_t change_claimed_at; /* by the client that fills it in; or 0 */
@@ -45,6 +46,7 @@ struct shared_settings {
 void shared_settings_post(struct shared_settings *shared, const struct settings *settings);
 /* True if this reload is to make that change, and not to read the files. */
 bool shared_settings_begin_reload(struct shared_settings *shared, struct setting_change *change);
+void shared_settings_note_unapplied(struct shared_settings *shared, const char *names);
 void shared_settings_end_reload(struct shared_settings *shared,
                                 const char *error); /* NULL if it went well */
 

@@ -170,9 +170,8 @@ static const char *keep_running_value(const struct translation *to, const char *
                                       const char *was)
 {
     if (strcmp(wanted ? wanted : "", was ? was : "") != 0)
-        problems_warning(to->problems, to->origin.file, to->origin.line,
-                         "%s needs a restart to become '%s'; it stays '%s'", to->row->name,
-                         wanted ? wanted : "", was ? was : "");
+        problems_needs_restart(to->problems, to->origin.file, to->origin.line, to->row->name,
+                               wanted ? wanted : "", was ? was : "");
     return was ? settings_printf(to->settings, "%s", was) : NULL;
 }
 

@@ -36,6 +36,16 @@ void problems_add(struct problems *problems, bool is_error, const char *file, un
         items[problems->count++] = (struct problem){ .is_error = is_error, .text = copy };
 }
 
+void problems_needs_restart(struct problems *problems, const char *file, unsigned line,
+                            const char *name, const char *wanted, const char *was)
+{
+    size_t length = strlen(problems->needs_restart);
+    (void)snprintf(problems->needs_restart + length, sizeof problems->needs_restart - length,
+                   "%s%s", length ? ", " : "", name);
+    problems_warning(problems, file, line, "%s needs a restart to become '%s'; it stays '%s'", name,
+                     wanted, was);
+}
+
 const char *problems_first_error(const struct problems *problems)
 {
     assert(problems->errors > 0);

@@ -128,9 +128,9 @@ static void keep_running_value(struct settings_loader *loader, size_t row,
     if (was.failed || wanted.failed) {
         loader->settings->out_of_memory = true;
     } else if (differs) {
-        problems_warning(loader->problems, loader->origins[row].file, loader->origins[row].line,
-                         "%s needs a restart to become '%s'; it stays '%s'", setting->name,
-                         buffer_text(&wanted), buffer_text(&was));
+        problems_needs_restart(loader->problems, loader->origins[row].file,
+                               loader->origins[row].line, setting->name, buffer_text(&wanted),
+                               buffer_text(&was));
         value_copy(setting, setting_field(setting, running, NULL), loader->settings, field);
     }
     buffer_free(&was);
@@ -251,8 +251,9 @@ static void resolve_process_model(struct settings_loader *loader, const struct s
                        wanted == PROCESS_MODEL_CHILDREN ? "set process_model to auto or workers"
                                                         : "restart droverd, to run it on workers");
     else if (wanted != PROCESS_MODEL_AUTO && wanted != settings->process_model)
-        problems_warning(loader->problems, origin.file, origin.line,
-                         "process_model needs a restart to change");
+        problems_needs_restart(loader->problems, origin.file, origin.line, "process_model",
+                               wanted == PROCESS_MODEL_WORKERS ? "workers" : "children",
+                               wanted == PROCESS_MODEL_WORKERS ? "children" : "workers");
 }
 
 static void complete(struct settings_loader *loader, const struct settings *running)

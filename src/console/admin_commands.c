@@ -63,6 +63,9 @@ static bool await_reload(const struct task *task)
         answer_fail(answer, "F0000", "%.*s", RELOAD_ERROR_SIZE, posted->reload_error);
         return true;
     }
+    if (!progress[RELOAD_ENDED_AT] && posted->unapplied[0])
+        answer_notice(answer, "settings reloaded, except for what needs a restart: %.*s",
+                      RELOAD_ERROR_SIZE, posted->unapplied);
     if (!progress[RELOAD_ENDED_AT])
         progress[RELOAD_ENDED_AT] = now;
     return !some_worker_is_behind(task_shared(task), progress[RELOAD_ASKED_AT]) ||

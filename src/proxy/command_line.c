@@ -105,6 +105,13 @@ static enum drover_command command_of(const struct options *options)
     return options->command == COMMAND_RELOAD ? DROVER_COMMAND_RELOAD : DROVER_COMMAND_UPGRADE;
 }
 
+static bool is_named_after_port(const char *pid_file, int port)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "/droverd.%d.pid", port);
+    return strstr(pid_file, name) != NULL;
+}
+
 static bool send_command(const struct options *options, const struct settings *settings)
 {
     const char *pid_file = settings->pid_file_name;
@@ -120,6 +127,11 @@ static bool send_command(const struct options *options, const struct settings *s
     char message[2048];
     int error = drover_control(pid_file, command_of(options), message, sizeof message);
     (void)fprintf(error ? stderr : stdout, "droverd: %s\n", message);
+    if (error == -ESRCH && options->command == COMMAND_RELOAD &&
+        is_named_after_port(pid_file, settings->port))
+        (void)fputs("droverd: if you have changed port or unix_socket_directories since the start, "
+                    "give the old value with -c\n",
+                    stderr);
     return error == 0;
 }
 

@@ -85,6 +85,9 @@ static int on_configure(drover_server *server, drover_config *next)
     else
         daemon->next_config = config_load(daemon->config->source, daemon->config, &problems);
     problems_log(&problems);
+    if (problems.needs_restart[0])
+        drover_server_needs_restart(server, problems.needs_restart);
+    shared_settings_note_unapplied(daemon->shared_settings, problems.needs_restart);
     const char *error = NULL;
     if (!daemon->next_config)
         error = problems_first_error(&problems);
