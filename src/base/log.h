@@ -37,6 +37,8 @@ struct log_options {
 /* Whom a line is about. Any field may be NULL. */
 struct log_subject {
     const char *user, *database, *application;
+    const char *host; /* of the client */
+    unsigned port;    /* or 0 */
 };
 
 /*

@@ -105,6 +105,12 @@ static void add_prefix_item(struct log_line *line, const struct log_record *reco
     case 'd':
         add_name(line, subject->database, false);
         break;
+    case 'h':
+    case 'r':
+        add_name(line, subject->host, false);
+        if (letter == 'r' && subject->port)
+            add(line, "(%u)", subject->port);
+        break;
     case 'l':
         add(line, "%lu", record->number);
         break;
@@ -188,6 +194,9 @@ void log_line_json(struct log_line *line, const struct log_record *record)
     add_member(line, "user", record->subject.user);
     add_member(line, "database", record->subject.database);
     add_member(line, "application", record->subject.application);
+    add_member(line, "host", record->subject.host);
+    if (record->subject.port)
+        add(line, ",\"port\":%u", record->subject.port);
     if (record->repeats > 0)
         add(line, ",\"repeated\":%u", record->repeats);
     add(line, ",\"message\":\"");

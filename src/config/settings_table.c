@@ -446,7 +446,7 @@ const struct setting setting_table[] = {
                      "and fatal." },
     { NAMED("log_line_prefix", log.line_prefix), IS_STRING, .default_value = "%m: %a pid %p: ",
       .description = "What a text line starts with: %m time with milliseconds, %t time, %p process "
-                     "id, %P process name, %a application, %u user, %d database, %l line number, %%"
+                     "id, %P process name, %a application, %u user, %d database, %h client's address, %r address and port, %l line number, %%"
                      " a percent sign." },
     { GLOBAL(log_connections), IS_BOOL, .default_value = "off",
       .description = "Whether each login is logged." },

@@ -93,9 +93,16 @@ void client_log(const struct client *client, enum log_level level, const char *f
     va_start(args, format);
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    struct log_subject subject = { client->record->user, client->database,
-                                   client->record->application };
-    log_about(&subject, level, "%s", text);
+    const struct client_record *record = client->record;
+    char host[ADDRESS_TEXT_SIZE];
+    struct log_subject subject = { record->user, client->database, record->application,
+                                   address_host(&record->address, host),
+                                   address_port(&record->address) };
+    /* In the text, so that repeats are counted for each address. */
+    if (client_is(client, CLIENT_STATE_LOGIN) && level == LEVEL_WARNING)
+        log_about(&subject, level, "client %s: %s", host, text);
+    else
+        log_about(&subject, level, "%s", text);
 }
 
 /* Its pool and its backend */

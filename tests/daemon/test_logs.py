@@ -132,3 +132,22 @@ def test_the_daemon_outlives_its_logs_reader(drover, mode, fifo):
     assert server.control("upgrade").returncode == 0
     assert server.connect().value("select 1") == "1"
     assert server.stop() == 0
+
+
+def test_a_failed_login_is_logged_with_its_address(drover):
+    hba = "host all other all reject\nhost all ann all scram-sha-256\nhost all all all trust\n"
+    server = drover(enable_pool_hba=True, files={"pool_hba.conf": hba})
+    failures = [("other", "app"), ("ann", "app"), ("nobody", "app"), ("app", "nowhere")]
+    for number, (user, database) in enumerate(failures, 2):
+        with pytest.raises(wire.ServerError):
+            server.connect(user, database, "wrong", source=f"127.0.0.{number}")
+        server.wait_for_log(f"WARNING:  client 127.0.0.{number}: closing a client: ")
+
+
+def test_the_prefix_can_show_the_clients_address(drover):
+    server = drover(log_line_prefix="<%h|%r> ", log_connections=True)
+    port = server.connect(source="127.0.0.7").socket.getsockname()[1]
+    server.connect(host=server.path)
+    server.wait_for_log(f"<127.0.0.7|127.0.0.7({port})> LOG:  connection authorized")
+    server.wait_for_log("<[local]|[local]> LOG:  connection authorized")
+    assert "<[none]|[none]> LOG:  listening" in server.log()
