@@ -13,6 +13,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmiss
 # Symbols are bound before the first fork, so that children share the pages that hold them.
 add_link_options(LINKER:-z,relro,-z,now)
 
+# The C library can check sizes only in optimized code. The sanitizers check more, and better alone.
+if(NOT DROVER_SANITIZE AND NOT CMAKE_C_FLAGS MATCHES "_FORTIFY_SOURCE|-fsanitize")
+  add_compile_options("$<$<CONFIG:Release,RelWithDebInfo,MinSizeRel>:-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=2>")
+endif()
+
 # Invariants are asserted wherever the tests are built, whatever the build type.
 if(DROVER_BUILD_TESTS)
   add_compile_options(-UNDEBUG)

@@ -1,7 +1,13 @@
 # Installs the daemon, and tells cpack how to make the Debian packages.
+
+# Debian wants the best compression, and no time stamp.
+function(compress source destination)
+  execute_process(COMMAND gzip -9n INPUT_FILE ${source} OUTPUT_FILE ${destination}
+                  COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
 set(man_page ${PROJECT_BINARY_DIR}/droverd.1.gz)
-file(ARCHIVE_CREATE OUTPUT ${man_page} PATHS ${PROJECT_SOURCE_DIR}/docs/droverd.1
-     FORMAT raw COMPRESSION GZip)
+compress(${PROJECT_SOURCE_DIR}/docs/droverd.1 ${man_page})
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/droverd.1)
 
 install(TARGETS droverd COMPONENT daemon)
@@ -22,8 +28,19 @@ install(FILES conf/droverd.tmpfiles DESTINATION lib/tmpfiles.d RENAME droverd.co
 install(FILES conf/droverd.service conf/droverd.socket DESTINATION lib/systemd/system
         COMPONENT system EXCLUDE_FROM_ALL)
 
+install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libdrover-dev
+        COMPONENT development EXCLUDE_FROM_ALL PATTERN CMakeLists.txt EXCLUDE)
+
+# The field needs an address, and the project has none. Whoever publishes packages gives their own.
+set(DROVER_MAINTAINER "The Drover project <packages@drover.invalid>"
+    CACHE STRING "The maintainer of the Debian packages")
+string(TIMESTAMP package_date "%a, %d %b %Y %H:%M:%S +0000" UTC)
+
 set(CPACK_GENERATOR DEB)
-set(CPACK_PACKAGE_CONTACT "The Drover project")
+set(CPACK_PACKAGE_CONTACT ${DROVER_MAINTAINER})
+set(CPACK_PRE_BUILD_SCRIPTS ${PROJECT_SOURCE_DIR}/cmake/debian/Multiarch.cmake)
+set(CPACK_DROVER_LIBDIR ${CMAKE_INSTALL_LIBDIR})
+set(CPACK_DROVER_TRIPLET ${CMAKE_LIBRARY_ARCHITECTURE})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE
@@ -43,6 +60,12 @@ macro(debian_package part name section component description)
   set(CPACK_DEBIAN_${part}_DESCRIPTION "${description}")
   install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/${name} RENAME copyright
           COMPONENT ${component} EXCLUDE_FROM_ALL)
+  set(package ${name})
+  set(changelog ${PROJECT_BINARY_DIR}/debian/${name}/changelog)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/debian/changelog.in ${changelog} @ONLY)
+  compress(${changelog} ${changelog}.gz)
+  install(FILES ${changelog}.gz CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/${name}
+          COMPONENT ${component} EXCLUDE_FROM_ALL)
 endmacro()
 
 debian_package(SERVICE droverd database system
@@ -53,13 +76,15 @@ foreach(file conffiles postinst prerm postrm)
 endforeach()
 
 debian_package(LIBRARIES libdrover${DROVER_SOVERSION} libs libraries
-               "This package holds the shared libraries libdrover and libdrover-pq.")
+               "This package holds libdrover, libdrover-pq and libdrover-proxy.")
+set(CPACK_DEBIAN_LIBRARIES_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/cmake/debian/triggers)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 
 debian_package(DEVELOPMENT libdrover-dev libdevel development
-               "This package holds the headers, static libraries and build system files.")
+               "This package holds the headers, static libraries, build files and examples.")
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
-    "libdrover${DROVER_SOVERSION} (= ${PROJECT_VERSION}), libevent-dev, libpq-dev")
+    "libdrover${DROVER_SOVERSION} (= ${PROJECT_VERSION}), libevent-dev, libpq-dev, \
+libidn-dev, libjansson-dev, libssl-dev, liburing-dev, libxxhash-dev")
 
 include(CPack)

@@ -37,7 +37,7 @@ static inline enum bound_truth bind_find_truth(const struct message *bind, uint1
     static const char *const spellings[][2] = { { "t", "f" },        { "true", "false" },
                                                 { "TRUE", "FALSE" }, { "True", "False" },
                                                 { "1", "0" },        { "on", "off" } };
-    struct span value;
+    struct span value = { 0 };
     if (!bind_find_value(bind, number, &value))
         return BOUND_UNKNOWN;
     if (value.size == 1 && value.data[0] <= 1)
