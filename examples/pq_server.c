@@ -1,6 +1,6 @@
 /*
- * pq_server.c - a server in the style of pgpool-II: preforked children that each serve one client
- * at a time, on a PostgreSQL connection that they keep from client to client.
+ * pq_server.c - a line server with a database: preforked children that each serve one client at a
+ * time, on a libpq connection that they keep from client to client.
  *
  *   cc pq_server.c $(pkg-config --cflags --libs drover-pq) -o pq_server
  *   ./pq_server 7000 'dbname=test' &

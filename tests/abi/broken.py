@@ -14,6 +14,7 @@ BREAKS = [
     ("drover_serialize { ", "drover_serialize { DROVER_NEW, ", "+DROVER_SERIALIZE_ON 2"),
     ("void *context, void **resource", "void *context, void **resource, ...", "drover_pool_new"),
     ("int drover_server_port(", "short drover_server_port(", "drover_server_port"),
+    ("bool drover_session_has_tls(", "int drover_session_has_tls(", "drover_session_has_tls"),
     ("drover_pq_own_reset(", "drover_pq_own_clear(", "drover_pq_own_reset"),
 ]
 
@@ -34,7 +35,7 @@ def main():
         )
     report = done.stdout + done.stderr
     assert done.returncode == 1, report
-    assert done.stderr.count("the ABI differs") == 3, report
+    assert done.stderr.count("the ABI differs") == 4, report
     for _, _, complaint in BREAKS:
         assert complaint in done.stdout, (complaint, report)
 

@@ -81,3 +81,12 @@ def test_a_slow_command_has_its_time(drover, clock, locked):
     clock.advance(ms=29_999)
     (server.path / "go").touch()
     assert admin.read_until().check().tags == ["RELOAD"]
+
+
+def test_the_command_ignores_and_blocks_no_signal(drover, locked):
+    command = "grep -e SigIgn -e SigBlk /proc/self/status >signals; echo secret"
+    server = drover(wrapper=["env", "--ignore-signal=HUP,ALRM"], **locked)
+    server.reload(ssl_passphrase_command=command)
+    masks = (server.path / "signals").read_text().split()[1::2]
+    # The C library keeps signals 32 and 33 for itself.
+    assert [int(mask, 16) & ~(3 << 31) for mask in masks] == [0, 0]

@@ -22,6 +22,7 @@ int main(void)
 def install(work):
     build, prefix = work / "build", work / "first"
     options = ["-DDROVER_BUILD_DAEMON=OFF", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    options += ["-DDROVER_BUILD_PROXY=OFF"]  # tests/daemon/test_guard.py installs that
     run("cmake", "-G", "Ninja", "-S", ROOT, "-B", build, *options)
     run("cmake", "--build", build, "-j2")
     run("cmake", "--install", build, "--prefix", prefix)
@@ -47,7 +48,8 @@ def symbols(*arguments):
 
 def check_symbols(prefix):
     """Exactly what the headers declare is exported, and even internal names have the prefix."""
-    text = "".join(path.read_text() for path in (prefix / "include/drover").iterdir())
+    headers = (prefix / "include/drover").iterdir()
+    text = "".join(path.read_text() for path in headers if path.name != "proxy.h")
     code = re.sub(r"/\*.*?\*/|typedef[^;]*;", "", text, flags=re.DOTALL)
     exported = set()
     for name in ("libdrover", "libdrover-pq"):
@@ -63,7 +65,8 @@ def check_symbols(prefix):
 
 def check_snippets(work, flags):
     """The docs' C compiles. A whole program brings its own includes, and links."""
-    headers = ("drover/pq.h", "drover/server.h", "signal.h", "stdio.h", "string.h", "unistd.h")
+    headers = ("drover/pq.h", "drover/proxy.h", "drover/server.h")
+    headers += ("signal.h", "stdio.h", "string.h", "unistd.h")
     for page in ("library.md", "pool.md"):
         snippets = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
         assert len(snippets) >= 3
