@@ -12,6 +12,7 @@ static const char markdown_head[] =
     "\n"
     "droverd reads the file named by `-f`, or else `/etc/drover/drover.conf` if there is one.\n"
     "`-c name=value` overrides a setting, and `droverd --check -f FILE` reports every problem.\n"
+    "A variable `DROVER_NAME` in the [environment](containers.md) beats the file, but not `-c`.\n"
     "\n"
     "```\n"
     "port = 6432                        # the = is optional\n"

@@ -294,7 +294,7 @@ const struct setting setting_table[] = {
     { .section = "Workers",
       GLOBAL(num_workers), IS_INT(0, MAX_WORKERS), .default_value = "0",
       .description = "The number of processes that serve clients. 0 means one for every two cores, "
-                     "up to 4." },
+                     "up to 4, and no more than a CPU quota has cores." },
     { GLOBAL(max_client_conn), IS_INT(1, 500000), .default_value = "10000",
       .description = "How many clients may be connected at once." },
     { GLOBAL(pool_size), IS_INT(1, MAX_BACKEND_CONNECTIONS), .default_value = "20",
@@ -428,8 +428,8 @@ const struct setting setting_table[] = {
     { GLOBAL(stats_users), IS_LIST(','), .default_value = "",
       .description = "The users who may connect there too, but only run SHOW." },
     { GLOBAL(http_port), IS_INT(0, 65535), .default_value = "0", .needs_restart = true,
-      .description = "The port of the status page, /connections, /metrics and /health. 0 means "
-                     "none." },
+      .description = "The port of the status page, /connections, /metrics, /health and /live. "
+                     "0 means none." },
     { GLOBAL(http_listen_address), IS_STRING, .default_value = "localhost", .needs_restart = true,
       .description = "The host name or address for that port. '*' means all. HTTP asks for no "
                      "login." },
