@@ -2,10 +2,11 @@
 
 #include "base/clock.h"
 #include "session/prepared.h"
+#include "wire/fields.h"
 
 #include <stdio.h>
 
-enum { MAX_LOCAL_STATEMENTS = 256, MAX_LOCAL_PORTALS = 16 };
+enum { MAX_LOCAL_STATEMENTS = 256, MAX_LOCAL_PORTALS = 16, MAX_KEPT_TEXT = 4096 };
 
 enum portal_stage { PORTAL_BOUND, PORTAL_RUNNING, PORTAL_ANSWERED };
 
@@ -14,6 +15,7 @@ struct local_object {
     struct list link;
     char name[NAME_SIZE];
     struct local_command command;
+    char *text; /* a statement's, for a move to another release; NULL if it is too long */
 
     enum portal_stage stage;
     uint32_t binary; /* a bit for each column */
@@ -129,6 +131,7 @@ static void drop(struct client *client, struct local_list *list, struct local_ob
     local_discharge(client, object);
     list_remove(&object->link);
     list->count--;
+    free(object->text);
     free(object);
 }
 
@@ -191,7 +194,7 @@ static void local_forget(struct client *client)
     local->current = NULL;
     local_drop_portals(client);
     list_for_each (link, &local->statements.objects)
-        free(container_of(link, struct local_object, link));
+        drop(client, &local->statements, container_of(link, struct local_object, link));
     loop_drop_event(&local->timer);
     share_leave(&commands_of(client)->share, &local->chore);
     free(local);
@@ -211,6 +214,7 @@ struct local_request {
     struct local_list *list;     /* where it looks for what it names; NULL if there is none yet */
     const char *target;          /* that name */
     struct local_object *object; /* and what was found */
+    const char *text;
     struct local_command command;
 };
 
@@ -388,6 +392,16 @@ static enum step on_query(const struct local_request *request)
     return continue_run(request, 0);
 }
 
+static bool add_statement(struct client *client, const char *name, const char *text,
+                          const struct local_command *command)
+{
+    struct local_object *statement =
+        objects_add(client, &local_of(client)->statements, name, command);
+    if (statement && strlen(text) <= MAX_KEPT_TEXT)
+        statement->text = strdup(text);
+    return statement != NULL;
+}
+
 static enum step on_parse(struct local_request *request)
 {
     struct client *client = request->client;
@@ -402,7 +416,7 @@ static enum step on_parse(struct local_request *request)
     if (name[0] && list->count >= MAX_LOCAL_STATEMENTS)
         return fail(request, "54000",
                     "this client has prepared too many of droverd's own commands");
-    if (!objects_add(client, list, name, &request->command))
+    if (!add_statement(client, name, request->text, &request->command))
         return fail(request, "53200", "out of memory");
     write_empty_message(client_output(client), '1');
     return STEP_TAKEN;
@@ -505,7 +519,7 @@ static enum step carry_out(struct local_request *request)
 static bool recognize(struct local_request *request)
 {
     struct local_commands *commands = commands_of(request->client);
-    const char *text = read_text(&request->reader);
+    const char *text = request->text = read_text(&request->reader);
     return !request->reader.overran && message_is_whole(request->message) &&
            commands->responder->recognize(commands->context, request->client, span_of_text(text),
                                           &request->command);
@@ -589,12 +603,47 @@ static void on_statements_dropped(struct client *client)
     local_drop_statement(client, NULL);
 }
 
+static bool save(const struct client *client, struct buffer *out)
+{
+    const struct local *local = local_of(client);
+    if (local->current || local->group_open || local->portals.count)
+        return false;
+    fields_put_number(out, "in_transaction", local->in_transaction);
+    list_for_each (link, &local->statements.objects) {
+        const struct local_object *statement = container_of(link, struct local_object, link);
+        if (!statement->text)
+            return false;
+        struct buffer fields = { 0 };
+        fields_put_text(&fields, "name", statement->name);
+        fields_put_text(&fields, "text", statement->text);
+        fields_put_buffer(out, "statement", &fields);
+    }
+    return true;
+}
+
+static bool restore(struct client *client, struct span saved)
+{
+    struct local_commands *commands = commands_of(client);
+    if (!(client->intercepted = local_new(client)))
+        return false;
+    local_of(client)->in_transaction = fields_get_number(saved, "in_transaction");
+    for (struct span fields; fields_next(&saved, "statement", &fields);) {
+        const char *text = fields_get_text(fields, "text");
+        struct local_command command = { 0 };
+        if (!commands->responder->recognize(commands->context, client, span_of_text(text),
+                                            &command) ||
+            !add_statement(client, fields_get_text(fields, "name"), text, &command))
+            return false;
+    }
+    return true;
+}
+
 void local_commands_init(struct local_commands *commands, struct loop *loop,
                          const struct responder *responder, void *context)
 {
     *commands = (struct local_commands){
         .interceptor = { on_request, on_cancel, local_drop_portals, on_statements_dropped,
-                         local_forget },
+                         local_forget, save, restore },
         .responder = responder,
         .context = context,
     };

@@ -21,6 +21,11 @@ enum ipc_kind {
     IPC_VACATE,    /* that pool's database is to be left unused; to the monitor, the name's hash */
     IPC_READ_INDEX,   /* to the monitor: a read waits for the standby at that address */
     IPC_STANDBY_NEWS, /* from the monitor: a wait for a standby may be over */
+    /* Between releases (move/generations.h), so these numbers and struct ipc_message never change.
+     */
+    IPC_TO_OLD_MONITOR = 1000, /* the sender's mailbox, and what is paused */
+    IPC_TO_NEW_MONITOR = 1001, /* the backends that are open */
+    IPC_CANCEL_OLD = 1002,     /* to the old monitor: as IPC_CANCEL, without the index */
 };
 
 enum { IPC_MAX_BODY_SIZE = 160 * 1024 };
@@ -31,7 +36,7 @@ struct ipc_message {
     uint64_t subject;
 };
 
-/* The receiver owns `fd`, which is -1 for all but IPC_CANCEL and IPC_BACKEND. */
+/* The receiver owns `fd`, which is -1 for all but cancels and IPC_BACKEND. */
 typedef void ipc_handler(void *context, const struct ipc_message *message, struct span body,
                          int fd);
 

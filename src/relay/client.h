@@ -63,6 +63,9 @@ struct interceptor {
     void (*transaction_ended)(struct client *client);
     void (*statements_dropped)(struct client *client);
     void (*closing)(struct client *client);
+    /* For a move. The first is false in the midst of a command; the second if it cannot be read. */
+    bool (*save)(const struct client *client, struct buffer *out);
+    bool (*restore)(struct client *client, struct span saved);
 };
 
 /* Whoever takes the clients out of a process that is to end. */
@@ -135,6 +138,8 @@ struct client {
     bool counted : 1;    /* against max_client_conn */
     bool is_on_detour : 1;
     bool has_asked : 1;     /* it has sent a request since its login */
+    bool cannot_move : 1;   /* another process has declined it for good */
+    bool has_moved : 1;     /* it is closed here, but its session goes on */
     bool reply_is_cut : 1;  /* it has been sent only a part of a message */
     bool cancel_is_due : 1; /* once its statement is the one that its backend is running */
 
@@ -184,6 +189,9 @@ bool client_join_pool(struct client *client, const struct pool_key *key);
 
 /* The same without any limit. */
 void client_enter_pool(struct client *client, struct pool *pool);
+
+/* For one that has moved here: it counts against the limits, but none of them can refuse it. */
+void client_rejoin_pool(struct client *client, struct pool *pool);
 
 /* Asks its pool for a backend, unless it is waiting already. True if it has one now. */
 bool client_acquire(struct client *client);

@@ -317,7 +317,8 @@ static void release_if_done(struct lease *lease)
     if (!is_idle || first_request_waits)
         return;
     /* A client that cannot move to the new server must not go on with the old one. */
-    if (client->backend->fence != FENCE_USABLE && (keeps_backend || client->process->draining))
+    if (client->backend->fence != FENCE_USABLE &&
+        (keeps_backend || (client->process->draining && !client->process->moves_clients)))
         client_fail(client, "57P01", "terminating connection because %s",
                     client->backend->fence_reason);
     else if (!keeps_backend && !client->backend->cancel && !is_kept_for_a_moment(lease, now))
@@ -444,17 +445,14 @@ static void on_lost(struct backend *backend, const char *reason, struct span fat
 
 /* Beginning and ending */
 
-void lease_begin(struct client *client, struct backend *backend)
+static struct lease *lease_new(struct client *client, struct backend *backend, int64_t now)
 {
     static const struct backend_borrower_ops ops = { on_reply, on_data, on_progress, on_at_rest,
                                                      on_lost };
     struct relay *relay = client->relay;
     struct lease *lease = relay->spare_leases ? relay->spare_leases : calloc(1, sizeof *lease);
-    if (!lease) {
-        backend_release_soon(backend);
-        client_fail(client, "53200", "out of memory");
-        return;
-    }
+    if (!lease)
+        return NULL;
     relay->spare_leases = lease->next_spare;
     lease_step(lease, LEASE_BEGIN);
     lease->client = client;
@@ -462,10 +460,31 @@ void lease_begin(struct client *client, struct backend *backend)
     lease->tracker.backend = backend;
     client->lease = lease;
 
-    int64_t now = clock_now_us();
     backend_lend(backend, &ops, lease, now);
     backend->downstream = &client->stream;
     client_attach(client, backend);
+    return lease;
+}
+
+bool lease_resume(struct client *client, struct backend *backend)
+{
+    struct lease *lease = lease_new(client, backend, clock_now_us());
+    if (lease) {
+        lease_keep_after_login(lease);
+        backend_check_rest_after(backend, 0); /* its server may have been left meanwhile */
+    }
+    return lease != NULL;
+}
+
+void lease_begin(struct client *client, struct backend *backend)
+{
+    int64_t now = clock_now_us();
+    struct lease *lease = lease_new(client, backend, now);
+    if (!lease) {
+        backend_release_soon(backend);
+        client_fail(client, "53200", "out of memory");
+        return;
+    }
     /* A login runs nothing of the client's. */
     if (client_is(client, CLIENT_STATE_RELAY)) {
         session_note_arrival(&client->session, backend);

@@ -86,6 +86,9 @@ void lease_check_catalog(struct tracker *tracker);
 /* The client has logged in on its backend, and keeps it. */
 void lease_keep_after_login(struct lease *lease);
 
+/* Both have come from another process, between transactions. False if memory ran out. */
+bool lease_resume(struct client *client, struct backend *backend);
+
 /* Parts the client from its backend, which the caller must now release, clean or close. */
 struct backend *lease_end(struct lease *lease);
 

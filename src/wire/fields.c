@@ -61,15 +61,26 @@ const char *fields_get_text(struct span fields, const char *name)
     return value.size && !value.data[value.size - 1] ? (const char *)value.data : "";
 }
 
+static uint64_t load(const void *at, size_t size)
+{
+    if (size == sizeof(uint64_t))
+        return *(const _Atomic uint64_t *)at;
+    if (size == sizeof(uint32_t))
+        return *(const _Atomic uint32_t *)at;
+    return size == sizeof(uint16_t) ? *(const _Atomic uint16_t *)at : *(const _Atomic uint8_t *)at;
+}
+
 void fields_put_members(struct buffer *out, const struct member *members, const void *object)
 {
     for (const struct member *member = members; member->name; member++) {
         const void *at = (const uint8_t *)object + member->offset;
-        fields_put_number(out, member->name,
-                          member->size == sizeof(uint64_t)   ? *(const _Atomic uint64_t *)at
-                          : member->size == sizeof(uint32_t) ? *(const _Atomic uint32_t *)at
-                          : member->size == sizeof(uint16_t) ? *(const _Atomic uint16_t *)at
-                                                             : *(const _Atomic uint8_t *)at);
+        char name[NAME_SIZE];
+        if (member->size == NAME_SIZE) {
+            name_copy(name, at); /* in shared memory it may lack its terminator */
+            fields_put_text(out, member->name, name);
+        } else {
+            fields_put_number(out, member->name, load(at, member->size));
+        }
     }
 }
 
@@ -78,7 +89,9 @@ void fields_get_members(struct span fields, const struct member *members, void *
     for (const struct member *member = members; member->name; member++) {
         void *at = (uint8_t *)object + member->offset;
         uint64_t value = fields_get_number(fields, member->name);
-        if (member->size == sizeof(uint64_t))
+        if (member->size == NAME_SIZE)
+            name_copy(at, fields_get_text(fields, member->name));
+        else if (member->size == sizeof(uint64_t))
             *(_Atomic uint64_t *)at = value;
         else if (member->size == sizeof(uint32_t))
             *(_Atomic uint32_t *)at = (uint32_t)value;

@@ -22,7 +22,10 @@ const char *fields_get_text(struct span fields, const char *name);
 /* For a name that repeats: takes its next value from `rest`. False if there is none. */
 bool fields_next(struct span *rest, const char *name, struct span *value);
 
-/* An integer in a struct, atomic or not, as a field of the same name. A table ends with zeros. */
+/*
+ * A struct's integer, atomic or not, or its char[NAME_SIZE], as a field of the same name. So to
+ * rename the member, write the old name out. A table ends with zeros.
+ */
 struct member {
     const char *name;
     size_t offset, size;
