@@ -37,6 +37,23 @@ static const char *plural(int64_t count)
     return count == 1 ? "" : "s";
 }
 
+static void describe_duration(int64_t us, struct buffer *out)
+{
+    static const struct {
+        int64_t us;
+        const char *name;
+    } units[] = { { 86400 * US_PER_S, "d" },
+                  { 3600 * US_PER_S, "h" },
+                  { 60 * US_PER_S, "min" },
+                  { US_PER_S, "s" },
+                  { US_PER_MS, "ms" } };
+    size_t unit = 0;
+    while (unit + 1 < ARRAY_LENGTH(units) && us < units[unit].us)
+        unit++;
+    double amount = us > 0 ? (double)us / (double)units[unit].us : 0;
+    buffer_printf(out, "%.*f %s", amount < 10, amount, units[unit].name);
+}
+
 static void tell_of_waiters(struct problem_found *problem, const struct tally *tally)
 {
     int64_t count = tally->figures[FIGURE_CLIENTS_WAITING];
@@ -63,6 +80,9 @@ static void tell_of_holder(struct problem_found *problem, const struct snapshot 
         if (snapshot->clients[i].id != holder->id)
             continue;
         name_client(problem, &snapshot->clients[i]);
+        buffer_append_text(&problem->detail, "has held one for ");
+        describe_duration(holder->held_us, &problem->detail);
+        buffer_append_text(&problem->detail, ", ");
         holder_describe(holder, &problem->detail);
         buffer_append_byte(&problem->detail, '.');
     }
@@ -182,8 +202,13 @@ static void find_cluster_fault(const struct snapshot *snapshot, const struct clu
     else
         buffer_printf(&problem->headline, "There is no primary%s",
                       fault == CLUSTER_UNDECIDED ? " yet" : "");
-    buffer_printf(&problem->headline, "%s%s.", cluster->posted->name[0] ? " for database " : "",
-                  cluster->posted->name);
+    size_t entries = 0;
+    for (size_t i = 0; i < snapshot->posted.count.routes; i++)
+        entries += snapshot->routes[i].cluster == cluster;
+    if (cluster->posted->name[0] && snapshot->cluster_count > 1)
+        buffer_printf(&problem->headline, " for database %s%s", cluster->posted->name,
+                      entries > 1 ? " and others" : "");
+    buffer_append_byte(&problem->headline, '.');
     if (!is_fixed)
         list_nodes(problem, cluster);
     struct tally tally = { 0 };
@@ -202,6 +227,17 @@ static void find_lost_node(const struct node_view *node, struct diagnosis *diagn
                       node->posted->hostname, node->posted->port);
 }
 
+static void find_full_node(const struct node_view *node, struct diagnosis *diagnosis)
+{
+    struct problem_found *problem = node->is_full ? add(diagnosis, "server_full", false) : NULL;
+    if (problem)
+        buffer_printf(
+            &problem->headline,
+            "PostgreSQL at %s:%d has refused a login for want of room: max_connections, or "
+            "a CONNECTION LIMIT.",
+            node->posted->hostname, node->posted->port);
+}
+
 /* Queues */
 
 static void find_busy_children(const struct snapshot *snapshot, struct diagnosis *diagnosis)
@@ -213,9 +249,9 @@ static void find_busy_children(const struct snapshot *snapshot, struct diagnosis
         obstacle_holders(snapshot->shared, &(struct obstacle){ .kind = OBSTACLE_CHILDREN });
     buffer_append_text(&problem->headline, "Every child is busy.");
     tell_of_waiters(problem, &snapshot->total);
-    buffer_printf(next_sentence(problem),
-                  "num_init_children leaves room for %d, each with a backend%s",
-                  snapshot->settings.max_children, holders.total ? ": " : "");
+    buffer_printf(next_sentence(problem), "num_init_children lets %d be served at once%s",
+                  snapshot->settings.max_children,
+                  holders.total ? ", and of their backends there are " : "");
     holders_describe(&holders, &problem->detail);
     buffer_append_byte(&problem->detail, '.');
     tell_of_holder(problem, snapshot, &holders.worst);
@@ -280,11 +316,13 @@ static void find_refusals(const struct snapshot *snapshot, struct diagnosis *dia
         is_full || has_refused ? add(diagnosis, "refusing", false) : NULL;
     if (!problem)
         return;
+    /* What follows a semicolon is about other clients, and changes. */
     if (is_full)
         buffer_printf(&problem->headline,
                       "New clients are refused: max_client_conn (%" PRId64 ") is reached.", limit);
     else
-        buffer_printf(&problem->headline, "A client was refused: %s.", snapshot->refusal);
+        buffer_printf(&problem->headline, "A client was refused: %.*s.",
+                      (int)strcspn(snapshot->refusal, ";"), snapshot->refusal);
     if (!snapshot->refusal_age)
         return;
     buffer_printf(&problem->detail, "Refused since the start: %" PRId64 ", the last ",
@@ -305,8 +343,10 @@ void diagnose(const struct snapshot *snapshot, struct diagnosis *diagnosis)
     find_refusals(snapshot, diagnosis);
     for (size_t i = 0; i < snapshot->route_count; i++)
         find_orders(&snapshot->routes[i], diagnosis);
-    for (size_t i = 0; i < snapshot->node_count; i++)
+    for (size_t i = 0; i < snapshot->node_count; i++) {
+        find_full_node(&snapshot->nodes[i], diagnosis);
         find_lost_node(&snapshot->nodes[i], diagnosis);
+    }
 }
 
 void diagnosis_free(struct diagnosis *diagnosis)

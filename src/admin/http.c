@@ -144,7 +144,8 @@ static void serve_live(const struct http *http, struct evhttp_request *request)
     drover_snapshot *processes = drover_snapshot_new(http->admin->server);
     if (reason == DROVER_DRAIN_STOP || reason == DROVER_DRAIN_ORPHANED)
         reply_text(request, HTTP_SERVUNAVAIL, "droverd is stopping");
-    else if (!processes || !somebody_accepts(processes))
+    /* A daemon is replaced only by one that is ready, though its workers may not be listed yet. */
+    else if (reason != DROVER_DRAIN_UPGRADE && (!processes || !somebody_accepts(processes)))
         reply_text(request, HTTP_SERVUNAVAIL, "no process accepts clients");
     else
         reply_text(request, HTTP_OK, "ok");

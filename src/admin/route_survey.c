@@ -4,6 +4,7 @@
 #include "cluster/route.h"
 
 #define LOOK_COUNTS_FOR_US (10 * US_PER_S)
+#define FULL_FOR_US (10 * US_PER_S)
 
 /* The monitor waits out its period and its retries, so a reader's probe may know better. */
 static void take_look(struct node_view *node, const struct look_record *look)
@@ -34,6 +35,7 @@ static void view_node(struct node_view *node, const struct address_record *addre
         node->status = NODE_STATUS_UP;
     }
     take_look(node, &address->look);
+    node->is_full = address->full_at && clock_now_us() - address->full_at < FULL_FOR_US;
     if (node->cluster->posted->is_watched && node->status == NODE_STATUS_UP)
         node->delay_bytes = address->node.replication_delay;
 }

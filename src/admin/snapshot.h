@@ -16,6 +16,7 @@ struct node_view {
     const struct cluster_view *cluster;
     enum node_status status;
     enum node_role role; /* as a probe found it */
+    bool is_full;        /* it has just refused a login for want of room */
     bool is_used;        /* clients go there */
     bool is_primary;     /* and it is one, as far as is known */
     int64_t changed_at;  /* on the wall clock */

@@ -4,7 +4,6 @@
 #include "backend_pool/obstacle.h"
 #include "backend_pool/transfer.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -134,7 +133,6 @@ static void publish_obstacle(struct pool *pool, int64_t now)
     pool->owner.record->obstacle = obstacle;
 }
 
-/* The client may be any user, so the holder is named by its numbers alone. */
 static void explain_timeout(struct pool *pool, struct buffer *text, int64_t now)
 {
     const struct obstacle *obstacle = &pool->owner.record->obstacle;
@@ -145,17 +143,9 @@ static void explain_timeout(struct pool *pool, struct buffer *text, int64_t now)
         buffer_append_text(text, pool->last_failure);
     else
         obstacle_describe(obstacle, text);
-    if (holders.total)
-        buffer_printf(text, "; of %u backend%s, ", holders.total, holders.total == 1 ? "" : "s");
-    holders_describe(&holders, text);
-    if (obstacle->kind == OBSTACLE_POOL_SIZE &&
-        holders.count[HOLDING_PINNED] > pool->settings.max_pinned)
-        buffer_printf(text, "; max_pinned_backends is %u", pool->settings.max_pinned);
-    if (!holders.worst.id)
-        return;
-    buffer_printf(text, "; client %" PRIu64 " (backend pid %d) ", holders.worst.id,
-                  holders.worst.server_pid);
-    holder_describe(&holders.worst, text);
+    if (obstacle->kind == OBSTACLE_POOL_SIZE && holders.count[HOLDING_PINNED])
+        buffer_printf(text, ", with max_pinned_backends %u", pool->settings.max_pinned);
+    holders_explain(&holders, text);
 }
 
 static void time_out_waiters(struct pool *pool, int64_t now)

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 
+#include <inttypes.h>
+
 /* Every transaction idles for a moment between its statements, and a quick one harms nobody. */
 #define NOTABLE_IDLING_US (100 * US_PER_MS)
 #define NOTABLE_RUN_US US_PER_S
@@ -164,32 +166,25 @@ void holders_describe(const struct holders *holders, struct buffer *out)
 
 void holder_describe(const struct holder *holder, struct buffer *out)
 {
-    buffer_append_text(out, "has held one for ");
-    describe_duration(holder->held_us, out);
-    if (holder->activity == CLIENT_IDLE_IN_TRANSACTION)
-        buffer_append_text(out, ", idle in transaction");
+    bool is_stalled = holder->activity == CLIENT_IDLE_IN_TRANSACTION;
+    if (is_stalled)
+        buffer_append_text(out, "idle in transaction");
     else if (!holder->pins)
-        buffer_append_text(out,
-                           holder->activity == CLIENT_IDLE ? ", idle" : ", running a statement");
+        buffer_append_text(out, holder->activity == CLIENT_IDLE ? "idle" : "running a statement");
     if (holder->pins) {
-        buffer_append_text(out, ", pinned: ");
+        buffer_append_text(out, is_stalled ? ", pinned: " : "pinned: ");
         pins_describe(holder->pins, out);
     }
 }
 
-void describe_duration(int64_t us, struct buffer *out)
+void holders_explain(const struct holders *holders, struct buffer *out)
 {
-    static const struct {
-        int64_t us;
-        const char *name;
-    } units[] = { { 86400 * US_PER_S, "d" },
-                  { 3600 * US_PER_S, "h" },
-                  { 60 * US_PER_S, "min" },
-                  { US_PER_S, "s" },
-                  { US_PER_MS, "ms" } };
-    size_t unit = 0;
-    while (unit + 1 < ARRAY_LENGTH(units) && us < units[unit].us)
-        unit++;
-    double amount = us > 0 ? (double)us / (double)units[unit].us : 0;
-    buffer_printf(out, "%.*f %s", amount < 10, amount, units[unit].name);
+    if (holders->total)
+        buffer_printf(out, "; of %u backend%s, ", holders->total, holders->total == 1 ? "" : "s");
+    holders_describe(holders, out);
+    if (!holders->worst.id)
+        return;
+    buffer_printf(out, "; client %" PRIu64 " (backend pid %d) is ", holders->worst.id,
+                  holders->worst.server_pid);
+    holder_describe(&holders->worst, out);
 }

@@ -41,8 +41,11 @@ void obstacle_describe(const struct obstacle *obstacle, struct buffer *out);
 /* As in "18 idle in a transaction, 2 pinned (listen)". */
 void holders_describe(const struct holders *holders, struct buffer *out);
 
-/* As in "has held one for 12 s, idle in a transaction". */
+/* As in "idle in transaction, pinned: listen". */
 void holder_describe(const struct holder *holder, struct buffer *out);
 
-/* As in "1.5 s" or "3 min". */
-void describe_duration(int64_t us, struct buffer *out);
+/*
+ * The end of the error for a wait in vain. Any user may get that, so the holder is named by its
+ * numbers alone. It has no time in it, so that the log can count such errors as repeats.
+ */
+void holders_explain(const struct holders *holders, struct buffer *out);

@@ -1,5 +1,7 @@
 #include "proxy/lobby.h"
 
+#include "backend_pool/obstacle.h"
+
 #include "login/startup_packet.h"
 #include "login/waiting_room.h"
 
@@ -58,9 +60,16 @@ static const char *explain(const struct settings *settings, enum drover_refusal 
 static void on_refusal(drover_server *server, drover_client *client, enum drover_refusal reason)
 {
     struct daemon *daemon = daemon_of(server);
+    struct buffer text = { 0 };
+    buffer_append_text(&text, explain(daemon->config->settings, reason));
+    if (reason == DROVER_REFUSED_TIMEOUT) {
+        struct holders holders =
+            obstacle_holders(daemon->shared, &(struct obstacle){ .kind = OBSTACLE_CHILDREN });
+        holders_explain(&holders, &text);
+    }
     waiting_room_refuse(daemon->shared, drover_client_fd(client),
-                        reason == DROVER_REFUSED_STOPPING ? "57P03" : "53300",
-                        explain(daemon->config->settings, reason));
+                        reason == DROVER_REFUSED_STOPPING ? "57P03" : "53300", buffer_text(&text));
+    buffer_free(&text);
 }
 
 static void on_dequeue(drover_server *server, drover_client *client, bool passed_on)

@@ -64,11 +64,13 @@ class Browser(contextlib.ExitStack):
         assert "result" in message, message
         return message["result"]
 
-    def open(self, url):
+    def open(self, url, prelude=""):
+        """`prelude` is a script that runs before the page's own."""
         target = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Runtime", "Network", "Log"):
+        for domain in ("Runtime", "Network", "Log", "Page"):
             self.call(f"{domain}.enable")
+        self.call("Page.addScriptToEvaluateOnNewDocument", source=prelude)
         self.call("Page.navigate", url=url)
 
     def close_page(self):

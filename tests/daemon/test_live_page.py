@@ -15,6 +15,7 @@ from harness import wait_for
 
 BY_TRANSACTION = {"pool_mode": "transaction", "num_workers": 1}
 QUERY = wire.query("select 1")
+REFRESH_SOONER = "const later = setTimeout; setTimeout = (what, ms) => later(what, ms / 5);"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ class Page:
     def __init__(self, browser, server):
         self.browser, self.evaluate = browser, browser.evaluate
         self.shows = browser.wait_for_text
-        browser.open(f"http://{server.host}:{server.settings['http_port']}/")
+        browser.open(f"http://{server.host}:{server.settings['http_port']}/", REFRESH_SOONER)
         self.shows("identity", "pid")
 
     def text(self, element_id):
@@ -117,8 +118,9 @@ def test_a_standby_is_never_called_the_primary(drover, pair, open_page):
     page.shows("verdict", "All is well")
 
 
-def test_refusals_name_the_limit(drover, open_page):
-    server = drover(max_client_conn=2, max_user_client_connections=1, **BY_TRANSACTION, **with_http())
+def test_refusals_name_the_limit(drover, open_page, clock):
+    limits = {"max_client_conn": 2, "max_user_client_connections": 1}
+    server = drover(env=clock.env, **limits, **BY_TRANSACTION, **with_http())
     page = open_page(server)
     server.connect()
     for user, limit in ("app", "max_user_client_connections"), ("postgres", "max_client_conn (2)"):
@@ -129,6 +131,31 @@ def test_refusals_name_the_limit(drover, open_page):
         assert limit in server.control("status").stdout
         if user == "app":
             server.connect("other")
+
+
+def test_a_login_that_the_server_has_no_room_for_is_a_warning(drover, postgres):
+    postgres.ask("drop role if exists shut_out; create role shut_out login connection limit 0")
+    server = drover(**with_http())
+
+    def problems():
+        with pytest.raises(wire.ServerError, match="too many connections"):
+            server.connect("shut_out")
+        return [problem["kind"] for problem in document(server, "/status")["problems"]]
+
+    eventually(problems, ["server_full"])
+
+
+def test_the_wait_for_a_child_names_who_has_it(drover):
+    server = drover(num_init_children=2, **with_http())
+    server.connect()
+    named(server, "culprit").rows("begin")
+    waiter = server.begin_login()
+    wait_for(lambda: "(culprit) has held" in server.control("status").stdout, "the culprit")
+    assert document(server, "/status")["pools"][0]["wait_cause"] == "num_init_children"
+    waiter.close()
+    server.reload(pool_wait_timeout="1ms")
+    with pytest.raises(wire.ServerError, match=f"client {id_of(server, 'culprit')} .* idle in tr"):
+        server.connect()
 
 
 def queue_under_daemon_cap(drover, _):

@@ -117,7 +117,7 @@ def test_the_error_names_the_pins(drover):
     server = drover(**WORKERS, pool_size=2)
     server.connect().rows("listen x")
     server.connect().rows("create temp table t ()")
-    assert "2 backends are pinned (listen,temporary_object)" in refusal(server)
+    assert "of 2 backends, 2 pinned (listen,temporary_object)" in refusal(server)
 
 
 def test_pinned_backends_go_beyond_pool_size(drover, postgres):
