@@ -99,6 +99,10 @@ def test_children_refuse_a_reload_that_needs_workers(drover):
     assert "restart droverd" in server.control("reload").stderr
     assert server.value("select 1") == "1"
 
+    server = drover(databases={"app": ""}, num_init_children=None)
+    server.reload(databases={"app": "pool_mode=transaction pool_size=1"})
+    assert len({server.connect().backend_pid() for _ in range(2)}) == 1
+
 
 def test_a_reload_leaves_the_other_routes_alone(drover, postgres, second):
     names = ("kept", "moved", "renamed", "forced", "unforced", "removed")
