@@ -113,7 +113,7 @@ static void return_home(struct detour *detour)
     shared_set(client->record->backend, backend->slot);
     /* The unnamed statement may be another now. Nothing else has happened to this backend. */
     backend->state.unnamed_is_clients &= backend->state.last_lease == client->session.lease_count;
-    backend->state.last_lease = client->session.lease_count;
+    backend->state.last_lease = ++client->session.lease_count;
 }
 
 /* It has no backend on the standby any more. Its memory lasts until the end of the turn. */
