@@ -157,6 +157,9 @@ class Pgpool(Contender):
         too_many = setup.clients > MOST_UNPOOLED_CLIENTS
         return "needs a child and a backend for each client" if too_many else None
 
+    def more_settings(self, testbed: Testbed) -> Settings:
+        return {}
+
     def start(self, testbed: Testbed, setup: Setup, cleanup: ExitStack) -> Endpoint:
         home, port = _peer_home(cleanup), free_port()
         # The spare children take a client that reconnects while its last child still resets.
@@ -179,7 +182,7 @@ class Pgpool(Contender):
         }
         # Its versions name these differently, and each skips the names that it does not know.
         places = ("socket_dir", "unix_socket_directories", "pcp_socket_dir", "logdir", "work_dir")
-        settings |= dict.fromkeys(places, home)
+        settings |= {**dict.fromkeys(places, home), **self.more_settings(testbed)}
         files |= {"pgpool.conf": format_settings(settings), "pcp.conf": ""}
         for name, text in files.items():
             (home / name).write_text(text)

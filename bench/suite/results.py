@@ -63,6 +63,7 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
     within_spread: bool = False  # Also met if our best round reaches the other's worst.
+    is_difference: bool = False  # In place of the ratio.
 
     def judge(self, cells: Cells) -> TargetResult | None:
         """None if a figure that it needs was not measured."""
@@ -71,7 +72,10 @@ class Target:
         if not all(name in row and self.metric in row[name].rounds for name in names):
             return None
         ours, theirs = row[names[0]], row[names[-1]]
-        value = ours.median(self.metric) / (theirs.median(self.metric) if self.versus else 1)
+        if self.is_difference:
+            value = ours.median(self.metric) - theirs.median(self.metric)
+        else:
+            value = ours.median(self.metric) / (theirs.median(self.metric) if self.versus else 1)
         if self.at_most is not None:
             wanted, met = f"at most {self.at_most:g}", value <= self.at_most
         else:
@@ -79,4 +83,5 @@ class Target:
         if self.within_spread:
             wanted += ", within the spread"
             met = met or max(ours.rounds[self.metric]) >= min(theirs.rounds[self.metric])
-        return TargetResult(f"{self.row}: {self.metric}, {' / '.join(names)}", value, wanted, met)
+        compared = (" - " if self.is_difference else " / ").join(names)
+        return TargetResult(f"{self.row}: {self.metric}, {compared}", value, wanted, met)

@@ -25,6 +25,10 @@ HEADINGS = {
     "seconds": "seconds",
     "all_in_s": "seconds until all are in",
     "kb_per_client": "kB/client",
+    "reads": "reads",
+    "stale_reads": "stale reads",
+    "standby_share": "share on standby",
+    "primary_us": "primary's CPU us/read",
 }
 
 

@@ -84,6 +84,7 @@ class Testbed(Postgres):
             "max_parallel_workers_per_gather": 0,
             "ssl": False,
         }
+        self._standby: Postgres | None = None
         super().__init__(settings, tls=identity())
         self.sql(f"CREATE DATABASE {DATABASE}", f"ALTER ROLE {USER} PASSWORD '{PASSWORD}'")
         initialize = [pg_program("pgbench"), "-iq", "-I", "dtGvp", "-s", scale]
@@ -112,6 +113,16 @@ class Testbed(Postgres):
             self.reload({"ssl": setup.backend_tls}, hba=[setup.hba_line])
         backends = f"SELECT count(*) FROM pg_stat_activity WHERE {_OUR_DATABASES}"
         wait_for(lambda: self.sql(backends) == "0", "the last backends to leave", 120)
+
+    def streaming_standby(self) -> Postgres:
+        """Made at its first use, and kept."""
+        self._standby = self._standby or self.standby()
+        return self._standby
+
+    def _release(self) -> None:
+        if self._standby:
+            self._standby.close()
+        super()._release()
 
     def logins(self) -> int:
         """How many backends have ever been opened on the benchmarks' databases."""

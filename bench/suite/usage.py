@@ -56,6 +56,16 @@ def usage(servers: Iterable[Process]) -> Usage:
     return sum(map(_server_usage, servers), Usage())
 
 
+def family_cpu_seconds(pid: int) -> float:
+    """For a server that must not be stopped. The children that it has reaped count in ticks."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    total = (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    for member in family(pid, zombies=True):
+        with contextlib.suppress(OSError):
+            total += _own_usage(member).cpu_seconds
+    return total
+
+
 def memory_kb(pids: Iterable[int], field: str = "Pss") -> int:
     """The sum of a field of smaps_rollup. PSS divides each shared page among its users."""
     total = 0

@@ -137,7 +137,7 @@ static void renew_knowledge(struct pool *pool, int64_t now)
 }
 
 static bool send_elsewhere(struct read_client *reader, struct read_request *request,
-                           struct span unread, bool in_block)
+                           struct span unread, bool in_block, int64_t since)
 {
     struct client *client = reader->client;
     struct pool *pool = client->pool;
@@ -147,12 +147,12 @@ static bool send_elsewhere(struct read_client *reader, struct read_request *requ
     else if (in_block)
         return false;
 
-    struct detour_plan plan = { .arrived_at = now };
+    struct detour_plan plan = { .arrived_at = since ? since : now, .is_second_draw = since != 0 };
     plan.checks_catalog = !stored_code_is_known(&pool->catalog, &request->names, now);
     if (read_names_need_primary(&pool->catalog, &request->names, in_block))
         return false;
     follow_settings(reader);
-    plan.needed = freshness_for(client, plan.checks_catalog, now);
+    plan.needed = freshness_for(client, plan.checks_catalog, plan.arrived_at);
     struct draw draw = node_draw(pool, reader->redirect, &plan.needed);
     renew_knowledge(pool, now);
     if (draw.has_fallen_back)
@@ -180,6 +180,8 @@ static bool take(struct client *client, struct span unread)
     }
     if (!in_block && !client->session.undone_begin)
         read_only_block_clear(&reader->block);
+    int64_t since = reader->second_draw_since;
+    reader->second_draw_since = 0;
     if (reader->has_fallen_back) {
         reader->has_fallen_back = false;
         return false;
@@ -196,7 +198,7 @@ static bool take(struct client *client, struct span unread)
     if (is_taken && !is_free)
         bring_to_rest(reader);
     else if (is_taken)
-        is_taken = send_elsewhere(reader, &request, unread, in_block);
+        is_taken = send_elsewhere(reader, &request, unread, in_block, since);
     name_set_clear(&request.names);
     return is_taken;
 }

@@ -210,9 +210,13 @@ static void fall_back(struct detour *detour, enum fallback reason)
         buffer_free(&client->stream.in);
         client->stream.in = input;
     }
-    if (reason != FALLBACKS)
+    /* Its standby has just been found wanting, and there is time left for another. */
+    if (reason <= FALLBACK_LAG && !detour->plan.is_second_draw && clock_now_us() < detour->deadline)
+        detour->reader->second_draw_since = detour->plan.arrived_at;
+    else
+        detour->reader->has_fallen_back = true;
+    if (detour->reader->has_fallen_back && reason != FALLBACKS)
         detour_count_fallback(detour->home_pool, reason);
-    detour->reader->has_fallen_back = true;
     end(detour);
     stream_resume(&client->stream);
     if (client->stream.in.failed)
@@ -569,8 +573,9 @@ static void on_home_at_rest(struct backend *backend)
     struct detour *detour = detour_of_lease(backend);
     if (detour->stage != CONFIRMING)
         return;
-    detour->deadline = clock_now_us() + backend->process->settings->standby_wait_timeout;
-    set_timer(detour, backend->process->settings->standby_wait_timeout);
+    int64_t timeout = backend->process->settings->standby_wait_timeout;
+    detour->deadline = clock_now_us() + timeout;
+    set_timer(detour, MIN(timeout, LOOK_PERIOD_US));
     if (backend->pending.status != 'T')
         fail_request(detour, buffer_span(&detour->block_error));
     else if (!detour->reader->block.is_confirmed || detour->is_cancelled)
@@ -602,12 +607,10 @@ static void leave_home(struct detour *detour)
 static void look_after_run(struct detour *detour, int64_t now)
 {
     uint32_t state = detour->record->state;
-    if (state == STANDBY_DOWN || state == STANDBY_PAUSED) {
-        if (may_run_again(detour) && !detour->is_answered) {
-            close_standby(detour, "its standby has stopped");
-            fall_back(detour, FALLBACK_LOST);
-            return;
-        }
+    if ((state == STANDBY_DOWN || state == STANDBY_PAUSED) && may_run_again(detour) &&
+        !detour->is_answered) {
+        backend_fail(detour->backend, "its standby has stopped", span_of(NULL, 0));
+        return;
     }
     pass_on_if_due(detour, true);
     keep_home_awake(detour, now);
@@ -624,7 +627,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
         time_out(detour);
     if (reader->detour != detour)
         return;
-    if (now < detour->deadline) {
+    if (detour->stage <= AWAITING_BACKEND) {
         keep_home_awake(detour, now);
         set_timer(detour, MIN(detour->deadline - now, LOOK_PERIOD_US));
     } else {

@@ -17,6 +17,7 @@ struct detour_plan {
     const struct node *standby;
     struct freshness needed;
     int64_t arrived_at;
+    bool is_second_draw;
     bool checks_catalog; /* on the standby, before the request is trusted to be a read */
 };
 

@@ -17,8 +17,9 @@ struct read_client {
     struct read_only_block block;
 
     bool has_fallen_back; /* the next request has been on a detour, and now goes to the primary */
-    bool has_split_group; /* we have ended a group for it, whose rest is still to come */
-    bool is_within_statement; /* the last message sent was a Parse, a Bind or a Describe */
+    int64_t second_draw_since; /* or it draws once more, as a read that came then; otherwise 0 */
+    bool has_split_group;      /* we have ended a group for it, whose rest is still to come */
+    bool is_within_statement;  /* the last message sent was a Parse, a Bind or a Describe */
     int64_t home_woken_at;
 
     int64_t configured_at;           /* the next two are by the settings of that time */

@@ -100,13 +100,12 @@ static void set_state(struct standby *standby, enum standby_state state, const c
 /* Judging a standby */
 
 /*
- * Without pg_monitor a standby shows only the timeline of its control file, which may be an old
- * one. But a standby that follows the primary is never ahead of it.
+ * A standby that follows the primary is never ahead of it. That gives away a copy of the cluster,
+ * and one that has left the timeline: without pg_monitor, only an old timeline may be shown.
  */
 static bool is_unconfirmed(const struct standby *standby)
 {
-    return !standby->knows_timeline &&
-           standby->replayed > standby->link.cluster->marks.latest.position;
+    return standby->replayed > standby->link.cluster->marks.latest.position;
 }
 
 /* NULL if it may take reads. */
@@ -121,10 +120,12 @@ static const char *find_flaw(const struct standby *standby, enum standby_state *
         return "sr_check_user may not ask the primary for its system identifier and timeline";
     if (standby->link.session.server.system_id != primary->system_id)
         return "its system identifier is not the primary's";
-    if (standby->timeline != primary->timeline || standby->has_been_ahead)
+    if (standby->timeline != primary->timeline)
         return standby->knows_timeline ? "it is on another timeline than the primary"
                                        : "it is not known to be on the primary's timeline; is it "
                                          "streaming, and is sr_check_user a member of pg_monitor?";
+    if (standby->has_been_ahead)
+        return "it has replayed WAL that the primary has not written";
     *state = standby->is_paused ? STANDBY_PAUSED : STANDBY_READY;
     return standby->is_paused ? "its replay is paused" : NULL;
 }
@@ -137,7 +138,7 @@ static void judge(struct standby *standby)
     if (!standby->asked_at || !cluster->marks.count || !is_in_charge(cluster->process))
         return;
     standby->has_been_ahead |= is_unconfirmed(standby) && latest->asked_at > standby->answered_at;
-    standby->has_been_ahead &= !standby->knows_timeline;
+
     enum standby_state state;
     const char *flaw = find_flaw(standby, &state);
     if (!flaw && is_unconfirmed(standby))
@@ -164,6 +165,7 @@ static void judge(struct standby *standby)
 static void forget(struct standby *standby, enum standby_state state, const char *reason)
 {
     standby->asked_at = 0;
+    standby->has_been_ahead = false;
     if (!is_in_charge(standby->link.cluster->process))
         return;
     standby->record->known_at = standby->record->current_at = 0;
@@ -180,8 +182,9 @@ static void on_standby_answered(struct node_session *session, struct reader row)
     standby->replayed = node_session_read(&row);
     int64_t received = node_session_read(&row), xmin = node_session_read(&row);
     /* In the midst of a commit, its invalidations may not have been sent yet. */
-    standby->xmin = received == standby->replayed ? xmin : 0;
+    standby->xmin = received <= standby->replayed ? xmin : 0;
     int64_t timeline = node_session_read(&row), mode = node_session_read(&row);
+    standby->has_been_ahead &= standby->timeline == llabs(timeline);
     standby->knows_timeline = timeline > 0;
     standby->timeline = (uint32_t)llabs(timeline);
     standby->is_in_recovery = mode != 0;
@@ -196,7 +199,7 @@ static void on_standby_changed(struct node_session *session, const char *reason)
     struct standby *standby = container_of(session, struct standby, link.session);
     standby->link.reopen_at = clock_now_us() + REOPEN_PAUSE_US;
     standby->wanted_at = clock_now_us();
-    standby->has_been_ahead = false;
+
     if (reason)
         forget(standby, STANDBY_DOWN, reason);
     advance(standby->link.cluster);

@@ -39,7 +39,7 @@ struct wal_progress wal_marks_judge(const struct wal_marks *marks, int64_t repla
     for (size_t i = marks->count; i-- > 0;) {
         const struct wal_mark *mark = &marks->marks[i];
         /* Either it has got there, or it has seen the end of every transaction that had ended. */
-        if (replayed >= mark->position || (xmin && xmin >= mark->xmax)) {
+        if (replayed >= mark->position || (xmin && xmin == mark->xmax)) {
             progress.current_at = mark->last_at;
             break;
         }

@@ -1,0 +1,268 @@
+"""Which standbys take reads: never a stale one, and only those that are right."""
+
+import contextlib
+
+import pytest
+import wire
+from observe import wait_until_read
+from standbys import Cluster, add_standby, catch_up, mark
+
+from harness import wait_for
+
+WRITE, READ = "update counter set n = n + 1 returning n", "select n from counter"
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    with Cluster(standbys=2) as cluster:
+        cluster.primary.sql(
+            "create table counter (n int); insert into counter values (0);"
+            " create table log (n int); grant all on counter, log to public;"
+            " create function f() returns int return 1; create function g() returns int return 1",
+            database="app",
+        )
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    for node in shared_cluster.nodes:
+        node.close_clients()
+
+
+@contextlib.contextmanager
+def delayed(cluster, standby):
+    standby.reload({"recovery_min_apply_delay": "1h"})
+    try:
+        yield
+    finally:
+        standby.reload({"recovery_min_apply_delay": 0})
+        catch_up(cluster.primary, standby)
+
+
+@contextlib.contextmanager
+def paused(standby):
+    standby.sql("select pg_wal_replay_pause()")
+    try:
+        yield
+    finally:
+        standby.sql("select pg_wal_replay_resume()")
+
+
+def shares(cluster, connection, count):
+    tokens = [mark() for _ in range(count)]
+    for token in tokens:
+        connection.rows(f"select 1 {token}")
+    logs = [node.log() for node in cluster.nodes]
+    return [sum(token in log for token in tokens) for log in logs]
+
+
+def test_no_read_misses_a_write(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1))
+    reader, through, direct = server.connect(), server.connect(), cluster.primary.connect()
+    cluster.wait_for_reads(reader)
+    token = mark()
+    for writer in (reader, through, direct) * 40:
+        assert writer.value(WRITE) == reader.value(f"{READ} {token}")
+    direct.rows("set synchronous_commit = off")
+    assert direct.value(WRITE) == reader.value(f"{READ} {token}")
+    assert cluster.nodes_that_saw(token) == [1]
+
+
+def test_wal_that_no_commit_has_flushed_is_not_waited_for(cluster, drover):
+    server = drover(None, **cluster.settings(0, 1) | {"standby_wait_timeout": "5s"})
+    reader, direct = server.connect(), cluster.primary.connect()
+    cluster.wait_for_reads(reader)
+    
+    direct.rows(f"{WRITE}; commit; begin; insert into log values (1)")
+    assert cluster.where(reader) == [1]
+    direct.rows("commit")
+    # The position now lies past the header of a page that has nothing on it.
+    cluster.primary.sql("select txid_current()", "select pg_switch_wal()")
+    assert cluster.where(reader) == [1]
+
+
+def test_a_standby_that_lags_is_passed_over_without_a_wait(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1, 1) | {"standby_wait_timeout": "300ms"})
+    reader, writer = server.connect(), cluster.primary.connect()
+    cluster.wait_for_reads(reader, 2)
+    with delayed(cluster, cluster.nodes[2]):
+        for _ in range(40):
+            assert writer.value(WRITE) == reader.value(READ)
+        wait_for(lambda: shares(cluster, reader, 20) == [0, 20, 0], "the other to take all reads")
+    cluster.wait_for_reads(reader, 2)
+
+
+def test_a_read_that_waits_can_be_cancelled(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1) | {"standby_wait_timeout": "1h"})
+    reader = server.connect()
+    cluster.wait_for_reads(reader)
+    with delayed(cluster, cluster.standby):
+        written = cluster.primary.connect().value(WRITE)
+        for opening, status in (("", "I"), ("begin read only", "E")):
+            for request in (wire.query(READ), wire.extended(READ) + wire.SYNC):
+                reader.query(opening)
+                reader.send(request)
+                wait_until_read(reader)
+                reader.cancel()
+                reply = reader.read_until()
+                assert (reply.kinds, reply.sqlstates, reply.status) == ("EZ", ["57014"], status)
+                reader.rows("rollback")
+        reader.send(wire.query(READ))
+    assert reader.read_until().rows == [(written,)]
+
+
+def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1) | {"standby_wait_timeout": "300ms"})
+    reader = server.connect()
+    cluster.wait_for_reads(reader)
+    with paused(cluster.standby):
+        assert cluster.where(reader) == [0]
+    cluster.wait_for_reads(reader)
+    with cluster.standby.frozen():
+        assert shares(cluster, reader, 5) == [5, 0, 0]
+    cluster.wait_for_reads(reader)
+    cluster.standby.stop("immediate")
+    try:
+        assert shares(cluster, reader, 5) == [5, 0, 0]
+    finally:
+        cluster.standby.start()
+    cluster.wait_for_reads(reader)
+
+
+def test_a_read_on_a_standby_that_freezes_runs_again(cluster, drover):
+    server = drover(None, **cluster.settings(0, 1))
+    reader, writer = server.connect(), cluster.primary.connect()
+    cluster.wait_for_reads(reader)
+    number = writer.value(WRITE)
+    reader.send(wire.query(f"select n from counter, pg_sleep(case n when {number} then 60 end)"))
+    cluster.standby.wait_for_sleepers()
+    sleepers = cluster.standby.backends("wait_event = 'PgSleep'")
+    number = writer.value(WRITE)
+    with cluster.standby.frozen():
+        assert reader.read_until().rows == [(number,)]
+    cluster.standby.end_backends(sleepers)
+
+
+def test_reads_are_shared_by_weight_and_by_the_redirect_lists(cluster, drover):
+    lists = {
+        "user_redirect_preference_list": "oth.*:2",
+        "database_redirect_preference_list": "postgres:primary",
+        "app_name_redirect_preference_list": "half:primary(0.5), SPARE:standby",
+    }
+    server = drover(None, pool_mode="transaction", **cluster.settings(1, 3, 0), **lists)
+    plain, other = server.connect(), server.connect("other")
+    cluster.wait_for_reads(plain)
+    cluster.wait_for_reads(other, 2)
+    # Each bound is more than five standard deviations away.
+    on_primary, _, on_last = shares(cluster, plain, 400)
+    assert (55 < on_primary < 145, on_last) == (True, 0)
+    assert shares(cluster, other, 20) == [0, 0, 20]
+    assert shares(cluster, server.connect("other", "postgres"), 20) == [20, 0, 0]
+    spare = server.connect("other", "postgres", startup={"application_name": "spare"})
+    assert shares(cluster, spare, 20) == [0, 20, 0]
+    half = server.connect(startup={"application_name": "half"})
+    assert 60 < shares(cluster, half, 200)[0] < 140
+
+
+def test_pgpools_lists_keep_more_on_the_primary(cluster, drover):
+    lists = {
+        "write_function_list": "public.f, UP.*",
+        "primary_routing_query_pattern_list": r"select 2 .*;select \'\;\' .*",
+    }
+    server = drover(None, **cluster.settings(0, 1), **lists)
+    reader = server.connect()
+    cluster.wait_for_reads(reader)
+    statements = ("select f()", "select upper('a')", "SELECT 2", "select ';'", "select g()")
+    assert [cluster.where(reader, sql) for sql in statements] == [[0]] * 4 + [[1]]
+    server.reload(write_function_list="", read_only_function_list="f,count,pg_is_in_recovery")
+    reader = server.connect()
+    cluster.wait_for_reads(reader, sql="select f(), count(*)::text")
+    for sql in ("select g()", "select lower('A')", "select pg_is_in_recovery()"):
+        assert cluster.where(reader, sql) == [0]
+
+
+def test_eventual_reads_lag_within_the_thresholds(cluster, drover, mode):
+    users = {"other": "read_consistency=eventual"}
+    settings = cluster.settings(0, 1) | {"standby_wait_timeout": "300ms", "delay_threshold": "1MB"}
+    server = drover(None, users=users, **settings)
+    strict, eventual = server.connect(), server.connect("other")
+    writer = cluster.primary.connect()
+    cluster.wait_for_reads(eventual, sql=READ)
+    old = strict.value(READ)
+    catch_up(cluster.primary, cluster.standby)
+    with delayed(cluster, cluster.standby):
+        new = writer.value(WRITE)
+        wait_for(lambda: eventual.value(READ) == old, "an old value")
+        assert strict.value(READ) == new
+        server.reload(delay_threshold_by_time="1ms")
+        eventual = server.connect("other")
+        wait_for(lambda: shares(cluster, eventual, 10) == [10, 0, 0], "the limit in time")
+        server.reload(delay_threshold_by_time=0)
+        eventual = server.connect("other")
+        wait_for(lambda: eventual.value(READ) == old, "an old value")
+        writer.rows("insert into log select generate_series(1, 30000)")
+        wait_for(lambda: shares(cluster, eventual, 10) == [10, 0, 0], "the limit in bytes")
+
+
+def test_each_route_balances_by_itself(cluster, drover):
+    ports = ",".join(str(node.port) for node in cluster.nodes[:2])
+    hosts = f"host=127.0.0.1,127.0.0.1 port={ports} dbname=app"
+    databases = {"plain": hosts, "spread": f"{hosts} load_balance_mode=on pool_mode=transaction"}
+    server = drover(None, databases=databases, standby_wait_timeout="20s")
+    cluster.wait_for_reads(server.connect(database="spread"))
+    assert shares(cluster, server.connect(database="plain"), 30) == [30, 0, 0]
+
+
+def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1))
+    reader, shown = server.connect(), "select '2020-01-01Z'::timestamptz, '\\x41'::bytea"
+    cluster.wait_for_reads(reader)
+    expected = reader.rows(shown)
+    try:
+        cluster.standby.reload({"TimeZone": "Asia/Tokyo"})
+        assert reader.rows(shown) == expected
+        cluster.standby.reload({"TimeZone": None, "bytea_output": "escape"})
+        assert server.connect("other").rows(shown) == expected
+        assert "node 1 takes no reads of this user" in server.log()
+    finally:
+        cluster.standby.reload({"TimeZone": None, "bytea_output": None})
+
+
+@pytest.mark.parametrize("checker", ["postgres", "other"])
+def test_only_the_primarys_timeline_is_read(drover, checker):
+    with Cluster(standbys=2) as cluster:
+        primary, promoted, follower = cluster.nodes
+        primary.sql("create table t as select 'old' v; grant all on t to app", database="app")
+        settings = cluster.settings(0, 1, 1) | {"sr_check_user": checker}
+        server = drover(None, pool_mode="transaction", **settings)
+        reader = server.connect()
+        for node in (1, 2):
+            cluster.wait_for_reads(reader, node)
+
+        promoted.promote()
+        promoted.sql("update t set v = 'new'", database="app")
+        assert shares(cluster, reader, 20) == [0, 0, 20]
+        source = f"host={promoted.path} port={promoted.port} user=postgres"
+        follower.sql(f"alter system set primary_conninfo = '{source}'", "select pg_reload_conf()")
+        catch_up(promoted, follower)
+        assert {reader.value("table t") for _ in range(20)} == {"old"}
+
+        primary.stop("immediate")
+        wait_for(lambda: "clients now go to node 1" in server.log(), "the move")
+        promoted.sql("checkpoint")
+        catch_up(promoted, follower)
+        follower.sql("checkpoint")
+        reader = server.connect()
+        cluster.wait_for_reads(reader, 2)
+        assert reader.value("table t") == "new"
+
+
+def test_a_standby_of_a_copy_of_the_cluster_is_not_read(cluster, drover, own_postgres):
+    stranger = own_postgres()  # with the same system identifier and timeline
+    stranger.sql(*["select txid_current()", "select pg_switch_wal()"] * 8)
+    with add_standby(stranger, log_statement="all") as standby:
+        server = drover(None, **cluster.settings(0, 1) | {"backend_port1": standby.port})
+        wait_for(lambda: "takes no reads" in server.log(), "the standby to be judged")
+        assert shares(cluster, server.connect(), 5) == [5, 0, 0]
