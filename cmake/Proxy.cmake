@@ -1,6 +1,6 @@
 # libdrover-proxy: the layers of the engine, and the two libraries that are made of them.
-set(proxy_layers base wire sql config io ipc cluster backend catalog backend_pool monitor session
-                 relay balance hooks login move admin console)
+set(proxy_layers base wire sql parse config io ipc cluster backend catalog backend_pool monitor
+                 session relay balance hooks login move admin console)
 
 # A project that fetches this one for libdrover alone need not have any of this.
 if(DROVER_BUILD_DAEMON)

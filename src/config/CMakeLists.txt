@@ -1,15 +1,11 @@
 add_library(drover_config STATIC
   config.c
-  files.c
   hba.c
-  hba_fields.c
   hba_index.c
   ident.c
-  ini_syntax.c
   passwd.c
   pgbouncer.c
   pgbouncer_table.c
-  problems.c
   read_rules.c
   routes.c
   secret.c
@@ -26,7 +22,7 @@ add_library(drover_config STATIC
   userlist.c
 )
 target_compile_definitions(drover_config PRIVATE HASH_NONFATAL_OOM=1) # uthash would exit
-target_link_libraries(drover_config PUBLIC drover_base drover_wire OpenSSL::SSL)
+target_link_libraries(drover_config PUBLIC drover_parse drover_wire OpenSSL::SSL)
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()

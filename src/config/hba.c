@@ -6,9 +6,9 @@
  */
 #include "config/hba.h"
 
-#include "config/hba_fields.h"
 #include "config/hba_index.h"
 #include "config/ident.h"
+#include "parse/hba_fields.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

@@ -1,7 +1,7 @@
 /* hba.h - the rules of pool_hba.conf: who may connect, and how they prove themselves. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 
 #include <sys/socket.h>
 

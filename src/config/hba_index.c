@@ -1,6 +1,6 @@
 #include "config/hba_index.h"
 
-#include "config/hba_fields.h"
+#include "parse/hba_fields.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* A line is: the map's name, a system name, and a database user or the word all. */
 #include "config/ident.h"
 
-#include "config/hba_fields.h"
+#include "parse/hba_fields.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* ident.h - user maps: as whom the name in a certificate, or a system user, may log in. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 
 struct ident;
 

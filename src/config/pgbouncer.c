@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/name_search.h"
-#include "config/ini_syntax.h"
 #include "config/settings.h"
 #include "config/settings_value.h"
+#include "parse/ini_syntax.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* secret.h - one stored secret, in any of the forms that pgpool-II and PostgreSQL write. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 #include "wire/scram.h"
 
 enum {

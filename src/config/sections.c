@@ -2,9 +2,9 @@
 #include "config/sections.h"
 
 #include "base/name_search.h"
-#include "config/ini_syntax.h"
 #include "config/pgbouncer_table.h"
 #include "config/settings_value.h"
+#include "parse/ini_syntax.h"
 #include "wire/message.h"
 #include "wire/pairs.h"
 

@@ -7,8 +7,8 @@
 
 #include "base/buffer.h"
 #include "base/log.h"
-#include "config/files.h"
 #include "config/routes.h"
+#include "parse/files.h"
 
 enum {
     MAX_NODES = 128,

@@ -1,6 +1,6 @@
 #include "config/settings_syntax.h"
 
-#include "config/ini_syntax.h"
+#include "parse/ini_syntax.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 /* reported.h - check what a loader had to say. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 #include "settings_scratch.h"
 
 /* Each problem, with its file and line, one to a line. Valid until the next call. */

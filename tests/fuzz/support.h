@@ -1,7 +1,7 @@
 /* support.h - what the fuzz targets share. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* hba_fields.h - cut a line of pool_hba.conf into fields, which are lists of words. */
 #pragma once
 
-#include "config/files.h"
+#include "parse/files.h"
 
 enum {
     HBA_MAX_FIELDS = 8,      /* the longest rule, its map, and a further option */

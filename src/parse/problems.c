@@ -1,4 +1,4 @@
-#include "config/problems.h"
+#include "parse/problems.h"
 
 #include "base/buffer.h"
 #include "base/log.h"

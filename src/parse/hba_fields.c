@@ -1,4 +1,4 @@
-#include "config/hba_fields.h"
+#include "parse/hba_fields.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /*
- * ini_syntax.h - cuts up the lines of PgBouncer's ini syntax. Private to src/config.
+ * ini_syntax.h - cuts up the lines of PgBouncer's ini syntax.
  * It knows no setting, so it cannot tell which values are secret: its messages quote none.
  */
 #pragma once

@@ -1,6 +1,6 @@
-#include "config/ini_syntax.h"
+#include "parse/ini_syntax.h"
 
-#include "config/files.h"
+#include "parse/files.h"
 
 #include <ctype.h>
 

@@ -1,4 +1,4 @@
-#include "config/files.h"
+#include "parse/files.h"
 
 #include "base/clock.h"
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "config/problems.h"
+#include "parse/problems.h"
 
 #define MAX_FILE_SIZE ((size_t)64 << 20)
 #define MAX_COMMAND_SECONDS 30
