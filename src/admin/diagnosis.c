@@ -16,9 +16,13 @@ enum { MAX_OF_A_KIND = 3 };
 static struct problem_found *add(struct diagnosis *diagnosis, const char *kind, bool is_bad)
 {
     size_t alike = 0;
-    for (size_t i = 0; i < diagnosis->count; i++)
-        alike += strcmp(diagnosis->problems[i].kind, kind) == 0;
-    if (diagnosis->count == MAX_PROBLEMS_FOUND || alike == MAX_OF_A_KIND)
+    for (size_t i = 0; i < diagnosis->count; i++) {
+        if (strcmp(diagnosis->problems[i].kind, kind) == 0 && ++alike == MAX_OF_A_KIND) {
+            diagnosis->problems[i].more++;
+            return NULL;
+        }
+    }
+    if (diagnosis->count == MAX_PROBLEMS_FOUND)
         return NULL;
     struct problem_found *problem = &diagnosis->problems[diagnosis->count++];
     *problem = (struct problem_found){ .kind = kind, .is_bad = is_bad };
@@ -347,6 +351,10 @@ void diagnose(const struct snapshot *snapshot, struct diagnosis *diagnosis)
         find_full_node(&snapshot->nodes[i], diagnosis);
         find_lost_node(&snapshot->nodes[i], diagnosis);
     }
+    for (struct problem_found *each = diagnosis->problems;
+         each < diagnosis->problems + diagnosis->count; each++)
+        if (each->more)
+            buffer_printf(next_sentence(each), "The same holds for %zu more.", each->more);
 }
 
 void diagnosis_free(struct diagnosis *diagnosis)

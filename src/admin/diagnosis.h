@@ -11,10 +11,11 @@ struct problem_found {
     bool is_bad;      /* clients suffer; otherwise it is a warning */
     /* The first stays the same for as long as the trouble does. The second has the figures. */
     struct buffer headline, detail;
+    size_t more;     /* of its kind, which are not listed */
     uint64_t client; /* the id of the one that is worth ending; or 0 */
 };
 
-enum { MAX_PROBLEMS_FOUND = 12 };
+enum { MAX_PROBLEMS_FOUND = 32 };
 
 struct diagnosis {
     struct problem_found problems[MAX_PROBLEMS_FOUND];

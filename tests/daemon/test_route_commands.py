@@ -139,3 +139,13 @@ def test_every_view_shows_routes(drover, postgres):
     text = server.control("status").stdout
     assert f"session      reports -> other@127.0.0.1:{port}/app\n" in text
     assert f"shop -> 127.0.0.1:{port}/app, DISABLED" in text
+
+
+def test_many_lost_servers_are_counted_and_not_all_listed(drover):
+    port = free_port()
+    databases = {f"d{n}": f"host=127.0.0.{n} port={port}" for n in range(1, 71)}
+    server = drover(databases=databases, **with_http())
+    eventually(lambda: {node["status"] for node in document(server, "/status")["nodes"]}, {"down"})
+    problems = document(server, "/status")["problems"]
+    assert [problem["detail"] for problem in problems] == ["", "", "The same holds for 67 more."]
+    assert "and 50 more nodes" in server.control("status").stdout
