@@ -111,6 +111,7 @@ struct backend {
     struct buffer internal_rows, internal_error; /* of the internal query at the head */
     bool reply_is_internal;                      /* the one of pending.reply_left */
 
+    bool stays_idle; /* it is being cleaned after a time in its pool, and that time goes on */
     bool may_finish; /* its client left properly, and would expect its last statement to run */
     bool held;       /* it keeps the process from ending, or from taking its next client */
     uint8_t cancels_sent;

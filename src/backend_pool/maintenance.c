@@ -2,6 +2,7 @@
 
 #include "backend_pool/login_cache.h"
 #include "backend_pool/obstacle.h"
+#include "backend_pool/stale_name.h"
 #include "backend_pool/transfer.h"
 
 #include <stdio.h>
@@ -209,14 +210,37 @@ void maintenance_note_idle(struct pool *pool, const struct backend *backend)
         maintenance_soon(pool);
     else if (pool_is_shared(pool) || !pool->client_count)
         run_by_expiry(pool, expiry_of(pool, backend));
+    if (pool_is_shared(pool))
+        run_by_expiry(pool, stale_name_due_at(backend));
+}
+
+void maintenance_review_names(struct pool *pool)
+{
+    if (!list_empty(&pool->owner.backends))
+        run_by(pool, clock_now_us() + STALE_NAME_AFTER_US);
+}
+
+static void reset_name_if_due(struct pool *pool, struct backend *backend, int64_t now)
+{
+    int64_t due_at = stale_name_due_at(backend);
+    if (due_at > now) {
+        run_by_expiry(pool, due_at);
+    } else if (!pool_is_paused(pool) && stale_name_is_unused(backend)) {
+        pool_clean_idle(backend);
+        stale_name_reset(backend);
+    }
 }
 
 int64_t maintenance_next_expiry(const struct pools *pools)
 {
-    int64_t next = INT64_MAX;
-    for (const struct pool *pool = pools->by_key; pool; pool = pool->hh.next)
-        backend_for_each (backend, &pool->owner)
+    int64_t next = INT64_MAX, now = clock_now_us();
+    for (const struct pool *pool = pools->by_key; pool; pool = pool->hh.next) {
+        backend_for_each (backend, &pool->owner) {
+            int64_t name_due_at = stale_name_due_at(backend);
+            next = MIN(next, name_due_at > now ? name_due_at : now + STALE_NAME_AFTER_US);
             next = MIN(next, expiry_of(pool, backend));
+        }
+    }
     return next == INT64_MAX ? 0 : next;
 }
 
@@ -421,6 +445,8 @@ void maintenance_run(struct pool *pool)
             close_if_due(pool, backend, now);
         else if (backend->activity == BACKEND_LENT && backend->login.target != pool_target(pool))
             shared_set(backend->record->is_outdated, true);
+        if (backend->activity == BACKEND_IDLE)
+            reset_name_if_due(pool, backend, now);
     }
     if (!pool->queue.waiter_count)
         slot_claim_withdraw(&pool->claim);

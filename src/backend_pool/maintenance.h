@@ -20,10 +20,13 @@ void maintenance_note_waiters(struct pool *pool, size_t newcomers, int64_t now);
 /* A backend has become idle. */
 void maintenance_note_idle(struct pool *pool, const struct backend *backend);
 
+/* Soon, since the name that an idle backend shows may now be nobody's: see stale_name.h. */
+void maintenance_review_names(struct pool *pool);
+
 /* Makes the pools that `prewarm` names. */
 void maintenance_prewarm(struct pools *pools);
 
-/* For a child that is about to sleep: when it must wake to close a backend; 0 for never. */
+/* For a child that is about to sleep: when it must wake to tend a backend; 0 for never. */
 int64_t maintenance_next_expiry(const struct pools *pools);
 
 /* The most backends that it may have now: its size, and what pins and the reserve add to that. */

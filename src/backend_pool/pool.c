@@ -445,9 +445,21 @@ void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *ins
 /* The rest of what a backend tells its owner */
 
 /* A child finds the replies to a reset only when it wakes, long after the backend came free. */
+void pool_clean_idle(struct backend *backend)
+{
+    withdraw(backend);
+    backend->stays_idle = true;
+    backend_set_activity(backend, BACKEND_CLEANING, backend->free_since);
+    /* A child goes back to sleep, and finds the answers when its next client comes. */
+    if (!pool_is_shared(pool_of(backend)))
+        shared_set(backend->record->activity, BACKEND_IDLE);
+}
+
 static void on_ready(struct backend *backend)
 {
-    pool_release(backend, pool_is_shared(pool_of(backend)) ? clock_now_us() : backend->free_since);
+    bool is_used = pool_is_shared(pool_of(backend)) && !backend->stays_idle;
+    backend->stays_idle = false;
+    pool_release(backend, is_used ? clock_now_us() : backend->free_since);
 }
 
 static void on_failed(struct backend *backend)
@@ -590,6 +602,11 @@ void pool_free(struct pool *pool)
 void pool_join(struct pool *pool)
 {
     pool->client_count++;
+    /* A child's host wakes it only between clients. */
+    for (struct pool *other = pool->pools->by_key; other && !pool_is_shared(pool);
+         other = other->hh.next)
+        if (other != pool)
+            maintenance_review_names(other);
 }
 
 void pool_leave(struct pool *pool, struct waiter *waiter)
@@ -608,6 +625,8 @@ void pool_leave(struct pool *pool, struct waiter *waiter)
     }
     if (!pool_is_shared(pool))
         standby_check_stop(&pool->standby_check);
+    else
+        maintenance_review_names(pool);
     if (--pool->client_count == 0 && list_empty(&pool->owner.backends))
         maintenance_soon(pool);
 }

@@ -217,3 +217,6 @@ void pool_learn_credentials(struct pool *pool, const struct secret *looked_up,
 
 /* A client has been let in. */
 void pool_note_login(struct pool *pool);
+
+/* Takes an idle backend out until the internal queries that are sent next have been answered. */
+void pool_clean_idle(struct backend *backend);

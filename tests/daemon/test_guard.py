@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from built import LIBRARIES, build_beside_droverd
 from logins import PASSWORD, Guarded
 
 from harness import ROOT, Process, droverd_binary, free_port, pg_program, run
@@ -28,9 +29,7 @@ def compiler():
 
 @pytest.fixture(scope="module")
 def libdir(tmp_path_factory):
-    tree, prefix = droverd_binary().parent, tmp_path_factory.mktemp("prefix")
-    targets = ["drover_pq", "drover_pq_static", "drover_proxy", "drover_proxy_static"]
-    run(["cmake", "--build", tree, "--target", *targets], timeout=600)
+    tree, prefix = build_beside_droverd(*LIBRARIES), tmp_path_factory.mktemp("prefix")
     for part in ("libraries", "development"):
         run(["cmake", "--install", tree, "--prefix", prefix, "--component", part])
     return prefix / cached("CMAKE_INSTALL_LIBDIR")

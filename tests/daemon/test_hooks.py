@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import wire
+from built import build_beside_droverd
 from client import tls_context
 from observe import eventually
 import operator_tools
@@ -13,7 +14,7 @@ from operator_tools import ADMIN, console, wait_for_row
 from servers import MODES, Drover
 from wire import FLUSH, SYNC, ServerError, extended, parse, query
 
-from harness import droverd_binary, run
+
 
 MAX_STATEMENT = 64 << 20
 # The hook refuses both. PostgreSQL fails them with the same codes, and another text.
@@ -23,9 +24,7 @@ BY_HOOK = "the hook says no"
 
 @pytest.fixture(scope="session")
 def hooked():
-    tree = droverd_binary().parent
-    run(["cmake", "--build", tree, "--target", "hooked"], timeout=600)
-    return tree / "hooked"
+    return build_beside_droverd("hooked") / "hooked"
 
 
 @pytest.fixture(scope="module", params=MODES)

@@ -4,8 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from built import LIBRARIES, build_beside_droverd
 
-from harness import ROOT, HarnessError, TempDir, droverd_binary, pg_program, run
+from harness import ROOT, HarnessError, TempDir, pg_program, run
 
 # What pg_enc makes of "probe secret" with this key.
 AES_KEY, AES_SECRET = "sample key", "AESgDMgFlbovhiYZAh5QDEuZQ=="
@@ -13,10 +14,7 @@ AES_KEY, AES_SECRET = "sample key", "AESgDMgFlbovhiYZAh5QDEuZQ=="
 
 @pytest.fixture
 def build_tree():
-    tree = droverd_binary().parent
-    targets = ["droverd", "drover_pq", "drover_pq_static", "drover_proxy", "drover_proxy_static"]
-    run(["cmake", "--build", tree, "--target", *targets])
-    return tree
+    return build_beside_droverd("droverd", *LIBRARIES)
 
 
 def files_under(root):
