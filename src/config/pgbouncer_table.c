@@ -1,5 +1,6 @@
 #include "config/pgbouncer_table.h"
 
+#include "base/clock.h"
 #include "config/settings_value.h"
 
 #include <inttypes.h>
@@ -174,6 +175,17 @@ static void dns_max_ttl(const struct translation *it)
         set_plainly(it);
 }
 
+static void server_check_delay(const struct translation *it)
+{
+    it->settings->server_check_delay = (int64_t)(strtod(it->value, NULL) * US_PER_S);
+}
+
+static void server_check_query(const struct translation *it)
+{
+    if (*it->value)
+        it->settings->server_check_query = is(it, "<empty>") ? "" : it->value;
+}
+
 /* It stays one string, since a semicolon in it may be quoted. */
 static void server_reset_query(const struct translation *it)
 {
@@ -331,8 +343,7 @@ static void verbose(const struct translation *it)
 static const char sslmodes[] = "disable allow prefer require verify-ca verify-full";
 static const char own_buffers[] = "droverd sizes its buffers and turns itself";
 static const char own_resolver[] = "droverd asks the system's resolver, every dns_max_ttl";
-static const char no_checks[] = "droverd sees at once that an idle server connection has closed, "
-                                "and gives the client another if it finds a dead one";
+
 
 const struct pgbouncer_setting pgbouncer_table[] = {
     { TEXT("admin_users", ""), IS("admin_users") },
@@ -403,8 +414,8 @@ const struct pgbouncer_setting pgbouncer_table[] = {
     { INT("sbuf_loopcnt", "5"), IGNORED(own_buffers) },
     { INT("scram_iterations", "4096"), .unless = "4096",
       IGNORED("a plain password is checked with 4096; store a verifier to have another number") },
-    { TIME("server_check_delay", "30"), IGNORED(no_checks) },
-    { TEXT("server_check_query", "<empty>"), IGNORED(no_checks), .unless = "" },
+    { TIME("server_check_delay", "30"), BY(server_check_delay), .instead = "tcp_keepalives_idle" },
+    { TEXT("server_check_query", "<empty>"), BY(server_check_query), .instead = "tcp_keepalives_idle" },
     { TIME("server_connect_timeout", "15"), IS("connect_timeout") },
     { INT("server_fast_close", "0"), .unless = "0",
       IGNORED("a session keeps its server connection until the client leaves") },

@@ -94,6 +94,8 @@ struct settings {
     enum sslmode client_tls_sslmode;
     struct tls_limits client_tls, server_tls;
     struct string_list kept_startup_parameters; /* whatever ignore_startup_parameters says */
+    const char *server_check_query;             /* NULL for no check; "" is an empty query */
+    int64_t server_check_delay;
     bool application_name_add_host, so_reuseport;
 
     struct routes routes;

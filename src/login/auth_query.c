@@ -89,11 +89,16 @@ static void look_for_answer(struct client *client)
         go_on(client, NULL, "a reload has taken it away");
         return;
     }
+    const struct route_record *orders = route_orders(shared, place.route);
+    if (orders->disabled) {
+        client_fail(client, "55000", "database \"%s\" is disabled", place.route);
+        return;
+    }
     bool is_known = user_lookup_find(shared, &place, user, &finding);
     bool is_fresh = is_known && finding.asked_at >= login->lookup_since;
     bool has_failed = !is_fresh && user_lookup_find_failure(shared, &place, user, &failure) &&
                       failure.failed_at >= login->lookup_since;
-    bool is_paused = login_is_paused(client);
+    bool is_paused = login_is_paused(client) || (orders->paused && !login->is_console);
     bool cannot_ask = has_failed
                           ? !failure.was_asked
                           : is_paused || clock_now_us() - login->lookup_since > ANSWER_TIMEOUT_US;

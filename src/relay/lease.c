@@ -476,6 +476,30 @@ bool lease_resume(struct client *client, struct backend *backend)
     return lease != NULL;
 }
 
+/* An error too shows that the connection is alive. */
+static void on_checked(void *context, struct span rows, struct span error)
+{
+    (void)rows;
+    if (!error.size)
+        return;
+    log_message(LEVEL_WARNING, "server_check_query failed: %s", error_field(error, 'M'));
+    backend_close_on_release(context, "server_check_query failed");
+}
+
+/* A firewall may have forgotten an idle connection. Only a lease that is unused can take another.
+ */
+static bool begins_with_check(struct lease *lease, int64_t now)
+{
+    struct client *client = lease->client;
+    const struct settings *settings = client->process->settings;
+    if (!settings->server_check_query || !client_is(client, CLIENT_STATE_RELAY) ||
+        client->is_on_detour || now - client->backend->free_since < settings->server_check_delay)
+        return false;
+    internal_query_simple(client->backend, settings->server_check_query, on_checked);
+    lease_step(lease, LEASE_AWAIT_REPLAY);
+    return true;
+}
+
 void lease_begin(struct client *client, struct backend *backend)
 {
     int64_t now = clock_now_us();
@@ -490,7 +514,8 @@ void lease_begin(struct client *client, struct backend *backend)
         session_note_arrival(&client->session, backend);
         client_set_activity(client, CLIENT_ACTIVE, now);
     }
-    prepare_backend(lease);
+    if (!begins_with_check(lease, now))
+        prepare_backend(lease);
 }
 
 struct backend *lease_end(struct lease *lease)

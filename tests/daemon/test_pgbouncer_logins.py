@@ -185,6 +185,9 @@ def test_auth_dbname_is_a_route_and_each_route_has_its_own_query(both, guarded, 
     both.expect(REFUSED, "expired")
     both.expect(REFUSED, "found", "lax")
     both.expect(REFUSED, "found", "lost")
+    for server in both.servers:
+        server.console("boss", password=PASSWORD).rows("disable people")
+    both.expect(REFUSED, "found")
 
 
 RULES = """

@@ -138,6 +138,23 @@ def test_server_lifetime_0_is_one_use_and_the_reset_query_is_one_string(postgres
         assert server.value("select current_setting('my.mark')") == "a;b"
 
 
+@pytest.mark.parametrize("pool_mode", ["session", "transaction"])
+def test_a_check_finds_a_dead_server_connection_before_the_client_does(tap, pool_mode):
+    with IniDrover({"app": route(tap)}, pool_mode=pool_mode, default_pool_size=1) as server:
+        console, empty = server.console(), wire.query("")
+        first = server.value("select pg_backend_pid()")
+        console.rows("set server_check_delay = 3600")
+        tap.writes.clear()
+        assert server.value("select pg_backend_pid()") == first
+        assert empty not in tap.writes
+        console.rows("set server_check_delay = 0")
+        assert server.value("select pg_backend_pid()") == first
+        assert empty in tap.writes
+        dying = f"select pg_terminate_backend({first}), pg_sleep(60) where pg_backend_pid() = {first}"
+        console.rows(f"set server_check_query = '{dying}'")
+        assert server.value("select pg_backend_pid()") != first
+
+
 def test_d_detaches_with_a_pidfile_and_a_log_and_becomes_the_user(home, postgres):
     port = write_files(home, postgres)
     refused = droverd(home, "-d", "etc/pgbouncer.ini")
