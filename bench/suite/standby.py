@@ -75,7 +75,10 @@ class WriteThenRead(Load):
         write = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1 RETURNING tbalance"
         read = "SELECT tbalance FROM pgbench_tellers WHERE tid = 1"
         _forget_scans(trial.testbed)
-        with Client(port, USER, DATABASE) as writer, Client(port, USER, DATABASE) as reader:
+        with (
+            Client(port, USER, DATABASE, timeout=60) as writer,
+            Client(port, USER, DATABASE, timeout=60) as reader,
+        ):
             stale = sum(writer.query(write) != reader.query(read) for _ in range(pairs))
         on_standby = _scans(trial.testbed.streaming_standby(), "pgbench_tellers")
         return {"stale_reads": stale, "reads": pairs, "standby_share": on_standby / pairs}

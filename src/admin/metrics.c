@@ -4,6 +4,7 @@
 #include "admin/names.h"
 #include "admin/state_names.h"
 #include "base/clock.h"
+#include "cluster/standbys.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -207,7 +208,7 @@ static void write_histograms(struct exposition *text)
         write_histogram(text, buffer_text(&pool->labels), &pool->tally->transactions);
 }
 
-static void write_node_labels(struct exposition *text, const struct node_view *node)
+static void open_node_labels(struct exposition *text, const struct node_view *node)
 {
     buffer_printf(text->out, "drover_%s{", text->family);
     if (node->cluster->posted->name[0]) {
@@ -216,7 +217,49 @@ static void write_node_labels(struct exposition *text, const struct node_view *n
     }
     buffer_printf(text->out, "node=\"%d\",", node->posted->id);
     write_label(text->out, "host", node->posted->hostname);
-    buffer_printf(text->out, ",port=\"%d\"} ", node->posted->port);
+    buffer_printf(text->out, ",port=\"%d\"", node->posted->port);
+}
+
+static void write_node_labels(struct exposition *text, const struct node_view *node)
+{
+    open_node_labels(text, node);
+    buffer_append_text(text->out, "} ");
+}
+
+/* A negative value is none. */
+static void write_node_figure(struct exposition *text, const struct node_view *node, double value)
+{
+    if (value < 0)
+        return;
+    write_node_labels(text, node);
+    buffer_printf(text->out, "%.15g\n", value);
+}
+
+static void write_reads(struct exposition *text, const struct snapshot *snapshot)
+{
+    const struct node_view *end = snapshot->nodes + snapshot->node_count;
+    begin(text, "counter", "node_reads_total",
+          "Reads that this server has run, with balancing on.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++)
+        write_node_figure(text, node, node->read_state ? (double)node->reads : -1);
+    begin(text, "gauge", "node_takes_reads", "Whether it is fit for reads, and is not detached.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++)
+        write_node_figure(text, node, node->read_state ? node->takes_reads : -1);
+    begin(text, "gauge", "node_lag_bytes", "How much WAL it has yet to replay.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++)
+        write_node_figure(text, node, (double)node->delay_bytes);
+    begin(text, "gauge", "node_lag_seconds", "The age of the oldest commit that it lacks.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++)
+        write_node_figure(text, node, seconds(node->delay_us));
+    begin(text, "counter", "read_fallbacks_total",
+          "Reads that were meant for a standby, and ran on this primary.");
+    for (const struct node_view *node = snapshot->nodes; node < end; node++) {
+        for (enum fallback reason = 0; node->read_state && reason < FALLBACKS; reason++) {
+            open_node_labels(text, node);
+            buffer_printf(text->out, ",reason=\"%s\"} %" PRId64 "\n", fallback_name(reason),
+                          node->fallbacks[reason]);
+        }
+    }
 }
 
 static void write_nodes(struct exposition *text, const struct snapshot *snapshot)
@@ -348,6 +391,7 @@ bool metrics_write(const struct snapshot *snapshot, struct buffer *out)
     write_state(&text, snapshot);
     write_counters(&text, snapshot);
     write_nodes(&text, snapshot);
+    write_reads(&text, snapshot);
     write_clusters(&text, snapshot);
     write_routes(&text, snapshot);
     write_connections(&text);

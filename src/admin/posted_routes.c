@@ -1,12 +1,13 @@
 #include "admin/posted_routes.h"
 
-#include "cluster/nodes.h"
+#include "cluster/standbys.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-static void post_cluster(struct route_tables *tables, const struct cluster *cluster)
+static void post_cluster(struct route_tables *tables, const struct settings *settings,
+                         const struct cluster *cluster)
 {
     tables->clusters[tables->count.clusters++] = (struct posted_cluster){
         .id = cluster->id,
@@ -15,6 +16,7 @@ static void post_cluster(struct route_tables *tables, const struct cluster *clus
         .fixed_primary = cluster->fixed_primary ? cluster->fixed_primary->id : NO_NODE,
         .choice = cluster->choice,
         .is_watched = nodes_are_watched(cluster),
+        .balances_reads = standbys_are_used(settings, cluster),
     };
     for (size_t i = 0; i < cluster->node_count; i++) {
         const struct node *node = &cluster->nodes[i];
@@ -48,7 +50,7 @@ void route_tables_fill(struct route_tables *tables, const struct settings *setti
     const struct routes *routes = &settings->routes;
     tables->count = (struct posted_counts){ 0 };
     for (size_t i = 0; i < MIN(routes->cluster_count, ARRAY_LENGTH(tables->clusters)); i++)
-        post_cluster(tables, routes->clusters[i]);
+        post_cluster(tables, settings, routes->clusters[i]);
     for (size_t i = 0; i < MIN(routes->entry_count, ARRAY_LENGTH(tables->routes)); i++)
         post_route(tables, &routes->entries[i]);
     for (size_t i = 0; i < MIN(routes->user_count, ARRAY_LENGTH(tables->users)); i++) {

@@ -20,7 +20,7 @@ struct posted_cluster {
     size_t first_node, node_count;
     int fixed_primary; /* a node's id, or NO_NODE */
     enum node_choice choice;
-    bool is_watched;
+    bool is_watched, balances_reads;
 };
 
 struct posted_route {

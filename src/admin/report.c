@@ -4,6 +4,7 @@
 #include "admin/names.h"
 #include "admin/state_names.h"
 #include "base/clock.h"
+#include "cluster/standbys.h"
 
 #include <jansson.h>
 #include <sys/param.h>
@@ -267,6 +268,19 @@ static json_t *children_of(const struct snapshot *snapshot)
     return children;
 }
 
+static json_t *reads_of(const struct node_view *node)
+{
+    json_t *it = set_text(json_object(), "state", node->read_state), *fallbacks = json_object();
+    it = set(it, "weight", json_real(node->posted->weight));
+    it = set_int(it, "count", node->reads);
+    if (node->delay_us >= 0)
+        it =
+            set_seconds(set_int(it, "lag_bytes", node->delay_bytes), "lag_seconds", node->delay_us);
+    for (enum fallback reason = 0; reason < FALLBACKS; reason++)
+        fallbacks = set_int(fallbacks, fallback_name(reason), node->fallbacks[reason]);
+    return set(it, "fallbacks", fallbacks);
+}
+
 static json_t *nodes_of(const struct snapshot *snapshot)
 {
     json_t *nodes = json_array();
@@ -279,6 +293,8 @@ static json_t *nodes_of(const struct snapshot *snapshot)
         it = set_text(it, "status", node_status_name(node->status));
         it = set_text(it, "role", node_role_name(node));
         it = set(it, "in_use", json_boolean(node->is_used));
+        if (node->read_state)
+            it = set(it, "reads", reads_of(node));
         nodes = append(nodes, set(it, "primary", json_boolean(node->is_primary)));
     }
     return nodes;

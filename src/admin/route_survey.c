@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "cluster/route.h"
+#include "cluster/standbys.h"
 
 #define LOOK_COUNTS_FOR_US (10 * US_PER_S)
 #define FULL_FOR_US (10 * US_PER_S)
@@ -40,6 +41,24 @@ static void view_node(struct node_view *node, const struct address_record *addre
         node->delay_bytes = address->node.replication_delay;
 }
 
+static void view_reads(struct node_view *node, const struct read_record *record)
+{
+    uint32_t state = record->state;
+    node->delay_us = -1;
+    node->is_detached = record->is_detached && !node->is_used;
+    if (!node->cluster->posted->balances_reads)
+        return;
+    node->read_state = node->is_used ? "primary" : standby_state_name(record);
+    node->takes_reads = node->is_used || (state == STANDBY_READY && !node->is_detached);
+    if (!node->is_used && (state == STANDBY_READY || state == STANDBY_PAUSED)) {
+        node->delay_bytes = record->delay_bytes;
+        node->delay_us = record->delay_us;
+    }
+    node->reads = (int64_t)record->reads;
+    for (size_t i = 0; i < FALLBACKS; i++)
+        node->fallbacks[i] = (int64_t)record->fallbacks[i];
+}
+
 /* For want of a primary, clients may be sent to a standby. A primary that is down stays the
  * primary. */
 static void judge_node(struct node_view *node, int chosen)
@@ -64,6 +83,7 @@ static void view_cluster(struct snapshot *snapshot, const struct shared *shared,
         *node = (struct node_view){ .posted = &snapshot->posted.nodes[i], .cluster = cluster };
         view_node(node, keyed_find(shared->addresses, node->posted->address));
         judge_node(node, chosen);
+        view_reads(node, &keyed_find(shared->addresses, node->posted->address)->reads);
         if (!node->changed_at)
             node->changed_at = shared->started_at;
         if (node->posted->id == chosen)

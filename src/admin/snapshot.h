@@ -21,6 +21,12 @@ struct node_view {
     bool is_primary;     /* and it is one, as far as is known */
     int64_t changed_at;  /* on the wall clock */
     int64_t delay_bytes; /* or -1 */
+    bool is_detached;
+    /* The rest only where its cluster balances reads. */
+    const char *read_state; /* "primary", or see standby_state_name(); otherwise NULL */
+    bool takes_reads;
+    int64_t delay_us; /* or -1 */
+    int64_t reads, fallbacks[FALLBACKS];
 };
 
 struct cluster_view {

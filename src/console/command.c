@@ -78,6 +78,10 @@ static const struct rule {
     { { "disable", "@" }, VERB_DISABLE, EVERYWHERE },
     { { "enable" }, VERB_ENABLE, EVERYWHERE },
     { { "enable", "@" }, VERB_ENABLE, EVERYWHERE },
+    { { "detach", "$" }, VERB_DETACH, EVERYWHERE },
+    { { "detach", "@", "$" }, VERB_DETACH, EVERYWHERE },
+    { { "attach", "$" }, VERB_ATTACH, EVERYWHERE },
+    { { "attach", "@", "$" }, VERB_ATTACH, EVERYWHERE },
     { { "begin", "*" }, VERB_BEGIN, EVERYWHERE },
     { { "start", "transaction", "*" }, VERB_BEGIN, EVERYWHERE },
     { { "commit" }, VERB_COMMIT, EVERYWHERE },
@@ -292,10 +296,16 @@ static enum verb parse(struct span text, enum dialect dialect, char *argument, c
     return VERB_UNKNOWN;
 }
 
+enum verb command_parse_with_value(struct span text, char argument[NAME_SIZE],
+                                   char value[COMMAND_VALUE_SIZE])
+{
+    return parse(text, DROVER_ONLY, argument, value);
+}
+
 enum verb command_parse(struct span text, char argument[NAME_SIZE])
 {
     char no_value[COMMAND_VALUE_SIZE];
-    return parse(text, DROVER_ONLY, argument, no_value);
+    return command_parse_with_value(text, argument, no_value);
 }
 
 enum verb command_parse_pgbouncer(struct span text, char argument[NAME_SIZE],

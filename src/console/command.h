@@ -38,6 +38,8 @@ enum verb {
     VERB_KILL,
     VERB_DISABLE,
     VERB_ENABLE,
+    VERB_DETACH, /* for these two, a node's number is the value */
+    VERB_ATTACH,
 
     /* Only in PgBouncer's console. */
     VERB_PGBOUNCER_SHOW, /* a view */
@@ -73,3 +75,7 @@ enum { COMMAND_VALUE_SIZE = 256 };
 /* The same for PgBouncer's console, which has other views, and whose SET has a `value`. */
 enum verb command_parse_pgbouncer(struct span text, char argument[NAME_SIZE],
                                   char value[COMMAND_VALUE_SIZE]);
+
+/* As command_parse(), for the commands that also take a value. */
+enum verb command_parse_with_value(struct span text, char argument[NAME_SIZE],
+                                   char value[COMMAND_VALUE_SIZE]);

@@ -281,6 +281,9 @@ static void fill_help(const struct question *question, struct answer *answer)
         { "RESUME", "End a pause. A database may follow" },
         { "DISABLE database", "Refuse its new clients" },
         { "ENABLE database", "Let them in again" },
+        { "DETACH node",
+          "Send that standby no more reads. A database may stand before the number" },
+        { "ATTACH node", "Use it again" },
         { "KILL database", "Disconnect all its clients, and pause it until RESUME" },
         { "KILL_CLIENT id", "Disconnect the client that has that id in SHOW CLIENTS" },
         { "SHUTDOWN", "Stop now; or with WAIT_FOR_SERVERS or WAIT_FOR_CLIENTS, once transactions "

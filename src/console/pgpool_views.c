@@ -59,6 +59,21 @@ static int64_t count_transactions(const struct snapshot *snapshot,
     return count;
 }
 
+/* Without balancing, statements are not looked at for this. */
+static int64_t count_selects(const struct snapshot *snapshot, const struct node_view *node)
+{
+    if (node->read_state)
+        return node->reads;
+    return node == node->cluster->chosen ? count_transactions(snapshot, node->cluster) : 0;
+}
+
+static const char *replication_state(const struct node_view *node)
+{
+    if (!node->read_state || node->is_used)
+        return "";
+    return node->takes_reads ? "streaming" : node->read_state;
+}
+
 static void fill_nodes(const struct question *question, struct answer *answer)
 {
     const struct snapshot *snapshot = question->snapshot;
@@ -70,16 +85,19 @@ static void fill_nodes(const struct question *question, struct answer *answer)
         answer_int(answer, node->posted->id);
         answer_name(answer, node->posted->hostname);
         answer_int(answer, node->posted->port);
-        answer_text(answer, node->status == NODE_STATUS_UNKNOWN ? "waiting" : status);
+        answer_text(answer, node->is_detached                     ? "down"
+                            : node->status == NODE_STATUS_UNKNOWN ? "waiting"
+                                                                  : status);
         answer_text(answer, status);
         answer_weight(answer, node);
         answer_text(answer, role_name(snapshot, node->is_used && node->role != NODE_ROLE_STANDBY));
         answer_text(answer, node_role_name(node));
-        answer_int(answer,
-                   node == node->cluster->chosen ? count_transactions(snapshot, node->cluster) : 0);
-        answer_text(answer, node->is_used ? "true" : "false");
+        answer_int(answer, count_selects(snapshot, node));
+        bool is_drawn =
+            node->read_state ? node->takes_reads && node->posted->weight > 0 : node->is_used;
+        answer_text(answer, is_drawn ? "true" : "false");
         answer_int(answer, MAX(node->delay_bytes, 0));
-        answer_text(answer, "");
+        answer_text(answer, replication_state(node));
         answer_text(answer, "");
         answer_time(answer, node->changed_at);
     }

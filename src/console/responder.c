@@ -2,6 +2,7 @@
 
 #include "console/admin_commands.h"
 #include "console/database_commands.h"
+#include "console/node_commands.h"
 #include "console/pgbouncer_views.h"
 
 #include <stdio.h>
@@ -94,6 +95,8 @@ static const struct meaning {
     [VERB_KILL] = { .tag = "KILL", .step = database_kill, .is_for_admins = true },
     [VERB_DISABLE] = { .tag = "DISABLE", .step = database_disable, .is_for_admins = true },
     [VERB_ENABLE] = { .tag = "ENABLE", .step = database_enable, .is_for_admins = true },
+    [VERB_DETACH] = { .tag = "DETACH", .step = node_detach, .is_for_admins = true },
+    [VERB_ATTACH] = { .tag = "ATTACH", .step = node_attach, .is_for_admins = true },
     [VERB_PGBOUNCER_SET] = { .tag = "SET", .step = set_in_pgbouncer },
     [VERB_SUSPEND] = { .tag = "SUSPEND", .step = database_suspend, .is_for_admins = true },
     [VERB_BEGIN] = { .tag = "BEGIN", .step = begin_transaction },
@@ -130,7 +133,7 @@ static bool recognize(void *context, const struct client *client, struct span te
     (void)context;
     enum verb verb = client->record->console == CONSOLE_PGBOUNCER
                          ? parse_for_pgbouncer(text, command)
-                         : command_parse(text, command->argument);
+                         : command_parse_with_value(text, command->argument, command->value);
     command->code = verb;
     const struct view *view = meaning_of(command).view;
     command->columns = view && column_count(view->columns) ? view->columns : NULL;

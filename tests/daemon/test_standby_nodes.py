@@ -4,7 +4,9 @@ import contextlib
 
 import pytest
 import wire
+from browser import Browser
 from observe import wait_until_read
+from operator_tools import console, metrics, table, wait_for_row, with_http
 from standbys import Cluster, add_standby, catch_up, mark
 
 from harness import wait_for
@@ -266,3 +268,58 @@ def test_a_standby_of_a_copy_of_the_cluster_is_not_read(cluster, drover, own_pos
         server = drover(None, **cluster.settings(0, 1) | {"backend_port1": standby.port})
         wait_for(lambda: "takes no reads" in server.log(), "the standby to be judged")
         assert shares(cluster, server.connect(), 5) == [5, 0, 0]
+
+
+def test_detach_takes_a_standby_out_and_lets_its_reads_finish(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1))
+    reader, slow, admin = server.connect(), server.connect(), console(server)
+    cluster.wait_for_reads(reader)
+    slow.send(wire.query("select pg_sleep(60)"))
+    cluster.standby.wait_for_sleepers()
+    for command, sqlstate in (("detach 0", "55000"), ("detach 7", "42704"), ("attach x", "42704")):
+        assert admin.query(command).sqlstates == [sqlstate]
+    assert admin.query("DETACH 1").tags == ["DETACH"]
+    server.reload()
+    assert shares(cluster, reader, 10) == [10, 0, 0]
+    row = table(admin, "show pool_nodes")[1]
+    assert (row["status"], row["pg_status"], row["replication_state"]) == ("down", "up", "detached")
+    cluster.standby.wait_for_sleepers()
+    slow.cancel()
+    assert slow.read_until().sqlstates == ["57014"]
+    wait_for(lambda: not cluster.standby.backends("datname = 'app'"), "its backends to close")
+    assert admin.query("attach app 1").tags == ["ATTACH"]
+    cluster.wait_for_reads(reader)
+
+
+def test_operators_see_each_nodes_reads_its_lag_and_why_reads_fell_back(cluster, drover):
+    server = drover(None, **cluster.settings(0, 1) | with_http() | {"standby_wait_timeout": "300ms"})
+    reader, admin = server.connect(), console(server)
+    cluster.wait_for_reads(reader)
+
+    def counts():
+        return [int(row["select_cnt"]) for row in table(admin, "show pool_nodes")]
+
+    def figure(name, node, more=""):
+        labels = f'node="{node}",host="127.0.0.1",port="{cluster.nodes[node].port}"{more}'
+        return metrics(server)[f"{name}{{{labels}}}"]
+
+    before = counts()
+    ran = shares(cluster, reader, 10)
+    reader.rows("select pg_backend_pid()")
+    assert counts() == [before[0] + ran[0] + 1, before[1] + ran[1]]
+    assert figure("node_reads_total", 1) == counts()[1]
+    wait_for(
+        lambda: reader.query("select 1 / 0") and figure("read_fallbacks_total", 0, ',reason="error"'),
+        "a read that has failed there",
+    )
+    with delayed(cluster, cluster.standby):
+        reader.rows(WRITE)
+        wait_for(lambda: figure("node_lag_seconds", 1) > 0.3, "the lag to show")
+        assert figure("node_lag_bytes", 1) > 0
+        assert int(table(admin, "show pool_nodes")[1]["replication_delay"]) > 0
+        assert shares(cluster, reader, 5) == [5, 0, 0]
+        assert figure("read_fallbacks_total", 0, ',reason="lag"') == 5
+        with Browser() as browser:
+            browser.open(f"http://127.0.0.1:{server.settings['http_port']}/")
+            browser.wait_for_text("reads", "lag: 5")
+    wait_for_row(admin, "show pool_nodes", node_id="1", replication_delay="0")

@@ -299,6 +299,27 @@ function showClients(status) {
     status.process_model === "children" ? "In session mode every client keeps its backend." : undefined);
 }
 
+function showReads(status) {
+  const rows = status.nodes.filter((node) => node.reads);
+  const share = (node) => {
+    const total = rows.filter((other) => other.cluster === node.cluster).reduce((sum, other) => sum + other.reads.count, 0);
+    return total ? `${amount((100 * node.reads.count) / total)}%` : "";
+  };
+  const lag = ({ reads }) => ("lag_bytes" in reads ? `${duration(reads.lag_seconds)}, ${counted(reads.lag_bytes, "byte")}` : "");
+  const fallbacks = ({ reads }) =>
+    Object.entries(reads.fallbacks).filter(([, count]) => count).map(([reason, count]) => `${spaced(reason)}: ${amount(count)}`).join(", ");
+  byId("reads-section").hidden = !rows.length;
+  showTable("reads", { rows, total: rows.length, keyOf: (node) => `${node.cluster}/${node.id}`, whenEmpty: "" }, [
+    ["Node", nodeKey, "name"],
+    ["State", ({ reads }) => alarmIf(!["primary", "ready"].includes(reads.state), reads.state), "text"],
+    ["Weight", ({ reads }) => amount(reads.weight)],
+    ["Reads", ({ reads }) => amount(reads.count)],
+    ["Share", share],
+    ["Lag", lag],
+    ["Fell back to it", fallbacks, "name"],
+  ]);
+}
+
 function draw(status) {
   showHeader(status);
   showVerdict(status.problems.length ? status.problems : [allIsWell(status)]);
@@ -309,6 +330,7 @@ function draw(status) {
   showChildren(status);
   showPools(status);
   showClients(status);
+  showReads(status);
   showRoutes(status);
 }
 
