@@ -18,14 +18,21 @@ static bool sits_on_backend(const struct client *client)
            backend->pending.in_copy || client->body_left;
 }
 
+/* PgBouncer's client_idle_timeout spares a client whose pool_mode lets it keep its backend. */
+static bool counts_as_idle(const struct client *client, uint32_t activity)
+{
+    if (client->process->settings->is_pgbouncer && client->backend)
+        return activity == CLIENT_IDLE && client->pool->settings.policy.releases_after_transaction;
+    return activity == CLIENT_IDLE || activity == CLIENT_IDLE_IN_TRANSACTION;
+}
+
 static int64_t check(struct client *client, int64_t idle_limit, int64_t transaction_limit,
                      int64_t now)
 {
     uint32_t activity = shared_get(client->record->activity);
     int64_t changed_at = shared_get(client->record->since),
             since = MAX(changed_at, client->progress_at);
-    bool is_idle = activity == CLIENT_IDLE || activity == CLIENT_IDLE_IN_TRANSACTION;
-    int64_t idle_until = client_deadline(idle_limit, is_idle, since, now);
+    int64_t idle_until = client_deadline(idle_limit, counts_as_idle(client, activity), since, now);
     int64_t sitting_until = client_deadline(transaction_limit, sits_on_backend(client), since, now);
 
     bool is_alone = activity == CLIENT_IDLE && !client->backend;

@@ -114,6 +114,16 @@ def test_the_log_has_pgbouncers_form_and_sighup_opens_it_anew(server):
     assert [line for line in lines if not LOG_LINE.fullmatch(line)] == []
 
 
+def test_an_upgrade_keeps_the_clients_and_the_signals(server):
+    client, old = server.connect(database="by_turns"), server.pid
+    assert server.control("upgrade").returncode == 0
+    assert server.pid != old
+    assert client.value("select 1") == "1"
+    assert "by_turns" in server.control("status").stdout
+    server.stop(signal.SIGINT)
+    assert is_closed(client)
+
+
 def test_a_reload_changes_the_mode_but_not_the_port(server, postgres):
     console = server.console()
     port = server.port
@@ -124,6 +134,17 @@ def test_a_reload_changes_the_mode_but_not_the_port(server, postgres):
     assert (config["pool_mode"], config["listen_port"]) == ("statement", str(port))
     with pytest.raises(wire.ServerError, match="transaction blocks"):
         server.connect().rows("begin")
+
+
+def test_client_idle_timeout_spares_sessions_and_transactions(server):
+    session = server.connect()
+    in_transaction, idle = server.connect(database="by_turns"), server.connect(database="by_turns")
+    session.rows("select 1")
+    in_transaction.rows("begin")
+    idle.rows("select 1")
+    server.console().send(wire.query("set client_idle_timeout = '0.3'"))
+    assert idle.read_to_end().kinds == "E"
+    assert session.value("select 1") == in_transaction.value("select 1") == "1"
 
 
 def test_server_lifetime_0_is_one_use_and_the_reset_query_is_one_string(postgres):
@@ -188,6 +209,8 @@ def test_check_and_the_other_options(home, postgres):
         assert done.returncode == 0
         assert done.stdout.endswith("is valid, with 1 warning\n")
         assert "pgbouncer.ini:9: sbuf_loopcnt is ignored" in done.stderr
+    overrides = ["-c", "listen_port=1", "-c", "pidfile=", "-c", "num_workers=2", "-c", "pool_size=2"]
+    assert droverd(home, *overrides, "--check", "etc/pgbouncer.ini").returncode == 0
     assert droverd(home, "-V", "etc/pgbouncer.ini").stdout.startswith("droverd ")
     assert "upgrade" in droverd(home, "-R", "-d", "etc/pgbouncer.ini").stderr
     write_files(home, postgres, "auth_type = pam\n")
