@@ -1,6 +1,7 @@
 #include "base/name_search.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <sys/param.h>
 
 enum { LONGEST_NAME = 64 };
@@ -15,7 +16,7 @@ static size_t edit_distance(struct span a, struct span b)
     for (size_t i = 0; i < a.size; i++) {
         size_t diagonal = row[0]++;
         for (size_t j = 0; j < b.size; j++) {
-            size_t replaced = diagonal + (a.data[i] != b.data[j]);
+            size_t replaced = diagonal + (tolower(a.data[i]) != b.data[j]);
             size_t skipped = MIN(row[j], row[j + 1]) + 1;
             diagonal = row[j + 1];
             row[j + 1] = MIN(replaced, skipped);

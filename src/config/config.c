@@ -239,7 +239,7 @@ struct config *config_with_setting(const struct config *running, const char *nam
                                    const char *value, struct problems *problems)
 {
     size_t earlier_errors = problems->errors;
-    const char *objection = settings_refuse_change(running->settings, name);
+    const char *objection = settings_refuse_change(name);
     if (objection) {
         problems_error(problems, NULL, 0, "%.100s %s", name, objection);
         return NULL;

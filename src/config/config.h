@@ -43,7 +43,7 @@ struct config *config_load(const struct config_source *source, const struct conf
                            struct problems *problems);
 
 /*
- * For the console's SET, in the supervisor: the running configuration with one of PgBouncer's
+ * For the console's SET, in the supervisor: the running pgbouncer.ini with one of its
  * settings changed, until the next config_load(). No file is read again. NULL after any error.
  */
 struct config *config_with_setting(const struct config *running, const char *name,

@@ -221,20 +221,13 @@ void pgbouncer_finish(struct pgbouncer_reader *reader, const char *file, struct 
                       const struct settings *running)
 {
     struct settings *settings = reader->to.settings;
-    const char **values = NULL;
-    if (settings->is_pgbouncer)
-        values =
-            (const char **)settings_allocate(settings, pgbouncer_setting_count * sizeof *values);
-    for (size_t i = 0; i < pgbouncer_setting_count; i++) {
-        bool is_changed = take_change(reader, i, files);
-        if (!is_changed && (!values || reader->entries[i].is_overridden))
-            continue;
-        const char *value = translate(reader, i, file, running);
-        if (values)
-            values[i] = value;
-    }
+    const char **values =
+        (const char **)settings_allocate(settings, pgbouncer_setting_count * sizeof *values);
     if (!values)
         return;
+    for (size_t i = 0; i < pgbouncer_setting_count; i++)
+        if (take_change(reader, i, files) || !reader->entries[i].is_overridden)
+            values[i] = translate(reader, i, file, running);
     values[pgbouncer_find("conffile") - pgbouncer_table] = settings_printf(settings, "%s", file);
     settings->pgbouncer_values = values;
     if (!reader->has_header && reader->to.problems->errors == 0)
@@ -251,26 +244,21 @@ const char *settings_name(const struct settings *settings, const char *ours)
     return row ? row->name : ours;
 }
 
-/* In drover.conf only what means the very same is shown or set by PgBouncer's name. */
-static bool has_twin(const struct pgbouncer_setting *row)
-{
-    if (!row->ours)
-        return false;
-    enum setting_type type = setting_table[setting_row(row->ours)].type;
-    bool is_number = (type == TYPE_INT || type == TYPE_TIME) && !row->needs_restart;
-    return !row->translate || is_number;
-}
-
-const char *settings_refuse_change(const struct settings *settings, const char *name)
+const char *settings_refuse_change(const char *name)
 {
     const struct pgbouncer_setting *row = pgbouncer_find(name);
     if (!row)
         return "is not one of PgBouncer's settings";
-    if (row->needs_restart)
-        return "needs a restart";
-    if (row->ignored_because)
-        return "has no effect in droverd";
-    return settings->is_pgbouncer || has_twin(row) ? NULL : "has no equal in drover.conf";
+    return row->needs_restart ? "needs a restart" : NULL;
+}
+
+/* Whether droverd's own setting, which an override has set, can be shown in its place. */
+static bool has_twin(const struct pgbouncer_setting *row)
+{
+    if (!row->ours || !row->translate)
+        return row->ours != NULL;
+    enum setting_type type = setting_table[setting_row(row->ours)].type;
+    return type == TYPE_LIST || ((type == TYPE_INT || type == TYPE_TIME) && !row->needs_restart);
 }
 
 static void show_twin(const struct settings *settings, const struct pgbouncer_setting *row,
@@ -299,7 +287,7 @@ void settings_each_pgbouncer(const struct settings *settings,
         struct buffer shown = { 0 };
         struct setting_view view = {
             .name = row->name,
-            .value = settings->pgbouncer_values ? settings->pgbouncer_values[i] : NULL,
+            .value = settings->pgbouncer_values[i],
             .default_value = row->default_value,
             .description = "",
             .needs_restart = row->needs_restart,

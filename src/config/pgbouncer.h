@@ -26,9 +26,7 @@ void pgbouncer_begin(struct pgbouncer_reader *reader, const char *file);
 /* Takes a header or an entry. One of droverd's own, which PgBouncer lacks, is passed on. */
 void pgbouncer_take(struct pgbouncer_reader *reader, const struct setting_entry *entry);
 
-/*
- * After the last entry: takes what the console has SET, and translates all of it. `running` may be
- * NULL. For a drover.conf only the former is done.
+/* After the last entry: adds what the console has SET, and translates all. `running` may be NULL.
  */
 void pgbouncer_finish(struct pgbouncer_reader *reader, const char *file, struct files *files,
                       const struct settings *running);

@@ -187,6 +187,8 @@ static bool take_parameter(const struct entry_reader *reader, const struct key *
         return take_override(reader, key, value, field);
     if (key->kind == KEY_NAME && strlen(value) >= NAME_SIZE)
         return refuse(reader, "%s is longer than PostgreSQL's %d bytes", key->name, NAME_SIZE - 1);
+    if (value[0] == '"' && (key->kind != KEY_TEXT || strcmp(key->name, "host") == 0))
+        warn(reader, "the double quotes are part of %s; a value goes in single quotes", key->name);
     if (key->kind == KEY_STARTUP)
         pairs_set(&draft->startup, key->name, value);
     else

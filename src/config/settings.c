@@ -306,7 +306,8 @@ static void load(struct settings_loader *loader, const struct settings_source *s
     if (settings->is_pgbouncer)
         pgbouncer_begin(&loader->pgbouncer, source->file);
     settings_read_entries(source, settings, files, loader->problems, take_entry, loader);
-    pgbouncer_finish(&loader->pgbouncer, source->file, files, running);
+    if (settings->is_pgbouncer)
+        pgbouncer_finish(&loader->pgbouncer, source->file, files, running);
     settings->pid_file_is_a_guess =
         loader->problems->errors - earlier_errors > loader->errors_beside_pid_file &&
         !loader->origins[setting_row("pid_file_name")].file &&

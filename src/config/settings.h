@@ -32,7 +32,7 @@ struct setting_view {
 void settings_each(const struct settings *settings,
                    void (*visit)(const struct setting_view *view, void *context), void *context);
 
-/* The same with PgBouncer's names, values and order. A value or a default that is unset is NULL. */
+/* For a pgbouncer.ini: the same with its names, values and order. What is unset is NULL. */
 void settings_each_pgbouncer(const struct settings *settings,
                              void (*visit)(const struct setting_view *view, void *context),
                              void *context);
@@ -41,4 +41,4 @@ void settings_each_pgbouncer(const struct settings *settings,
 const char *settings_name(const struct settings *settings, const char *ours);
 
 /* Why the console may not SET that name of PgBouncer's, in words that follow it; or NULL. */
-const char *settings_refuse_change(const struct settings *settings, const char *name);
+const char *settings_refuse_change(const char *name);

@@ -112,6 +112,8 @@ bool ini_next_parameter(struct span *rest, bool has_comments, struct ini_paramet
     *rest = without_blanks(*rest);
     if (out->key.size > 0 && strchr("#;", out->key.data[0])) {
         out->mistake = "a comment needs a line of its own";
+    } else if (out->key.size > 0 && strchr("'\"", out->key.data[0])) {
+        out->mistake = "write the list of key=value without quotes around it";
     } else if (out->key.size == 0 || !take_byte(rest, '=')) {
         out->mistake = "expected key=value; a value with blanks goes in plain single quotes";
     } else {

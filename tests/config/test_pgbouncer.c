@@ -37,7 +37,7 @@ static const char *take(struct config *next, struct problems *problems)
     for (size_t i = 0; i < problems->count; i++)
         buffer_printf(&said, "%s\n", problems->items[i].text);
     problems_free(problems);
-    if (config)
+    if (config && config->settings->is_pgbouncer)
         settings_each_pgbouncer(config->settings, show, &shown);
     return buffer_text(&said);
 }

@@ -123,6 +123,8 @@ static void mistakes_name_the_entry_and_never_a_password(void **state)
         { "a = host=x,,y", "an empty item" },
         { "a = host=x:5432", "give the port as port=" },
         { "a = port=5433", "port needs a host" },
+        { "a = 'host=x port=1'", "without quotes around it" },
+        { "a = HOST=x", "did you mean host?" },
         { "a = host=''", "a value is empty" },
         { "a = user=u password='secret", "a quote is not closed" },
         { "a = user=u password=top secret", "expected key=value" },
