@@ -36,9 +36,10 @@ static bool is_heard(struct progress *progress, uint8_t type)
 {
     if (type == 'H' || type == 'd' || (progress->in_copy && type == 'S'))
         return false;
+    bool ends_copy = progress->in_copy && type == 'c';
     progress->in_copy = false;
     progress->is_skipping &= type != 'S';
-    return !progress->is_skipping;
+    return !progress->is_skipping && !ends_copy;
 }
 
 static void push(struct progress *progress, struct request *request)
@@ -54,7 +55,7 @@ static void push(struct progress *progress, struct request *request)
         !ends_with_ready(type) && (progress->group_has_run || type == 'B' || type == 'E');
 }
 
-/* False if the queue is empty. The end of a COPY's data is there only to mark its place. */
+/* False if the queue is empty. An end of COPY data that came early only marks its place. */
 static bool peek(struct progress *progress, struct request *out)
 {
     for (const struct request *head; (head = request_at(progress, 0));) {
@@ -259,6 +260,8 @@ static void begin_copy(struct progress *progress)
         }
     }
     progress->in_copy = !request;
+    if (request)
+        request->type = progress->last_type = 0;
 }
 
 static void take_acknowledgement(struct progress *progress, const struct request *head)

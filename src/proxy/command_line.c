@@ -7,6 +7,7 @@
 
 #include <drover/server.h>
 
+#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -118,20 +119,17 @@ static bool send_command(const struct options *options, const struct settings *s
     if (options->command == COMMAND_STATUS)
         return status_print(settings, options->json);
     if (*pid_file == '\0') {
-        (void)fprintf(stderr,
-                      "droverd: %s is empty, so the daemon cannot be found; set it, or "
-                      "send the daemon a signal\n",
-                      settings_name(settings, "pid_file_name"));
+        warnx("%s is empty, so the daemon cannot be found; set it, or send the daemon a signal",
+              settings_name(settings, "pid_file_name"));
         return false;
     }
     char message[2048];
     int error = drover_control(pid_file, command_of(options), message, sizeof message);
-    (void)fprintf(error ? stderr : stdout, "droverd: %s\n", message);
+    (void)fprintf(error ? stderr : stdout, "%s: %s\n", program_invocation_short_name, message);
     if (error == -ESRCH && options->command == COMMAND_RELOAD &&
         is_named_after_port(pid_file, settings->port))
-        (void)fputs("droverd: if you have changed port or unix_socket_directories since the start, "
-                    "give the old value with -c\n",
-                    stderr);
+        warnx("if you have changed port or unix_socket_directories since the start, give the old "
+              "value with -c");
     return error == 0;
 }
 
@@ -150,9 +148,8 @@ static int control(const struct options *options)
     if (!done)
         print_problems(&problems, false);
     if (!is_sure)
-        (void)fputs("droverd: cannot tell which daemon is meant; mend the settings, or give "
-                    "-c pid_file_name=FILE\n",
-                    stderr);
+        warnx(
+            "cannot tell which daemon is meant; mend the settings, or give -c pid_file_name=FILE");
     settings_free(settings);
     files_free(files);
     problems_free(&problems);

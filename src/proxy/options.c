@@ -1,5 +1,6 @@
 #include "proxy/options.h"
 
+#include <err.h>
 #include <errno.h>
 #include <getopt.h>
 #include <pwd.h>
@@ -86,25 +87,34 @@ static const struct {
 
 static int point_to_help(void)
 {
-    (void)fputs("Try 'droverd --help'.\n", stderr);
+    (void)fprintf(stderr, "Try '%s --help'.\n", program_invocation_short_name);
     return EXIT_USAGE;
 }
 
 static int mistake(const char *what, const char *word)
 {
-    (void)fprintf(stderr, "droverd: %s '%s'\n", what, word);
+    warnx("%s '%s'", what, word);
     return point_to_help();
 }
 
 static int failure(const char *what)
 {
-    (void)fprintf(stderr, "droverd: %s: %s\n", what, strerror(errno));
+    warn("%s", what);
     return EXIT_FAILURE;
 }
 
 static int print(const char *text)
 {
     return fputs(text, stdout) < 0 || fflush(stdout) != 0 ? failure("cannot write") : EXIT_SUCCESS;
+}
+
+/* Under the name of the application that has linked the engine. */
+static int print_usage(void)
+{
+    const char *rest = usage;
+    for (const char *name; (name = strstr(rest, "droverd")); rest = name + strlen("droverd"))
+        printf("%.*s%s", (int)(name - rest), rest, program_invocation_short_name);
+    return print(rest);
 }
 
 /* Links are left as they are: a reload must follow one that has been pointed elsewhere. */
@@ -189,9 +199,8 @@ static int take_option(struct options *options, int option)
         (void)snprintf(options->user, sizeof options->user, "run_as_user=%s", optarg);
         return add_override(options, options->user);
     case 'R':
-        (void)fputs("droverd: there is no -R; 'droverd FILE upgrade' replaces a running droverd, "
-                    "and keeps its clients\n",
-                    stderr);
+        warnx("there is no -R; '%s FILE upgrade' replaces a running daemon, and keeps its clients",
+              program_invocation_short_name);
         return EXIT_USAGE;
     case 'n':
         options->foreground = true;
@@ -207,11 +216,11 @@ static int take_option(struct options *options, int option)
     case 'V':
         return print("droverd " DROVER_VERSION "\n");
     case 'h':
-        return print(usage);
+        return print_usage();
     case '?':
         return point_to_help();
     default:
-        (void)fprintf(stderr, "droverd: pgpool-II's option -%c is ignored\n", option);
+        warnx("pgpool-II's option -%c is ignored", option);
         return OPTIONS_GO_ON;
     }
 }

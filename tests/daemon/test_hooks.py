@@ -232,6 +232,8 @@ def test_the_longest_statement_is_seen_and_a_longer_one_refused(drover, hooked):
     client.rows("rollback")
     assert [int(size) for size, _ in calls(server, "statement")] == [len(longest), 5, 8]
 
+    assert client.value(f"select length('{'x' * 5_000_000}')") == "5000000"
+
     head = query(longest)[:70_000]
     holders = [server.connect().send(head) for _ in range(8)]
     long = query("select 1 --" + "x" * 200_000)
@@ -294,6 +296,9 @@ def test_a_statements_end_has_its_text_and_error(server):
     client.exchange(extended(MISSING) + SYNC + query("select 2; select 1/0"), count=2)
     client.exchange(extended("copy numbers from stdin") + SYNC, "G")
     client.exchange(copy(1) + SYNC)
+    client.exchange(query("copy numbers from stdin;" * 2), "G")
+    client.exchange(copy(1), "G")
+    client.exchange(SYNC + copy(2))
     client.exchange(query("select 3") + query("select 4; select '\\'"), count=2)
     client.exchange(wire.close_statement("one") + wire.run("one") + SYNC)
     assert ends(server, "ran") == [
@@ -303,6 +308,7 @@ def test_a_statements_end_has_its_text_and_error(server):
         (MISSING, "42P01"),
         ("select 2; select 1/0", "22012"),
         ("copy numbers from stdin", "ok"),
+        ("copy numbers from stdin;" * 2, "ok"),
         ("select 3", "ok"),
         ("select 4; select '\\'", "ok"),
         ("", "26000"),
@@ -432,6 +438,8 @@ def test_calls_beat_the_file_and_options_beat_calls(drover, hooked):
         server = drover(binary=hooked, env=env, args=args, max_pool=5)
         server.reload()
         assert server.value("PGPOOL SHOW max_pool") == wanted
+    assert server.control("reload").stdout == "hooked: settings reloaded\n"
+    assert "  hooked [OPTION]... reload" in server.control("--help").stdout
     file = str(server.config_file)
     assert check(SET_FILE=file).stdout == f"{file} is valid\n"
     assert check("-f", file, SET_FILE="/nonexistent").returncode == 0

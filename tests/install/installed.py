@@ -72,7 +72,7 @@ def check_snippets(work, flags):
         assert len(snippets) >= 3
         for snippet in snippets:
             part = [] if "int main(" in snippet else ["-c", *(f"-include{h}" for h in headers)]
-            options = ["-Wall", "-Werror", "-o", work / "snippet", *part]
+            options = ["-Wall", "-Werror", "-Wno-unused-function", "-o", work / "snippet", *part]
             run("cc", *options, "-xc", "-", *flags, input=snippet)
 
 

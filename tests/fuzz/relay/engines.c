@@ -3,6 +3,7 @@
 #include "../support.h"
 #include "base/clock.h"
 #include "console/command.h"
+#include "hooks/hooks.h"
 #include "login/startup_packet.h"
 #include "monitor/user_lookup.h"
 #include "proxy/engine.h"
@@ -34,6 +35,7 @@ static struct setup {
     { 't', PROCESS_WORKER, 1, .settings = "" },
     { 'w', PROCESS_WORKER, 2, .settings = "max_backend_connections = 3\n" },
     { 'b', PROCESS_WORKER, 1, .settings = "batch_reads = on\npool_size = 1\n" },
+    { 'k', PROCESS_WORKER, 1, .settings = "" }, /* with an application's hooks */
     { 's', PROCESS_CHILD, MAX_ENGINES, .settings = "" },
     { 'h', PROCESS_WORKER, 1, .settings = "enable_pool_hba = on\nauth_user = lookup\n" },
     { 'l', PROCESS_WORKER, 1,
@@ -144,6 +146,32 @@ static void on_monitors_message(void *context, const struct ipc_message *message
     user_lookup_take_message(lookup, message, body);
 }
 
+static void judge_statement(drover_session *session, drover_statement *statement)
+{
+    (void)session;
+    for (const char *kind; (kind = drover_statement_next_command(statement));)
+        if (strcmp(kind, "DROP TABLE") == 0)
+            drover_statement_refuse(statement, "42501", "%s", drover_statement_text(statement));
+}
+
+static void end_statement(drover_session *session, const char *text, int64_t microseconds,
+                          const char *sqlstate)
+{
+    (void)session;
+    REQUIRE(strlen(text) <= 255 && microseconds >= 0 && (!sqlstate || strlen(sqlstate) <= 5));
+}
+
+static void end_transaction(drover_session *session, int64_t microseconds,
+                            enum drover_outcome outcome)
+{
+    (void)session;
+    REQUIRE(microseconds >= 0 && outcome <= DROVER_CUT_OFF);
+}
+
+static struct hooks hooks = { .statement = judge_statement,
+                              .statement_end = end_statement,
+                              .transaction_end = end_transaction };
+
 void engines_start(uint8_t setup)
 {
     static const struct responder responder = { .recognize = recognize,
@@ -167,6 +195,7 @@ void engines_start(uint8_t setup)
         engines[i] =
             engine_new(&(struct engine_setup){ .process = process, .responder = &responder });
         REQUIRE(engines[i]);
+        engines[i]->relay.hooks = setup == 'k' ? &hooks : NULL;
     }
 }
 
@@ -232,6 +261,7 @@ void engines_stop(void)
     bool at_rest = engines_is_at_rest();
     for (unsigned i = 0; i < running->engine_count; i++)
         engine_free(engines[i]);
+    REQUIRE(hooks.held_bytes == 0);
     user_lookup_free(lookup);
     process_destroy(&monitor);
     REQUIRE(IS_EMPTY(shared->clients) && IS_EMPTY(shared->pools) && IS_EMPTY(shared->processes));
