@@ -59,7 +59,8 @@ static int64_t growth_of(const struct traffic_counts *counts, enum traffic kind)
 
 static int64_t mean_of(const struct traffic_counts *counts, enum traffic time, enum traffic count)
 {
-    return growth_of(counts, count) ? growth_of(counts, time) / growth_of(counts, count) : 0;
+    int64_t events = growth_of(counts, count);
+    return events ? growth_of(counts, time) / events : 0;
 }
 
 int64_t traffic_average(const struct traffic_counts *counts, enum traffic kind, int64_t span_us)

@@ -1,4 +1,4 @@
-"""The live page in a real browser, and what /status, `droverd status` and the metrics say with it."""
+"""The live page in a real browser, and what /status, `droverd status` and the metrics say."""
 
 import json
 import signal
@@ -39,7 +39,8 @@ class Page:
 
     def tile(self, label):
         """Its figure, and the note under that."""
-        tiles = "[...document.querySelectorAll('.figure')].map(t => [...t.children].map(c => c.textContent))"  # noqa: E501
+        tiles = """[...document.querySelectorAll('.figure')]
+            .map(tile => [...tile.children].map(part => part.textContent))"""
         return next(tuple(rest) for name, *rest in self.evaluate(tiles) if name == label)
 
     def await_refreshes(self, count=2):
@@ -199,7 +200,7 @@ def queue_beside_a_listener(drover, _):
         (queue_beside_a_listener, "pool_size", "2 idle in a transaction, 1 pinned (listen)"),
     ],
 )
-def test_a_queue_has_its_cause_and_its_culprit(drover, postgres, open_page, make, cause, words):  # noqa: PLR0913
+def test_a_queue_has_its_cause_and_its_culprit(drover, postgres, open_page, make, cause, words):
     server, waiter = make(drover, postgres)
     culprit = id_of(server, "culprit")
     waiter.send(QUERY)
@@ -237,7 +238,7 @@ def test_a_selection_lasts_and_the_page_stays_live(drover, open_page):
     page.evaluate(SELECT.format("holding", f"^({number})$"))
     older.rows("commit")
     older.rows("begin")
-    wait_for(lambda: page.text("holding").find("older") > page.text("holding").find("chosen"), "a new order")
+    wait_for(lambda: "older" in page.text("holding").partition("chosen")[2], "a new order")
     assert page.evaluate("getSelection().toString()") == number
 
     waiter.send(QUERY)
@@ -284,7 +285,9 @@ MEASURE = """({
 
 def test_it_is_readable_at_every_width_and_its_figures_add_up(drover, postgres, open_page):
     database = "orders_of_the_northern_european_warehouses"
-    server = drover(databases={database: route(postgres)}, pool_size=3, **BY_TRANSACTION, **with_http())
+    server = drover(
+        databases={database: route(postgres)}, pool_size=3, **BY_TRANSACTION, **with_http()
+    )
     names = ["listener", "PostgreSQL JDBC Driver for the nightly invoices", "idler"]
     pinned, stalled, idler = (named(server, name, "app", database) for name in names)
     waiters = [server.connect("app", database) for _ in range(55)]

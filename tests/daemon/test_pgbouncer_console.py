@@ -275,8 +275,10 @@ def test_what_pgbouncer_exporter_sends(ours):
     assert (items["databases"], items["pools"]) == (len(names), len(pools)) == (4, 2)
     values = {row["key"]: row["value"] for row in config if row["changeable"]}
     assert (values["max_client_conn"], values["max_user_connections"]) == ("100", "0")
-    assert ("pgbouncer", "other", "idle") in {(r["database"], r["user"], r["state"]) for r in clients}
-    assert [(row["database"], row["query_count"]) for row in totals][0] == ("app", "1")
+    assert ("pgbouncer", "other", "idle") in {
+        (r["database"], r["user"], r["state"]) for r in clients
+    }
+    assert (totals[0]["database"], totals[0]["query_count"]) == ("app", "1")
 
 
 def test_what_cloudnativepg_sends(ours):

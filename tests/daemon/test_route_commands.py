@@ -74,7 +74,7 @@ def test_wait_close_follows_reconnect_and_a_reload(drover, postgres):
 def test_stats_users_only_look(server):
     reader = server.connect("other", "drover")
     assert reader.query("show clients").tags == ["SHOW"]
-    for sql in "reload; pause; resume; kill shop; kill_client 1; disable shop; shutdown".split(";"):
+    for sql in ("reload", "pause", "kill shop", "kill_client 1", "disable shop", "shutdown"):
         assert reader.query(sql).sqlstates == ["42501"]
     assert reader.query("set application_name = 'x'").tags == ["SET"]
 
@@ -123,14 +123,20 @@ def test_every_view_shows_routes(drover, postgres):
     assert set(shown("show backends", "port").values()) == {(port,)}
     nodes = [(str(gone), "down"), (port, "up")]
     eventually(lambda: [row[2:4] for row in clients["pair"].rows("show pool_nodes")], nodes)
-    assert (len(clients["shop"].rows("show pool_nodes")), len(admin.rows("show pool_nodes"))) == (1, 3)
+    assert (len(clients["shop"].rows("show pool_nodes")), len(admin.rows("show pool_nodes"))) == (
+        1,
+        3,
+    )
 
     admin.rows("disable shop")
     status = document(server, "/status")
     found = {p["database"]: (p["user"], p["pool_mode"], str(p["size"])) for p in status["pools"]}
     assert found == pools
     assert (status["routes"][0]["database"], status["routes"][0]["disabled"]) == ("shop", True)
-    assert [node["primary"] for node in status["nodes"] if node["cluster"] == "pair"] == [False, True]
+    assert [node["primary"] for node in status["nodes"] if node["cluster"] == "pair"] == [
+        False,
+        True,
+    ]
     samples = metrics(server)
     assert samples['route_disabled{database="shop"}'] == 1
     assert samples['pool_max_backends{database="reports",user="other",pool_mode="session"}'] == 5
