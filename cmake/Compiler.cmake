@@ -10,7 +10,11 @@ add_compile_definitions(_GNU_SOURCE)
 include_directories(${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
                     -Wvla -Wundef -fstack-protector-strong)
-# Symbols are bound before the first fork, so that children share the pages that hold them.
+# So that droverd can put its hot functions together: see src/droverd/CMakeLists.txt.
+add_compile_options(-ffunction-sections)
+# Symbols are bound before the first fork, so that children share the pages that hold them. Calls
+# into other libraries then need no stubs.
+add_compile_options(-fno-plt)
 add_link_options(LINKER:-z,relro,-z,now)
 
 # The C library can check sizes only in optimized code. The sanitizers check more, and better alone.

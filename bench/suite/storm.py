@@ -113,7 +113,13 @@ class Storm(Load):
             began, ended = crowd.submit(_storm, port, trial.clients).result()
             over.set()
             spans = [span for each in asking for span in each]
-        took = sorted((end - start) * 1000 for start, end in spans if end > began and start < ended)
+        waits = [end - start for start, end in spans if end > began and start < ended]
+        # A stall would count once, although it has also held up each query that was due meanwhile.
+        took = sorted(
+            (wait - missed * _PAUSE) * 1000
+            for wait in waits
+            for missed in range(int(wait / _PAUSE) + 1)
+        )
         return {
             "all_in_s": ended - began,
             "p50_ms": percentile(took, 0.5),

@@ -481,6 +481,8 @@ int drover_server_port(const drover_server *server);
  * In a helper, or in the supervisor's start hook: the index-th non-blocking socket bound under
  * `name`, or -ENOENT. Stop watching it in the phase hook: the library closes it after that. Give a
  * dup() to whatever would close it.
+ * With a NULL name, in the supervisor's start or reload hook: the index-th listener. Clients
+ * inherit most of its socket options, which is cheaper than to set those on each.
  */
 int drover_server_socket(const drover_server *server, const char *name, size_t index);
 

@@ -227,17 +227,26 @@ struct as_of {
     int64_t accepted_at;
 };
 
+/* As with key_of_method(), the last digest is kept. */
 static struct cache_key key_of_acceptance(const struct pool_key *name, const struct atom *settings)
 {
-    struct buffer pairs = { 0 };
-    buffer_append_span(&pairs, atom_span(settings));
-    if (plain_application_name(settings))
-        pairs_set(&pairs, "application_name", "");
-    struct cache_key key =
-        CACHE_KEY(span_of_text("accepted"), span_of(name, sizeof *name), buffer_span(&pairs));
-    key.valid &= !pairs.failed;
-    buffer_free(&pairs);
-    return key;
+    static struct buffer last_subject;
+    static struct cache_key last_key;
+    struct buffer subject = { 0 };
+    const char *plain_name = plain_application_name(settings);
+    struct span rest = atom_span(settings);
+    buffer_append(&subject, name, sizeof *name);
+    for (struct pair pair; pairs_next(&rest, &pair);) {
+        write_text(&subject, pair.name);
+        write_text(&subject, pair.value == plain_name ? "" : pair.value);
+    }
+    if (!last_key.valid || subject.failed ||
+        !span_equal(buffer_span(&subject), buffer_span(&last_subject)))
+        last_key = CACHE_KEY(span_of_text("accepted"), buffer_span(&subject));
+    last_key.valid &= !subject.failed;
+    buffer_free(&last_subject);
+    last_subject = subject;
+    return last_key;
 }
 
 void login_cache_note_accepted(const struct process *process, const struct pool_key *name,

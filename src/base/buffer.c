@@ -9,12 +9,6 @@
 enum { SMALL_BLOCK = 1024, MAX_SPARE_BLOCKS = 256 };
 #define MAX_CAPACITY ((size_t)1 << 31)
 
-#ifdef __SANITIZE_ADDRESS__ /* to which a block that is kept would never look freed */
-#define KEEPS_SPARES false
-#else
-#define KEEPS_SPARES true
-#endif
-
 static uint8_t *spare_blocks[MAX_SPARE_BLOCKS];
 static size_t spare_count;
 

@@ -7,6 +7,12 @@
 
 #include "base/span.h"
 
+#ifdef __SANITIZE_ADDRESS__ /* to which memory that is kept for reuse would never look freed */
+#define KEEPS_SPARES false
+#else
+#define KEEPS_SPARES true
+#endif
+
 struct buffer {
     uint8_t *data;
     uint32_t start, end, capacity;

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <stdint.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { MS_PER_S = 1000, TIME_FOR_AN_ANSWER_MS = 500 };
 
@@ -27,6 +28,20 @@ void keepalive_apply(int fd, const struct keepalive *keepalive)
     set_option(fd, TCP_KEEPINTVL, keepalive->interval_s);
     set_option(fd, TCP_KEEPCNT, keepalive->count);
     set_option(fd, TCP_USER_TIMEOUT, keepalive->user_timeout_ms);
+}
+
+void keepalive_apply_to_listener(int fd, const struct keepalive *keepalive)
+{
+    static const int options[] = { TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_KEEPCNT, TCP_USER_TIMEOUT };
+    const int values[] = { keepalive->idle_s, keepalive->interval_s, keepalive->count,
+                           keepalive->user_timeout_ms };
+    int untouched = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        int value = values[i] ? values[i] : (int)get_option(untouched, options[i]);
+        setsockopt(fd, IPPROTO_TCP, options[i], &value, sizeof value);
+    }
+    if (untouched >= 0)
+        close(untouched);
 }
 
 bool keepalive_peer_is_dead(int fd)

@@ -16,5 +16,8 @@ struct keepalive {
 
 void keepalive_apply(int fd, const struct keepalive *keepalive);
 
+/* For the connections that arrive from now on. Here 0 is the system's value, whatever was set. */
+void keepalive_apply_to_listener(int fd, const struct keepalive *keepalive);
+
 /* Whether the peer has acknowledged nothing for as long as its socket's keepalives would allow. */
 bool keepalive_peer_is_dead(int fd);

@@ -4,15 +4,25 @@
 #include "io/ring.h"
 #include "io/stream.h"
 
-#include <stdlib.h>
+enum { MAX_SPARE_EVENTS = 8 };
+
+struct grave {
+    void *object, **spare;
+};
+
+static struct event *spare_events[MAX_SPARE_EVENTS];
+static size_t spare_event_count;
 
 static void empty_graveyard(struct loop *loop)
 {
     struct span graves = buffer_span(&loop->graveyard);
-    for (size_t at = 0; at < graves.size; at += sizeof(void *)) {
-        void *object;
-        memcpy((void *)&object, graves.data + at, sizeof object);
-        free(object);
+    for (size_t at = 0; at < graves.size; at += sizeof(struct grave)) {
+        struct grave grave;
+        memcpy(&grave, graves.data + at, sizeof grave);
+        if (KEEPS_SPARES && grave.spare && !*grave.spare)
+            *grave.spare = grave.object;
+        else
+            free(grave.object);
     }
     buffer_free(&loop->graveyard);
 }
@@ -57,24 +67,45 @@ void loop_destroy(struct loop *loop)
     free(loop->scratch);
 }
 
+void loop_bury_as_spare(struct loop *loop, void *object, void **spare)
+{
+    buffer_append(&loop->graveyard, &(struct grave){ object, spare }, sizeof(struct grave));
+    loop_schedule_turn_end(loop);
+}
+
 void loop_bury(struct loop *loop, void *object)
 {
-    buffer_append(&loop->graveyard, (const void *)&object, sizeof object);
-    loop_schedule_turn_end(loop);
+    loop_bury_as_spare(loop, object, NULL);
+}
+
+struct event *loop_new_event(struct loop *loop, int fd, short what, event_callback_fn fire,
+                             void *context)
+{
+    if (!spare_event_count)
+        return event_new(loop->base, fd, what, fire, context);
+    struct event *event = spare_events[--spare_event_count];
+    event_assign(event, loop->base, fd, what, fire, context);
+    return event;
 }
 
 bool loop_set_timer(struct loop *loop, struct event **timer, int64_t delay_us,
                     event_callback_fn fire, void *context)
 {
     if (!*timer)
-        *timer = evtimer_new(loop->base, fire, context);
+        *timer = loop_new_event(loop, -1, 0, fire, context);
     struct timeval delay = timeval_from_us(delay_us > 0 ? delay_us : 0);
     return *timer && evtimer_add(*timer, &delay) == 0;
 }
 
 void loop_drop_event(struct event **event)
 {
-    if (*event)
+    if (!*event)
+        return;
+    if (KEEPS_SPARES && spare_event_count < MAX_SPARE_EVENTS) {
+        event_del(*event);
+        spare_events[spare_event_count++] = *event;
+    } else {
         event_free(*event);
+    }
     *event = NULL;
 }

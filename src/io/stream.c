@@ -381,7 +381,7 @@ void stream_init(struct stream *stream, struct loop *loop, const struct stream_h
 static bool adopt(struct stream *stream, int fd)
 {
     stream->fd = fd;
-    stream->readable = event_new(stream->loop->base, fd, EV_READ | EV_PERSIST, on_readable, stream);
+    stream->readable = loop_new_event(stream->loop, fd, EV_READ | EV_PERSIST, on_readable, stream);
     if (!stream->readable)
         stream_close(stream);
     return stream_is_open(stream);

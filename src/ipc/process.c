@@ -27,6 +27,7 @@ bool process_init(struct process *process, const struct process_setup *setup, ip
         return false;
     }
     process->record = &process->shared->processes.records[process->index];
+    process->record->is_child = process->role == PROCESS_CHILD;
     process->record->mailbox = process->mailbox.name;
     return true;
 }
@@ -50,9 +51,8 @@ void process_set_config(struct process *process, struct config *config)
     process->configured_at = MAX(clock_now_us(), process->configured_at + 1);
 }
 
-struct keepalive process_keepalive(const struct process *process)
+struct keepalive keepalive_of_settings(const struct settings *settings)
 {
-    const struct settings *settings = process->settings;
     return (struct keepalive){ (int)(settings->tcp_keepalives_idle / US_PER_S),
                                (int)(settings->tcp_keepalives_interval / US_PER_S),
                                settings->tcp_keepalives_count,
@@ -74,9 +74,14 @@ void process_release(struct process *process)
 
 bool process_send(const struct process *from, int32_t to, struct ipc_message message, int fd)
 {
-    return to >= 0 && to < SHARED_PROCESSES &&
-           mailbox_post(&from->mailbox, from->shared->processes.records[to].mailbox, message,
-                        span_of(NULL, 0), fd);
+    if (to < 0 || to >= SHARED_PROCESSES)
+        return false;
+    const struct process_record *record = &from->shared->processes.records[to];
+    pid_t pid = from->shared->processes.owners[to];
+    bool is_posted = mailbox_post(&from->mailbox, record->mailbox, message, span_of(NULL, 0), fd);
+    if (pid > 0 && record->is_child)
+        kill(pid, PROCESS_WAKE_SIGNAL);
+    return is_posted;
 }
 
 bool process_tell_monitor(const struct process *from, struct ipc_message message, struct span body)
@@ -86,11 +91,8 @@ bool process_tell_monitor(const struct process *from, struct ipc_message message
 
 void process_wake(const struct process *from, int32_t to, struct ipc_message message)
 {
-    pid_t pid = from->shared->processes.owners[to];
-    if (!pid)
-        return;
-    process_send(from, to, message, -1);
-    kill(pid, PROCESS_WAKE_SIGNAL);
+    if (from->shared->processes.owners[to])
+        process_send(from, to, message, -1);
 }
 
 void process_ask_all_to_review(const struct process *from)

@@ -75,7 +75,12 @@ void process_destroy(struct process *process);
 void process_set_config(struct process *process, struct config *config);
 
 /* What the settings ask for every TCP connection, with clients and with servers. */
-struct keepalive process_keepalive(const struct process *process);
+struct keepalive keepalive_of_settings(const struct settings *settings);
+
+static inline struct keepalive process_keepalive(const struct process *process)
+{
+    return keepalive_of_settings(process->settings);
+}
 
 /* While it is held, a draining process does not end and a child takes no other client. */
 void process_hold(struct process *process);
@@ -95,7 +100,7 @@ static inline bool process_is_crowded(const struct process *process)
 /* To the process with the record `to`. False if it is gone, or its mailbox is full. */
 bool process_send(const struct process *from, int32_t to, struct ipc_message message, int fd);
 
-/* The same without a descriptor, and a child that sleeps is woken to read it. */
+/* The same without a descriptor, for a message that may be lost. */
 void process_wake(const struct process *from, int32_t to, struct ipc_message message);
 
 /* False if there is no monitor at the moment, or its mailbox is full. */

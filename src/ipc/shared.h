@@ -46,6 +46,7 @@ struct process_record {
     _Atomic uint32_t clients;         /* that count against max_client_conn */
     _Atomic uint64_t statement_bytes; /* that count against max_prepared_bytes */
     _Atomic int64_t configured_at;    /* of a worker that takes reloads; otherwise 0 */
+    _Atomic bool is_child;            /* which looks at its mailbox only after a signal */
     struct read_wait read_wait;
 };
 

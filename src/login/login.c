@@ -10,6 +10,8 @@
 
 #define RETRY_WITHOUT_PRIMARY_US (100 * US_PER_MS)
 
+static void *spare_login;
+
 void logins_init(struct logins *logins, struct relay *relay, const struct lobby_host *lobby)
 {
     *logins = (struct logins){ .relay = relay, .lobby = *lobby };
@@ -92,7 +94,7 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
     if (process->role != PROCESS_CHILD)
         make_room_for_arrival(logins);
     struct client *client = client_new(logins->relay, fd, &peer, ops);
-    struct login *login = client ? calloc(1, sizeof *login) : NULL;
+    struct login *login = client ? loop_take_spare(&spare_login, sizeof *login) : NULL;
     if (!login) {
         if (ticket)
             logins->lobby.keep_arrival(process->host.context, ticket);
@@ -100,8 +102,7 @@ struct client *login_new(struct logins *logins, int fd, const struct sockaddr *a
             client_close(client, "out of memory");
         return NULL;
     }
-    login->logins = logins;
-    login->client = client;
+    *login = (struct login){ .logins = logins, .client = client };
     share_join(&logins->share, &login->chore, go_on);
     login->config = config_ref(process->config);
     login->ticket = ticket;
@@ -134,7 +135,7 @@ void login_free(struct client *client)
     credentials_keep_password(&login->password, NULL);
     startup_free(&login->startup);
     config_unref(login->config);
-    loop_bury(&client->process->loop, login);
+    loop_bury_as_spare(&client->process->loop, login, &spare_login);
     client->context = NULL;
 }
 

@@ -101,7 +101,10 @@ static void set_keepalives(const struct client *client)
         startup_number(login, "tcp_keepalives_count", 1, usual.count),
         startup_number(login, "tcp_user_timeout", US_PER_MS, usual.user_timeout_ms)
     };
-    if (client->record->address.any.sa_family != AF_UNIX)
+    /* It has the listener's values, unless it connected before that had them. */
+    bool has_them = memcmp(&keepalive, &usual, sizeof usual) == 0 &&
+                    client->record->connected_at - client->process->configured_at > US_PER_S;
+    if (!has_them && client->record->address.any.sa_family != AF_UNIX)
         keepalive_apply(client->stream.fd, &keepalive);
 }
 

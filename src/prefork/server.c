@@ -193,6 +193,8 @@ int drover_server_port(const drover_server *server)
 
 int drover_server_socket(const drover_server *server, const char *name, size_t index)
 {
+    if (!name)
+        return index < server->listeners.count ? server->listeners.at[index].fd : -ENOENT;
     for (size_t i = 0; i < server->sockets.count; i++) {
         if (strcmp(server->sockets.at[i].name, name) == 0 && index-- == 0)
             return server->sockets.at[i].fd;

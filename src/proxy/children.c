@@ -95,6 +95,7 @@ static struct {
     struct event_base *base;
     struct event *phase_watch;
     bool stopping;
+    volatile sig_atomic_t has_mail;
 } child;
 
 static void child_tear_down(drover_server *server)
@@ -116,6 +117,7 @@ static void on_wake_signal(int signal_number)
 {
     (void)signal_number;
     int saved = errno;
+    child.has_mail = true;
     drover_server_request_idle(child.server);
     errno = saved;
 }
@@ -173,20 +175,30 @@ static bool child_set_up(struct daemon *daemon)
         child_tear_down(daemon->server);
         return false;
     }
+    loop_drop_event(&daemon->engine->process.loop.turn_end);
     child.server = daemon->server;
     struct sigaction action = { .sa_handler = on_wake_signal, .sa_flags = SA_RESTART };
     sigaction(PROCESS_WAKE_SIGNAL, &action, NULL);
     return true;
 }
 
+/* Each socket makes every poll() dearer, so the mailbox is watched only after a sender's signal. */
+static void watch_mailbox(struct engine *engine)
+{
+    child.has_mail = false;
+    event_add(engine->process.mailbox.readable, NULL);
+}
+
 static void run_until_free(struct daemon *daemon)
 {
     struct engine *engine = daemon->engine;
-    loop_end_turn(&engine->process.loop);
-    title_show_child(daemon);
-    while (engine->process.holds && !child.stopping &&
-           event_base_loop(child.base, EVLOOP_ONCE) >= 0)
+    do {
+        loop_end_turn(&engine->process.loop);
         title_show_child(daemon);
+        if (child.has_mail)
+            watch_mailbox(engine);
+    } while (engine->process.holds && !child.stopping &&
+             event_base_loop(child.base, EVLOOP_ONCE) >= 0);
     int64_t expiry = maintenance_next_expiry(&engine->pools), now = clock_now_us();
     int64_t delay = expiry > now ? (expiry - now) / US_PER_MS + 1 : 1;
     drover_server_schedule_idle(daemon->server, expiry ? delay : -1);
@@ -200,6 +212,7 @@ static void child_serve(drover_server *server, drover_client *client)
                             "droverd is out of memory or file descriptors");
         return;
     }
+    event_del(daemon->engine->process.mailbox.readable);
     greet(daemon, client);
     run_until_free(daemon);
 }
@@ -209,7 +222,9 @@ static void child_tend(drover_server *server)
     struct daemon *daemon = daemon_of(server);
     if (!daemon->engine)
         return;
+    watch_mailbox(daemon->engine);
     event_base_loop(child.base, EVLOOP_NONBLOCK);
+    loop_end_turn(&daemon->engine->process.loop);
     engine_review(daemon->engine);
     run_until_free(daemon);
 }

@@ -48,6 +48,10 @@ static void raise_descriptor_limit(const struct settings *settings)
 
 static void post_settings(struct daemon *daemon)
 {
+    struct keepalive keepalive = keepalive_of_settings(daemon->config->settings);
+    int listener;
+    for (size_t i = 0; (listener = drover_server_socket(daemon->server, NULL, i)) >= 0; i++)
+        keepalive_apply_to_listener(listener, &keepalive);
     daemon->shared->logins_changed_at = clock_now_us();
     shared_settings_post(daemon->shared_settings, daemon->config->settings);
 }

@@ -153,6 +153,7 @@ void engine_free(struct engine *engine)
     tunnel_close_all(&engine->process);
     linger_close_all(&engine->process);
     loop_drop_event(&engine->peer_check);
+    loop_drop_event(&engine->title_timer);
     lease_free_spares(relay);
     fingerprints_free(&relay->fingerprints);
     process_destroy(&engine->process);

@@ -20,6 +20,7 @@ struct engine {
     struct local_commands commands;
     struct departures departures;
     struct event *peer_check;
+    struct event *title_timer; /* NULL unless the title is to be written: see title.h */
 };
 
 struct engine_setup {

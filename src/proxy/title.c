@@ -1,5 +1,7 @@
 #include "proxy/title.h"
 
+#define DELAY_US (200 * US_PER_MS)
+
 /* Until it has logged in, its names are only claims, and are not shown to the whole machine. */
 static const char *state_of(const struct client *client)
 {
@@ -14,30 +16,64 @@ static const char *state_of(const struct client *client)
                                                           : CLIENT_LOGGING_IN];
 }
 
-void title_show_child(const struct daemon *daemon)
+static uint64_t id_of(const struct client *client)
 {
-    static const char *shown;
-    static uint64_t shown_id;
-    static char host[ADDRESS_TEXT_SIZE];
-    const struct client *client = daemon->engine ? daemon->engine->relay.clients : NULL;
-    const char *state = state_of(client);
-    uint64_t id = client && client->ops->state >= CLIENT_STATE_RELAY ? client->session.id : 0;
-    if (state == shown && id == shown_id)
-        return;
-    if (id && id != shown_id)
-        address_host(&client->record->address, host);
-    shown = state;
-    shown_id = id;
-    if (id)
-        drover_server_set_title(daemon->server, "child %s %s %s %s", client->record->user,
-                                client->database, host, state);
-    else
-        drover_server_set_title(daemon->server, "child %s", state);
+    return client && client->ops->state >= CLIENT_STATE_RELAY ? client->session.id : 0;
 }
 
-void title_show_worker(const struct daemon *daemon)
+static struct {
+    const char *state;
+    uint64_t id;
+} shown;
+
+static void write_child(const struct daemon *daemon, const struct client *client)
 {
+    char host[ADDRESS_TEXT_SIZE];
+    shown.state = state_of(client);
+    shown.id = id_of(client);
+    if (shown.id)
+        drover_server_set_title(daemon->server, "child %s %s %s %s", client->record->user,
+                                client->database, address_host(&client->record->address, host),
+                                shown.state);
+    else
+        drover_server_set_title(daemon->server, "child %s", shown.state);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    const struct daemon *daemon = context;
     unsigned count = HASH_COUNT(daemon->engine->relay.clients);
-    drover_server_set_title(daemon->server, "worker with %u client%s", count,
-                            count == 1 ? "" : "s");
+    loop_drop_event(&daemon->engine->title_timer);
+    if (daemon->engine->process.role == PROCESS_CHILD)
+        write_child(daemon, daemon->engine->relay.clients);
+    else
+        drover_server_set_title(daemon->server, "worker with %u client%s", count,
+                                count == 1 ? "" : "s");
+}
+
+static void write_soon(struct daemon *daemon)
+{
+    struct engine *engine = daemon->engine;
+    if (!engine->title_timer)
+        loop_set_timer(&engine->process.loop, &engine->title_timer, DELAY_US, on_timer, daemon);
+}
+
+void title_show_child(struct daemon *daemon)
+{
+    const struct client *client = daemon->engine ? daemon->engine->relay.clients : NULL;
+    /* Without a client it runs no loop. */
+    if (!client && daemon->engine)
+        loop_drop_event(&daemon->engine->title_timer);
+    if (state_of(client) == shown.state && id_of(client) == shown.id)
+        return;
+    if (client)
+        write_soon(daemon);
+    else
+        write_child(daemon, NULL);
+}
+
+void title_show_worker(struct daemon *daemon)
+{
+    write_soon(daemon);
 }

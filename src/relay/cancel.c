@@ -12,10 +12,26 @@
 /* No process has an id this high, so pg_terminate_backend() of one can harm nobody. */
 enum { FIRST_UNUSED_PID = 1 << 23 };
 
+/* The kernel is asked for many at a time. A process that serves clients forks no other that does.
+ */
+static bool draw_key(uint64_t *key)
+{
+    static struct {
+        size_t count;
+        uint64_t keys[31];
+    } stock;
+    if (!stock.count && crypto_random(stock.keys, sizeof stock.keys))
+        stock.count = ARRAY_LENGTH(stock.keys);
+    if (!stock.count)
+        return false;
+    *key = stock.keys[--stock.count];
+    return true;
+}
+
 uint64_t cancel_issue_key(struct client *client)
 {
     uint64_t key;
-    if (!crypto_random(&key, sizeof key))
+    if (!draw_key(&key))
         return 0;
     /* A client that keeps its backend is told that backend's process id. */
     if (client->backend && (client->pool->settings.policy.leases_at_login || client->session.pins))

@@ -10,6 +10,8 @@
 
 enum { MAX_TEXT_SIZE = 4096 };
 
+static void *spare_client;
+
 static void report_end(const struct process *process, bool was_client)
 {
     if (process->host.connection_ended)
@@ -43,7 +45,7 @@ static bool register_client(struct client *client, const struct address *address
 struct client *client_new(struct relay *relay, int fd, const struct address *address,
                           const struct client_ops *ops)
 {
-    struct client *client = malloc(sizeof *client);
+    struct client *client = loop_take_spare(&spare_client, sizeof *client);
     if (client)
         *client = (struct client){ .relay = relay,
                                    .process = relay->process,
@@ -227,7 +229,7 @@ void client_close(struct client *client, const char *reason)
     HASH_DEL(client->relay->clients, client);
     shared_release_client(process->shared, client->index);
     stream_close(&client->stream);
-    loop_bury(&process->loop, client);
+    loop_bury_as_spare(&process->loop, client, &spare_client);
     report_end(process, was_client);
     process_release(process);
 }
@@ -348,10 +350,10 @@ void client_report_parameters(struct client *client, struct atom *parameters)
     if (client->session.parameters == parameters)
         return;
     for (struct pair pair; pairs_next(&rest, &pair);) {
-        const char *told = pairs_find(known, pair.name);
+        const char *told = known.size ? pairs_find(known, pair.name) : NULL;
         if (told && strcmp(told, pair.value) == 0)
             continue;
-        size_t size = strlen(pair.name) + strlen(pair.value) + 2;
+        size_t size = (size_t)((const char *)rest.data - pair.name);
         write_message(client_output(client), 'S', span_of(pair.name, size));
         if (strcmp(pair.name, "application_name") == 0)
             name_copy(client->record->application, pair.value);

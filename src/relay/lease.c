@@ -546,7 +546,9 @@ void lease_abandon(struct lease *lease)
     struct stored_code code = lease->tracker.stored_code;
     lease->tracker.stored_code = (struct stored_code){ 0 };
     bool has_state = session->pins || lease->tracker.forecast.flags ||
-                     read_state_is_due(&lease->tracker) || sql_names_are_borrowed(&lease->tracker);
+                     read_state_is_due(&lease->tracker) ||
+                     sql_names_are_borrowed(&lease->tracker) ||
+                     (!tracker_tracks_state(&lease->tracker) && lease->tracker.changes.wrote);
     bool is_unused = lease_state_is_unused(lease->state);
     struct backend *backend = lease_end(lease);
 

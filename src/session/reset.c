@@ -24,7 +24,7 @@ static void on_probed(void *context, struct span rows, struct span error)
     struct backend *backend = context;
     struct message row;
     if ((message_peek(rows, &row) == FRAMING_OK && row.body.size == sizeof(uint16_t)) ||
-        strstr(error_field(error, 'M'), "temp_buffers"))
+        (error.size && strstr(error_field(error, 'M'), "temp_buffers")))
         backend_close_on_release(backend, "its client has used temporary tables");
     backend->state.has_used_temp = false;
     on_step_done(backend, rows, error);
@@ -38,19 +38,19 @@ static void on_last_step_done(void *context, struct span rows, struct span error
         backend_close(backend, backend->close_reason);
 }
 
-/* Where a failure is unlikely, the cheaper form will do. */
-static const char *temp_buffers_probe(const struct backend *backend)
+/* Where a failure is unlikely, the cheaper form will do. A client that only read needs none. */
+static const char *temp_buffers_probe(const struct backend *backend, bool has_state)
 {
-    return backend->state.has_used_temp
-               ? INTERNAL_ISOLATION ";" TEMP_BUFFERS_PROBE "; RESET temp_buffers;"
-               : "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;";
+    if (backend->state.has_used_temp)
+        return INTERNAL_ISOLATION ";" TEMP_BUFFERS_PROBE "; RESET temp_buffers;";
+    return has_state ? "SET LOCAL temp_buffers = 1073741823; RESET temp_buffers;" : "";
 }
 
 /* The usual end of a reset, in the form that costs the server least. */
-static void discard_and_set(struct backend *backend, struct atom *startup)
+static void discard_and_set(struct backend *backend, const char *probe, struct atom *startup)
 {
     struct buffer script = { 0 };
-    buffer_append_text(&script, temp_buffers_probe(backend));
+    buffer_append_text(&script, probe);
     replay_write_script(&script, backend, atom_span(startup));
     internal_query_simple_after(backend, "DISCARD ALL", buffer_text(&script), on_last_step_done);
     if (script.failed)
@@ -84,8 +84,9 @@ static void forbid_deferring(struct backend *backend)
 }
 
 /* Nobody knows what the client has left, so reset_query_list decides. */
-static void reset_untracked(struct backend *backend, struct atom *startup)
+static void reset_untracked(struct backend *backend, struct atom *startup, bool has_state)
 {
+    const char *probe = temp_buffers_probe(backend, has_state);
     const struct string_list *queries = pool_of(backend)->settings.reset_queries;
     bool is_idle = backend->pending.status == 'I';
     bool discards_last =
@@ -96,13 +97,13 @@ static void reset_untracked(struct backend *backend, struct atom *startup)
     for (size_t i = 0; i < queries->count - discards_last; i++)
         if (!is_idle || strcmp(queries->items[i], "ABORT") != 0)
             internal_query_simple(backend, queries->items[i], on_step_done);
-    if (!discards_last && (discards_all || any_starts_with(queries, "DISCARD TEMP")))
-        internal_query_simple(backend, temp_buffers_probe(backend), on_probed);
+    if (*probe && !discards_last && (discards_all || any_starts_with(queries, "DISCARD TEMP")))
+        internal_query_simple(backend, probe, on_probed);
 
     /* The next client is usually like the last, and then needs no round trip of its own. */
     atom_assign(&backend->state.settings, NULL);
     if (discards_last)
-        discard_and_set(backend, startup);
+        discard_and_set(backend, probe, startup);
     else if (startup)
         replay_after_reset(backend, startup, on_step_done);
 
@@ -194,7 +195,7 @@ void reset_start(struct backend *backend, struct atom *startup, bool has_state,
     if (is_shared)
         reset_tracked(backend, has_state);
     else if (settings->caches_backends)
-        reset_untracked(backend, startup);
+        reset_untracked(backend, startup, has_state);
     else
         backend_close_on_release(backend, "connection_cache is off, or its database is a template");
     if (needs_check)

@@ -6,11 +6,18 @@
 
 bool pairs_next(struct span *rest, struct pair *out)
 {
-    struct reader reader = reader_over(*rest);
-    out->name = read_text(&reader);
-    out->value = read_text(&reader);
-    *rest = reader.rest;
-    return !reader.overran;
+    const uint8_t *middle = rest->size ? memchr(rest->data, 0, rest->size) : NULL;
+    size_t name_size = middle ? (size_t)(middle - rest->data) + 1 : rest->size;
+    const uint8_t *end =
+        name_size < rest->size ? memchr(middle + 1, 0, rest->size - name_size) : NULL;
+    if (!end) {
+        *out = (struct pair){ "", "" };
+        *rest = span_after(*rest, rest->size);
+        return false;
+    }
+    *out = (struct pair){ (const char *)rest->data, (const char *)middle + 1 };
+    *rest = span_after(*rest, (size_t)(end - rest->data) + 1);
+    return true;
 }
 
 const char *pairs_find(struct span pairs, const char *name)

@@ -1,6 +1,8 @@
 """A peer whose machine has died is found; one that merely does not read is left alone."""
 
 import re
+import time
+from pathlib import Path
 
 import pytest
 import wire
@@ -24,6 +26,20 @@ def test_both_legs_have_keepalives_of_a_minute_by_default(drover, mode, own_post
     for leg in (f"sport = :{server.port}", f"dport = :{postgres.port}"):
         (timer,) = wait_for(lambda leg=leg: keepalive_timers(leg), "all to be acknowledged")
         assert re.fullmatch(r"1min|\d+sec", timer)
+
+
+def test_a_client_has_the_keepalives_of_the_last_reload_from_its_listener(drover, mode):
+    server = drover(num_init_children=1, num_workers=1, tcp_keepalives_idle="10min")
+    server.value("select 1")
+    of_system = int(Path("/proc/sys/net/ipv4/tcp_keepalive_time").read_text()) // 60
+    for idle, minutes in (("30min", 30), (0, of_system)):
+        server.reload(tcp_keepalives_idle=idle)
+        server.value("select 1")
+        time.sleep(1.1)  # for that long after a reload, each socket is given its values
+        with server.connect() as client:
+            leg = f"sport = :{server.port} and dport = :{client.socket.getsockname()[1]}"
+            (timer,) = wait_for(lambda leg=leg: keepalive_timers(leg), "all to be acknowledged")
+        assert minutes - 3 < int(timer.partition("min")[0]) <= minutes
 
 
 @pytest.mark.parametrize("sent_to", [False, True], ids=["quiet", "with a reply under way"])

@@ -150,8 +150,8 @@ OTHER_ROADS = [
            " drop rule r on public.seen"),
     simple(f"select set_config('search_path', null, false), {SEEN} where random() < 2", NOTE),
     [wire.extended("select set_config('app.tenant', $1, true)", None) + one_group(NOTE)[0]],
-    simple(f"create procedure code.own() language plpgsql as {body('reset all')}", "call code.own()",
-           "drop procedure code.own"),
+    simple(f"create procedure code.own() language plpgsql as {body('reset all')}",
+           "call code.own()", "drop procedure code.own"),
 ]  # fmt: skip
 
 
