@@ -664,6 +664,7 @@ bool detour_start(struct read_client *reader, struct read_request *request, stru
     detour->record = standbys_record(client->process->shared, detour->address);
     list_init(&detour->wait_link);
     fair_waiter_init(&detour->waiter.place);
+    detour->record->waits += plan->needed.known_at == plan->arrived_at;
     reader->detour = detour;
     client->is_on_detour = true;
     client->detour_left = 0;

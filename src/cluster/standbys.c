@@ -1,6 +1,10 @@
 #include "cluster/standbys.h"
 
+#include "base/clock.h"
+
 #include <sys/param.h>
+
+#define HICCUP_US (20 * US_PER_MS)
 
 static bool is_on(const struct pool_overrides *overrides, bool otherwise)
 {
@@ -49,8 +53,9 @@ bool standby_lags(const struct read_record *standby, const struct freshness *nee
                   int64_t timeout)
 {
     int64_t known_at = standby->known_at;
-    /* Then the monitor, or a node, does not even answer. */
-    if (standby->missed_at >= known_at && known_at <= needed->known_at)
+    /* Then the monitor, or a node, does not even answer. One miss may be a hiccup of the machine.
+     */
+    if (standby->missed_at >= known_at && needed->known_at - known_at > timeout + HICCUP_US)
         return true;
     if (!is_within_bytes(standby, needed))
         return true;

@@ -43,6 +43,7 @@ struct read_record {
 
     /* By readers. */
     _Atomic int64_t wanted_at; /* the latest time for which one waits */
+    _Atomic uint32_t waits;    /* how many have begun */
     _Atomic int64_t missed_at; /* and for which one has waited in vain */
     _Atomic bool is_attended;  /* the monitor will look at wanted_at without being told */
     _Atomic uint64_t reads, fallbacks[FALLBACKS]; /* that have run on this node */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cluster/standbys.h"
 #include "monitor/node_session.h"
+#include "monitor/pacer.h"
 #include "monitor/wal_marks.h"
 
 #include <stdlib.h>
@@ -14,12 +15,15 @@
 /* A node that has not answered for this long counts as down, so its reads run again elsewhere. */
 #define SILENCE_US (2 * US_PER_S)
 #define REOPEN_PAUSE_US (500 * US_PER_MS)
-/* Between two questions about a standby that is slow, and one for which nobody waits any more. */
-#define SLOW_PAUSE_US US_PER_MS
-#define LAGGING_PAUSE_US (10 * US_PER_MS)
-
-/* A standby that keeps up is there within this many answers, which is less than a timer's step. */
-enum { QUICK_POLLS = 8 };
+/* A standby that is not there yet is asked again after a quarter of its lag, within these. */
+#define SHORTEST_PAUSE_US 50
+#define LONGEST_PAUSE_US (20 * US_PER_MS)
+/*
+ * A question costs a server about as much as a small read. So the more readers the last one has
+ * served, the longer the next one waits for more; a lone reader does not wait at all.
+ */
+#define GATHERING_PER_READER_US 50
+#define LONGEST_GATHERING_US 800
 
 #define NUMBER(lsn) "pg_wal_lsn_diff(" lsn ", '0/0')::int8"
 
@@ -37,7 +41,7 @@ struct standby {
     struct read_record *record;
     enum standby_state state; /* as it was logged */
     int64_t wanted_at;        /* by the tick */
-    unsigned misses;
+    uint32_t waits;           /* the record's, as of the last question to the primary */
     /* Its last answer. */
     int64_t asked_at, answered_at, replayed, xmin;
     bool is_in_recovery, is_paused, knows_timeline;
@@ -51,8 +55,8 @@ struct watched_cluster {
     const struct cluster *cluster;
     struct link primary;
     struct wal_marks marks;
-    struct event *pause;
-    int64_t pause_until; /* or 0 */
+    struct pacer pacer;
+    int64_t gathering; /* the least time between two questions to the primary */
     size_t count;
     struct standby standbys[]; /* the primary is among them, and is passed over */
 };
@@ -158,7 +162,7 @@ static void judge(struct standby *standby)
     set_state(standby, state, flaw);
     record->current_at = flaw ? 0 : MIN(progress.current_at, known_at);
     record->known_at = known_at;
-    standby->misses = progress.behind_since ? standby->misses : 0;
+
     wake_readers(standby);
 }
 
@@ -189,7 +193,7 @@ static void on_standby_answered(struct node_session *session, struct reader row)
     standby->timeline = (uint32_t)llabs(timeline);
     standby->is_in_recovery = mode != 0;
     standby->is_paused = mode == 2;
-    standby->misses++;
+
     judge(standby);
     advance(standby->link.cluster);
 }
@@ -270,26 +274,31 @@ static const struct node_session_ops standby_ops = {
 
 /* Questions */
 
-static void on_pause_over(evutil_socket_t fd, short what, void *cluster)
+static void on_pause_over(struct pacer *pacer)
 {
-    (void)fd, (void)what;
-    ((struct watched_cluster *)cluster)->pause_until = 0;
-    advance(cluster);
+    advance(container_of(pacer, struct watched_cluster, pacer));
 }
 
-/* Asks, unless a question is under way or the last was too recent. Returns true: it is seen to. */
-static bool ask(struct link *link, int64_t pause, int64_t now)
+/* Whether it may be asked now. If not, advance() runs again when it may. */
+static bool is_due(struct link *link, int64_t when, int64_t now)
 {
-    struct watched_cluster *cluster = link->cluster;
-    int64_t left = link->session.asked_at + pause - now;
-    if (link->session.is_asking)
-        return true;
-    if (left <= 0)
-        node_session_ask(&link->session);
-    else if ((!cluster->pause_until || now + left < cluster->pause_until) &&
-             loop_set_timer(&cluster->process->loop, &cluster->pause, left, on_pause_over, cluster))
-        cluster->pause_until = now + left;
-    return true;
+    if (!link->session.is_asking && when > now)
+        pacer_fire_by(&link->cluster->pacer, when);
+    return !link->session.is_asking && when <= now;
+}
+
+static void ask_primary(struct watched_cluster *cluster)
+{
+    int64_t readers = 0;
+    for (struct standby *each = cluster->standbys; each < cluster->standbys + cluster->count;
+         each++) {
+        uint32_t waits = each->record->waits;
+        readers += waits - each->waits;
+        each->waits = waits;
+    }
+    int64_t wanted = MIN(MAX(readers - 1, 0) * GATHERING_PER_READER_US, LONGEST_GATHERING_US);
+    cluster->gathering = (3 * cluster->gathering + wanted) / 4;
+    node_session_ask(&cluster->primary.session);
 }
 
 /* Sends what the latest wish calls for. Returns whether advance() will run again by itself. */
@@ -297,23 +306,35 @@ static bool serve(struct standby *standby, int64_t now)
 {
     struct watched_cluster *cluster = standby->link.cluster;
     const struct read_record *record = standby->record;
+    const struct node_session *primary = &cluster->primary.session;
     int64_t timeout = cluster->process->settings->standby_wait_timeout;
     int64_t by_reader = record->wanted_at, wanted_at = MAX(by_reader, standby->wanted_at);
-    if (!standby->link.session.is_open || !cluster->primary.session.is_open)
+    if (!standby->link.session.is_open || !primary->is_open)
         return true; /* by the tick */
 
-    bool is_awaited = record->state == STANDBY_READY && record->delay_us <= timeout;
-    int64_t pause = is_awaited ? 0 : LAGGING_PAUSE_US;
-    bool is_served = false;
-    if (!cluster->marks.count || cluster->marks.latest.asked_at <= wanted_at ||
-        (standby->asked_at && is_unconfirmed(standby) && !standby->has_been_ahead))
-        is_served = ask(&cluster->primary, pause, now);
-    if (standby->asked_at <= wanted_at)
-        is_served = ask(&standby->link, pause, now);
-    else if (is_awaited && !is_unconfirmed(standby) && now - by_reader < timeout &&
-             record->current_at <= MIN(by_reader, cluster->marks.latest.asked_at - 1))
-        is_served = ask(&standby->link, standby->misses < QUICK_POLLS ? 0 : SLOW_PAUSE_US, now);
-    return is_served;
+    /* While readers pass it over, it is watched closely, so that a hiccup does not last. */
+    bool is_ready = record->state == STANDBY_READY, lags = record->delay_us > timeout;
+    if (is_ready && lags && now - by_reader < TICK_US)
+        wanted_at = now;
+    int64_t pause = is_ready ? MIN(MAX(record->delay_us / 4, SHORTEST_PAUSE_US), LONGEST_PAUSE_US)
+                             : LONGEST_PAUSE_US;
+    int64_t between_rounds = is_ready && !lags ? cluster->gathering : pause;
+
+    bool is_in_doubt = standby->asked_at && is_unconfirmed(standby) && !standby->has_been_ahead;
+    bool needs_position = !cluster->marks.count || cluster->marks.latest.asked_at <= wanted_at;
+    if ((needs_position || is_in_doubt) &&
+        is_due(&cluster->primary, is_in_doubt ? now : primary->asked_at + between_rounds, now))
+        ask_primary(cluster);
+
+    /* It is asked along with the primary; and again, while it lacks what a reader waits for. */
+    bool is_outdated = standby->asked_at <= MIN(wanted_at, primary->asked_at - 1);
+    bool is_awaited = is_ready && !is_in_doubt && now - by_reader < timeout &&
+                      record->current_at < record->known_at && record->current_at <= by_reader;
+    int64_t again_at =
+        standby->link.session.asked_at + (is_outdated && is_ready && !lags ? 0 : pause);
+    if ((is_outdated || is_awaited) && is_due(&standby->link, again_at, now))
+        node_session_ask(&standby->link.session);
+    return needs_position || is_in_doubt || is_outdated || is_awaited;
 }
 
 static void follow_primary(struct watched_cluster *cluster)
@@ -435,6 +456,7 @@ static bool watch_cluster(struct read_index *index, const struct cluster *nodes)
                                          .cluster = nodes };
     index->clusters = cluster;
     cluster->primary.cluster = cluster;
+    bool has_pacer = pacer_open(&cluster->pacer, &index->process->loop, on_pause_over);
     node_session_init(&cluster->primary.session, index->process, &primary_ops);
     for (const struct node *node = nodes->nodes; node < nodes->nodes + nodes->node_count; node++) {
         uint64_t address = node_address(node);
@@ -447,7 +469,7 @@ static bool watch_cluster(struct read_index *index, const struct cluster *nodes)
         standby->state = standby->record->state % STANDBY_STATES;
         node_session_init(&standby->link.session, index->process, &standby_ops);
     }
-    return true;
+    return has_pacer;
 }
 
 static void free_clusters(struct read_index *index)
@@ -457,7 +479,7 @@ static void free_clusters(struct read_index *index)
         close_sessions(cluster);
         for (size_t i = 0; i < cluster->count; i++)
             forget(&cluster->standbys[i], STANDBY_UNKNOWN, NULL);
-        loop_drop_event(&cluster->pause);
+        pacer_close(&cluster->pacer);
         loop_bury(&index->process->loop, cluster);
     }
 }

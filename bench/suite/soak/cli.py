@@ -12,6 +12,7 @@ from harness import ROOT
 from ..runner import assignment, install_packages, positive, progress
 from .failover import failover
 from .run import MODES, soak
+from .standbys import standbys
 
 
 def _parse() -> argparse.Namespace:
@@ -19,7 +20,7 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--mode", choices=list(MODES), help="default: each in turn")
     add("--seconds", type=positive, default=30, metavar="N", help="of faults; default: 30")
-    add("--only", choices=("faults", "failover"), help="default: both parts")
+    add("--only", choices=("faults", "failover", "standbys"), help="default: all three parts")
     rounds_help = "of the failover scenarios; default: 1"
     add("--rounds", type=positive, default=1, metavar="N", help=rounds_help)
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
@@ -52,6 +53,7 @@ def _describe(result: dict[str, Any]) -> list[str]:
     lines = [
         *(_describe_faults(result) if "faults" in result else []),
         *map(_describe_promotion, result.get("promotions", [])),
+        *(f"with standbys: {count:,} {name}" for name, count in result.get("standbys", {}).items()),
         *(f"VIOLATION {violation}" for violation in result["violations"]),
         f"The logs are in {result['logs']}" if result["violations"] else "Everything held.",
     ]
@@ -61,10 +63,13 @@ def _describe(result: dict[str, Any]) -> list[str]:
 def _run_mode(name: str, options: argparse.Namespace) -> dict[str, Any]:
     extra, logs = dict(options.set), options.logs / f"{name}-{options.seed}"
     result: dict[str, Any] = {"violations": []}
-    if options.only != "failover":
+    if options.only in (None, "faults"):
         result |= soak(MODES[name], options.seconds, options.seed, extra, logs)
-    if options.only != "faults" and not result["violations"]:
+    if options.only in (None, "failover") and not result["violations"]:
         result |= failover({"pool_mode": name, **extra}, options.rounds, logs)
+    if options.only in (None, "standbys") and not result["violations"]:
+        seconds = options.seconds if options.only else options.seconds // 10
+        result |= standbys({"pool_mode": name, **extra}, seconds, options.seed, logs)
     return result
 
 
