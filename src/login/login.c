@@ -48,11 +48,10 @@ static void go_on(struct chore *chore)
 
 static void refuse_for_descriptors(struct client *client, int64_t limit)
 {
-    client->process->shared->refusals++;
-    client_fail(client, "53300",
-                "sorry, too many clients already: a process of droverd may have only %lld files "
-                "open (raise ulimit -n, or LimitNOFILE for systemd)",
-                (long long)limit);
+    client_refuse(client,
+                  "sorry, too many clients already: a process of droverd may have only %lld files "
+                  "open (raise ulimit -n, or LimitNOFILE for systemd)",
+                  (long long)limit);
 }
 
 bool login_has_descriptor(struct client *client)

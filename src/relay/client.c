@@ -117,9 +117,8 @@ static bool count_against_limit(struct client *client)
     process->record->clients++;
     if (shared_count_clients(process->shared) <= (uint64_t)process->settings->max_client_conn)
         return true;
-    process->shared->refusals++;
-    client_fail(client, "53300", "sorry, too many clients already (max_client_conn is %d)",
-                process->settings->max_client_conn);
+    client_refuse(client, "sorry, too many clients already (max_client_conn is %d)",
+                  process->settings->max_client_conn);
     return false;
 }
 
@@ -140,7 +139,7 @@ bool client_join_pool(struct client *client, const struct pool_key *key)
     if (pool)
         client_enter_pool(client, pool);
     else
-        client_fail(client, "53300", "too many pairs of user and database are in use");
+        client_refuse(client, "too many pairs of user and database are in use");
     return pool != NULL;
 }
 
@@ -261,6 +260,17 @@ void client_fail(struct client *client, const char *sqlstate, const char *format
     buffer_free(&fields);
 }
 
+void client_refuse(struct client *client, const char *format, ...)
+{
+    char text[MAX_TEXT_SIZE];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    shared_note_refusal(client->process->shared, text);
+    client_fail(client, "53300", "%s", text);
+}
+
 void client_fail_with_backend(struct client *client, const char *reason, struct span fatal)
 {
     if (fatal.size)
@@ -344,6 +354,37 @@ void client_note_rest(struct client *client, enum client_activity activity, int6
         client_check_timeouts_soon(client);
 }
 
+/* The server has a ?, or since version 16 a \xNN, for each byte of a name that is not plain ASCII.
+ */
+static bool is_cleaned_from(const char *reported, const char *given)
+{
+    const char *at = reported;
+    for (; *given && *at; given++) {
+        char escape[sizeof "\\xNN"];
+        (void)snprintf(escape, sizeof escape, "\\x%02x", (uint8_t)*given);
+        size_t size = strnlen(at, strlen(escape));
+        bool is_plain = *given >= ' ' && *given <= '~';
+        if (*at == (is_plain ? *given : '?'))
+            at++;
+        else if (!is_plain && strncmp(at, escape, size) == 0)
+            at += size;
+        else
+            return false;
+    }
+    return !*at && (!*given || at - reported >= NAME_SIZE - 1);
+}
+
+/* Operators are shown the name as the client gave it at its login, for as long as it has that one.
+ */
+static void publish_application(struct client *client, const char *reported)
+{
+    char *shown = client->record->application;
+    if (strcmp(shown, reported) == 0 || is_cleaned_from(reported, shown))
+        return;
+    const char *first = pairs_find(atom_span(client->session.startup), "application_name");
+    name_copy(shown, first && is_cleaned_from(reported, first) ? first : reported);
+}
+
 void client_report_parameters(struct client *client, struct atom *parameters)
 {
     struct span rest = atom_span(parameters), known = atom_span(client->session.parameters);
@@ -356,7 +397,7 @@ void client_report_parameters(struct client *client, struct atom *parameters)
         size_t size = (size_t)((const char *)rest.data - pair.name);
         write_message(client_output(client), 'S', span_of(pair.name, size));
         if (strcmp(pair.name, "application_name") == 0)
-            name_copy(client->record->application, pair.value);
+            publish_application(client, pair.value);
     }
     atom_assign(&client->session.parameters, parameters);
 }

@@ -216,6 +216,10 @@ void client_close(struct client *client, const char *reason);
 __attribute__((format(printf, 3, 4))) void client_fail(struct client *client, const char *sqlstate,
                                                        const char *format, ...);
 
+/* The same for want of room, with SQLSTATE 53300. Operators are shown the text: name the limit. */
+__attribute__((format(printf, 2, 3))) void client_refuse(struct client *client, const char *format,
+                                                         ...);
+
 /* The same with the fields of a server's error. */
 void client_fail_with(struct client *client, struct span fields);
 
