@@ -75,9 +75,9 @@ static void add_row(struct closure *closure, uint32_t kind, struct code_owner ow
     if (kind == CATALOG_SOURCE)
         closure_add_source(closure, owner, buffer_span(text));
     else if (kind == CATALOG_NATIVE)
-        closure_add_effects(closure, owner, SQL_OPAQUE, "its source cannot be read");
+        closure_add_effects(closure, owner, SQL_OPAQUE | SQL_COMMITS, "its source cannot be read");
     else if (kind == CATALOG_OTHER_LANGUAGE)
-        closure_add_effects(closure, owner, SQL_DOUBT | SQL_WRITES, "its language");
+        closure_add_effects(closure, owner, SQL_DOUBT | SQL_WRITES | SQL_COMMITS, "its language");
     else if (kind == CATALOG_VOLATILE)
         closure_add_effects(closure, (struct code_owner){ owner.name, WHEN_CALLED }, SQL_VOLATILE,
                             "");
@@ -199,8 +199,8 @@ static void give_up(struct check *check, const char *reason)
     check->stamp.fingerprint = 0;
     check->stamp.period = LONGEST_PERIOD_US;
     if ((check->closure = closure_new())) {
-        closure_add_effects(check->closure, (struct code_owner){ "", WHEN_NAMED }, SQL_OPAQUE,
-                            "the catalog could not be read");
+        closure_add_effects(check->closure, (struct code_owner){ "", WHEN_NAMED },
+                            SQL_OPAQUE | SQL_COMMITS, "the catalog could not be read");
         closure_spread(check->closure, &unused);
     }
     if (!check->closure || !publish_closure(check))

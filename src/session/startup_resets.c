@@ -134,11 +134,15 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-    /* A statement that stands alone may commit, as a CALL may, and must stay alone. */
+    /* A statement that commits can do so only if it stays alone. */
+    bool stays_alone = scan->is_single && scan->may_stand_alone &&
+                       (!scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS);
     bool may_follow_code = tracker->session->has_own_defaults &&
-                           (!scan->is_single || !scan->may_stand_alone ||
-                            (tracker->backend->pending.status == 'T' &&
-                             pending_is_all_internal(&tracker->backend->pending)));
+                           (!stays_alone || (tracker->backend->pending.status == 'T' &&
+                                             pending_is_all_internal(&tracker->backend->pending)));
+    /* Where no guard can follow, what has been lost is at least put back. */
+    if (tracker->guard.statement && (!may_follow_code || scan->is_nested))
+        tracker_note_failed_restore(tracker);
     if (!tracker->session->startup || scan->is_nested || !text.size ||
         memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;

@@ -68,7 +68,10 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
         classifier->level ? verb->traits & TRAIT_WRITING_VERB : !(verb->traits & TRAIT_QUIET_VERB);
     sql_flag(classifier, verb->verb_flags | (writes ? SQL_WRITES : 0));
     sql_command_begin(classifier, verb->keyword);
+    if (classifier->level > 0 && verb->traits & TRAIT_COMMITS && findings->body != BODY_IS_DEFINED)
+        findings->result.flags |= SQL_COMMITS;
     if (classifier->level == 0) {
+        findings->result.is_call = verb->traits & TRAIT_CALLS;
         findings->statements++;
         findings->body = BODY_RUNS;
         findings->result.ends_block |= (verb->traits & TRAIT_ENDS_BLOCK) != 0;
@@ -247,7 +250,7 @@ static void see_language(struct sql_classifier *classifier, const struct sql_tok
     if (strcmp(token->text, "sql") == 0 || strcmp(token->text, "plpgsql") == 0)
         return;
     if (classifier->statement.verb == KW_DO)
-        sql_flag(classifier, SQL_DOUBT);
+        sql_flag(classifier, SQL_DOUBT | SQL_COMMITS);
     else if (classifier->statement.defines_routine)
         sql_flag(classifier, SQL_DEFINES_CODE);
 }

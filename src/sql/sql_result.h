@@ -45,6 +45,9 @@ enum sql_flag {
                   SQL_SEED | SQL_LASTVAL | SQL_DOUBT | SQL_LOGINS | SQL_DEFINES | SQL_DEFINES_CODE,
 };
 
+/* One more flag, of a body of code: it may end the transaction that it runs in. */
+#define SQL_COMMITS (1U << 31)
+
 /* What a text does to the transaction block, if it succeeds. */
 enum sql_block { SQL_BLOCK_STAYS, SQL_BLOCK_ENDS, SQL_BLOCK_MAY_OPEN };
 
@@ -116,6 +119,7 @@ struct sql_result {
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool is_nested;              /* a semicolon in it may not end a statement */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
+    bool is_call;         /* that is a CALL or DO, which does neither without SQL_COMMITS */
 };
 
 /*

@@ -79,6 +79,8 @@ static const struct group {
     { "from into update join table copy truncate only", { .traits = TRAIT_OPENS_OBJECT } },
     { "begin start", { .traits = TRAIT_OPENS_BLOCK } },
     { "commit end rollback abort", { .traits = TRAIT_ENDS_BLOCK } },
+    { "commit rollback", { .traits = TRAIT_COMMITS } },
+    { "call do", { .traits = TRAIT_CALLS } },
     { "rollback abort", { .traits = TRAIT_ROLLS_BACK } },
     { "cast as text varchar", { .traits = TRAIT_TEXT_CAST } },
     { "cast as text varchar character varying name bool boolean regclass unknown pg_catalog",
