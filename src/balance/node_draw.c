@@ -101,7 +101,7 @@ struct draw node_draw(struct pool *pool, const struct redirect *redirect,
             all.flaws[i] = (uint8_t)flaw_of(pool, &all.cluster->nodes[i], primary, needed);
 
     struct field field = { .has_primary = true, .has_standbys = true, .except = NO_NODE };
-    if (!redirect)
+    if (!redirect || redirect->target == TARGET_ANY)
         return draw_among(&all, field, NULL);
     bool is_redirected = random_share() < redirect->ratio;
     if (redirect->target == TARGET_STANDBY) {

@@ -31,8 +31,12 @@ struct compiler {
 static void refuse(const struct compiler *compiler, const char *entry, const char *flaw)
 {
     struct origin origin = compiler->origins[setting_row(compiler->name)];
-    problems_error(compiler->problems, origin.file, origin.line, "%s has a bad entry, '%.200s': %s",
-                   compiler->name, entry, flaw);
+    /* A file in which nothing could turn balancing on does not depend on the lists. */
+    const struct settings *settings = compiler->settings;
+    bool matters =
+        settings->load_balance_mode || settings->routes.has_section || settings->routes.user_count;
+    problems_add(compiler->problems, matters, origin.file, origin.line,
+                 "%s has a bad entry, '%.200s': %s", compiler->name, entry, flaw);
 }
 
 static void add_rule(const struct compiler *compiler, const char *pattern, struct redirect redirect)
@@ -70,6 +74,8 @@ static const char *parse_target(const char *text, struct redirect *redirect)
         redirect->target = TARGET_PRIMARY;
     else if (length == strlen("standby") && strncasecmp(text, "standby", length) == 0)
         redirect->target = TARGET_STANDBY;
+    else if (length == 1 && text[0] == '*')
+        redirect->target = TARGET_ANY;
     else if (isdigit((unsigned char)text[0]) && end == text + length && number < MAX_NODES)
         redirect->target = (int)number;
     else

@@ -7,10 +7,10 @@
 
 #include "config/settings_syntax.h"
 
-enum { TARGET_PRIMARY = -1, TARGET_STANDBY = -2 };
+enum { TARGET_PRIMARY = -1, TARGET_STANDBY = -2, TARGET_ANY = -3 };
 
 struct redirect {
-    int target;   /* a node's number, or one of the two above */
+    int target;   /* a node's number, or one of the above */
     double ratio; /* the share of the reads that go there */
 };
 
