@@ -197,7 +197,8 @@ static void restore_refusal(struct filter *filter, size_t at)
     struct span bytes = span_after(buffer_span(out), at);
     struct message error;
     struct hook_refusal refusal;
-    if (message_peek(bytes, &error) != FRAMING_OK || !message_is_whole(&error) ||
+    if (message_peek(bytes, &error) != FRAMING_OK || error.type != 'E' ||
+        !message_is_whole(&error) ||
         !refusal_read_error(error.body, filter->options.encoding == SQL_ENCODING_UTF8, &refusal))
         return;
     buffer_append_span(&rest, span_after(bytes, message_bytes(&error).size));
@@ -245,7 +246,7 @@ static size_t take_output(struct filter *filter, size_t at)
     if (skipped)
         return skipped;
     if (!buffer_size(&filter->cut_reply)) {
-        if (buffer_span(out).data[at] == 'E' && filter->session->hooks->statement)
+        if (filter->session->hooks->statement)
             restore_refusal(filter, at);
         taken = take_reply(filter, span_after(buffer_span(out), at));
     }

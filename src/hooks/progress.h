@@ -34,7 +34,7 @@ struct progress {
 /* For a Query or a Parse, and for any other message. */
 void progress_note_statement(struct progress *progress, const drover_statement *statement,
                              const struct sql_scan_options *options);
-void progress_note_request(struct progress *progress, const struct message *request);
+void progress_note_request(struct progress *progress, const struct message *message);
 
 /* Rows may be left out. */
 void progress_note_reply(struct progress *progress, const struct message *reply);

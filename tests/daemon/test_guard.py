@@ -110,7 +110,10 @@ def test_against_an_installed_copy(libdir, postgres, tmp_path):
     assert run([droverd, "--version"]) == run([droverd_binary(), "--version"])
 
     header = re.sub(
-        r"/\*.*?\*/|typedef[^;]*;", "", (ROOT / "include/drover/proxy.h").read_text(), flags=re.DOTALL
+        r"/\*.*?\*/|typedef[^;]*;",
+        "",
+        (ROOT / "include/drover/proxy.h").read_text(),
+        flags=re.DOTALL,
     )
     for options in (["-D", libdir / "libdrover-proxy.so"], [libdir / "libdrover-proxy.a"]):
         names = run(["nm", "--defined-only", "--extern-only", "-j", *options]).split()

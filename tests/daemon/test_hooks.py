@@ -4,17 +4,15 @@ import os
 import re
 import subprocess
 
+import operator_tools
 import pytest
 import wire
 from built import build_beside_droverd
 from client import tls_context
 from observe import eventually
-import operator_tools
 from operator_tools import ADMIN, console, wait_for_row
 from servers import MODES, Drover
 from wire import FLUSH, SYNC, ServerError, extended, parse, query
-
-
 
 MAX_STATEMENT = 64 << 20
 # The hook refuses both. PostgreSQL fails them with the same codes, and another text.
@@ -98,7 +96,7 @@ PLACES = {
     "after a function's body": [
         query(
             "create function pg_temp.f() returns int language sql as $x$ select 1; $x$;"
-            f" select ';', \"a;\" from (select 1 \"a;\") t; {DROP}"
+            f' select \';\', "a;" from (select 1 "a;") t; {DROP}'
         )
     ],
     "in a pipeline": [
@@ -292,7 +290,9 @@ def test_batched_reads_are_seen_and_refused(drover, hooked, clock):
 def test_a_statements_end_has_its_text_and_error(server):
     client = server.connect()
     client.exchange(parse("select 1", "one") + parse("select 1/$1", "two") + SYNC)
-    client.exchange(wire.run("two", 1) + wire.run("one") + wire.run("two", 0) + wire.run("one") + SYNC)
+    client.exchange(
+        wire.run("two", 1) + wire.run("one") + wire.run("two", 0) + wire.run("one") + SYNC
+    )
     client.exchange(extended(MISSING) + SYNC + query("select 2; select 1/0"), count=2)
     client.exchange(extended("copy numbers from stdin") + SYNC, "G")
     client.exchange(copy(1) + SYNC)
@@ -323,7 +323,8 @@ OUTCOMES = [
     (["begin", DROP, "commit"], ["failed"]),
     (["begin", "savepoint s", DROP, "rollback to s", "commit"], ["committed"]),
     (["begin", "savepoint s", DROP, "rollback work to s", "rollback"], ["rolled back"]),
-    (["begin", "commit and chain", "rollback and chain", "end"], ["committed", "rolled back", "committed"]),
+    (["begin", "commit and chain", "rollback and chain", "end"],
+     ["committed", "rolled back", "committed"]),
     (["begin; rollback; select 1"], ["rolled back", "committed"]),
     (["begin; savepoint s; rollback to s; commit; select 1/0"], ["committed", "failed"]),
     (["begin", "create temp table t (n int unique initially deferred)",

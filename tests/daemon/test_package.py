@@ -48,7 +48,9 @@ def test_the_packages_hold_a_daemon_that_serves_pgbench(build_tree, drover, own_
     assert "usr/include/drover/server.h" in held["libdrover-dev"]
     assert "usr/share/doc/libdrover-dev/examples/guard.c" in held["libdrover-dev"]
     libdir = "usr/lib/" + run(["dpkg-architecture", "-qDEB_HOST_MULTIARCH"]).strip()
-    assert {f"{libdir}/libdrover{name}.so.0" for name in ("", "-pq", "-proxy")} <= held["libdrover0"]
+    assert {f"{libdir}/libdrover{name}.so.0" for name in ("", "-pq", "-proxy")} <= held[
+        "libdrover0"
+    ]
     assert "E: " not in run(["lintian", "--fail-on", "error", *packages.values()], timeout=300)
     check_libraries_are_found(tmp_path, libdir)
 

@@ -22,7 +22,9 @@ def test_a_backend_loses_the_name_of_a_client_that_has_left(drover, postgres, mo
     eventually(lambda: name_of(postgres, pid), [("",)])
     other.close()
     again = server.connect(startup=named)
-    sql = "select pg_backend_pid(), current_setting('application_name'), current_setting('work_mem')"
+    sql = (
+        "select pg_backend_pid(), current_setting('application_name'), current_setting('work_mem')"
+    )
     assert again.rows(sql) == [(str(pid), "billing", "7MB")]
 
 

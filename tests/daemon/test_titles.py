@@ -17,7 +17,10 @@ def test_a_child_shows_its_client_and_what_that_does(drover, postgres):
     server = drover(num_init_children=1)
 
     def expect(title):
-        eventually(lambda: titles(server), [f"droverd: {each}" for each in (title, "helper monitor", "lobby")])
+        eventually(
+            lambda: titles(server),
+            [f"droverd: {each}" for each in (title, "helper monitor", "lobby")],
+        )
 
     expect("child waiting for a client")
     stranger = server.dial()
