@@ -471,6 +471,8 @@ bool lease_resume(struct client *client, struct backend *backend)
     struct lease *lease = lease_new(client, backend, clock_now_us());
     if (lease) {
         lease_keep_after_login(lease);
+        lease->fitting.has_unknown_past = true;
+        lease->tracker.changes.wrote |= !tracker_tracks_state(&lease->tracker);
         backend_check_rest_after(backend, 0); /* its server may have been left meanwhile */
     }
     return lease != NULL;

@@ -27,7 +27,8 @@ struct lease {
         struct atom *begin;    /* its text, if that is all that the transaction has run */
         int64_t checked_since; /* a check of the catalog was made for this Query or group; or 0 */
         bool has_fixed_temp_buffers;
-        bool is_stuck; /* its state is not tracked, and has been found to pin it */
+        bool has_unknown_past; /* it began in another process */
+        bool is_stuck;         /* its state is not tracked, and has been found to pin it */
     } fitting;
     bool has_prologue;  /* it has been sent, or found to be empty */
     int64_t kept_until; /* after a transaction that has drawn from a sequence; or 0 */

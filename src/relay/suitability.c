@@ -144,12 +144,13 @@ static bool get_between_transactions(struct lease *lease)
 /* Changing backends */
 
 /* Where state is not tracked, the server must be asked for the pins, and has the statements. */
-static bool may_change(const struct tracker *tracker, const struct subject *subject)
+static bool may_change(const struct lease *lease, const struct subject *subject)
 {
+    const struct tracker *tracker = &lease->tracker;
     if (tracker_tracks_state(tracker))
         return !tracker->session->pins;
     return !(tracker->session->pins & (tracker->prepares_to_move ? UINT32_MAX : PINS_FOR_GOOD)) &&
-           !tracker->session->prepared && !subject->bind;
+           !tracker->session->prepared && !subject->bind && !lease->fitting.has_unknown_past;
 }
 
 static bool change_backend(struct lease *lease)
@@ -256,7 +257,7 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject,
     if (lease->fitting.is_stuck)
         mask = resets->plain;
     if (defaults_are_lacking(tracker, mask) && may_get_between_transactions(lease)) {
-        if (may_change(tracker, subject))
+        if (may_change(lease, subject))
             return get_between_transactions(lease) && change_backend(lease);
         lease->fitting.is_stuck |= tracker->prepares_to_move;
     }

@@ -4,7 +4,10 @@ import itertools
 
 import pytest
 import wire
+from observe import process_of
 from wire import SYNC
+
+from harness import wait_for
 
 STARTUP = {"search_path": "tenant", "app.tenant": "a", "role": "app", "TimeZone": "Asia/Tokyo"}
 SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}')" for name in STARTUP))
@@ -189,6 +192,16 @@ def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
     assert seen(postgres) == [RIGHT]
 
 
+def test_dynamic_code_of_a_pinned_client_is_checked_and_may_commit(server, postgres, code):
+    dynamic = "execute lower('RESET search_path')"
+    committing = code(f"commit; {NOTE}; commit; execute lower('SELECT')")
+    last = f"do $$ begin commit; {dynamic}; end $$"
+    requests = simple("listen news", code(dynamic), f"do {body(dynamic)}", committing, last, NOTE)
+    replies = run(server, requests)
+    assert [sqlstates for _, sqlstates, _ in replies] == [[], REFUSED, REFUSED, [], [], []]
+    assert seen(postgres) == [RIGHT] * 3
+
+
 def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
     client = drover().connect("postgres", startup=STARTUP)
     client.send(wire.query(f"select '{'x' * 3_000_000}' is null; reset all; {NOTE}"))
@@ -221,3 +234,14 @@ def test_a_null_for_a_setting_that_the_bind_names_fails_once(server, postgres):
     requests = [wire.extended("select set_config($1, $2, true)", "app.tenant", None) + SYNC]
     assert run(server, requests) == [([], REFUSED, [])]
     assert run(server, requests) == run(postgres, requests) == [(["SELECT 1"], [], [("a",)])]
+
+
+def test_a_session_that_has_come_through_an_upgrade_keeps_its_backend(drover, postgres, code):
+    server = drover(pool_mode="session")
+    client = server.connect("postgres", startup=STARTUP)
+    client.rows("set app.more = 'kept'")
+    before = process_of(server, client)
+    assert server.control("upgrade").returncode == 0
+    wait_for(lambda: process_of(server, client) != before, "the client to move")
+    assert client.query(f"do {body('reset search_path')}").sqlstates == REFUSED
+    assert client.value("show app.more") == "kept"
