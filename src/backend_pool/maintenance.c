@@ -97,7 +97,11 @@ static void dismiss_stranded_waiters(struct pool *pool)
         result.error = span_of(removed, sizeof removed);
     else if (!pool->owner.process->draining || !route_is_outdated(&pool->owner.route))
         return;
-    for (struct waiter *waiter; (waiter = pool_next_waiter(pool, NULL));) {
+    list_for_each (link, &pool->queue.waiters) {
+        struct waiter *waiter = container_of(link, struct waiter, place.link);
+        /* One that has logged in is about to move to a process that has the new settings. */
+        if (pool->owner.process->moves_clients && !waiter->fails_fast && pool_is_served(pool))
+            continue;
         pool_give_up(pool, waiter);
         waiter->ops->refused(waiter, result.error, &result);
     }
@@ -250,7 +254,8 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
     int64_t expiry = expiry_of(pool, backend);
     if (reason)
         backend_close(backend, reason);
-    else if (pool->owner.process->draining && !pool->client_count)
+    else if (pool->owner.process->draining &&
+             (!pool->client_count || pool->owner.process->area_is_superseded))
         backend_close(backend, "its process is ending");
     else if (pool->settings.is_superseded && !pool->client_count)
         backend_close(backend, "its route has another pool_mode now");

@@ -169,6 +169,14 @@ static struct slot_counts count_slots(const struct slot_claim *claim, int64_t no
             counts.under[cap].leaving += is_under(claim, cap, record) && is_leaving;
         }
     }
+    for (uint32_t i = 0, count = shared->old_backend_count; i < count; i++) {
+        bool is_users = shared->old_backends[i].user == claim->groups[CAP_OF_USER];
+        bool is_databases = shared->old_backends[i].database == claim->groups[CAP_OF_DATABASE];
+        counts.in_pool += is_users && is_databases;
+        counts.under[CAP_OF_USER].held += is_users;
+        counts.under[CAP_OF_DATABASE].held += is_databases;
+        counts.under[CAP_OF_DAEMON].held++;
+    }
     return counts;
 }
 

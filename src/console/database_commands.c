@@ -72,6 +72,18 @@ static bool is_time_to_look(const struct task *task)
     return true;
 }
 
+/* Those of a generation with other shared memory are in no snapshot, and close once they are free.
+ */
+static bool has_old_backends(const struct task *task)
+{
+    const struct shared *shared = task_shared(task);
+    uint64_t database = hash_bytes(span_of_text(task->argument));
+    for (uint32_t i = 0, count = shared->old_backend_count; i < count; i++)
+        if (!task->argument[0] || shared->old_backends[i].database == database)
+            return true;
+    return false;
+}
+
 /*
  * True once there is no backend that the command waits for; `others` counts the rest. That takes
  * two clear looks in a row: at the first, a worker may not have heard of the command yet.
@@ -83,7 +95,7 @@ static bool await_backends(const struct task *task,
     if (!is_time_to_look(task))
         return false;
     struct snapshot *snapshot = snapshot_take(task->admin);
-    bool is_clear = snapshot != NULL;
+    bool is_clear = snapshot && !has_old_backends(task);
     *others = 0;
     for (size_t i = 0; is_clear && i < snapshot->backend_count; i++) {
         if (concerns(task, snapshot->backends[i].pool)) {

@@ -1,10 +1,11 @@
 /*
- * shared.h - what all processes of a daemon share, both generations of an upgrade included.
+ * shared.h - what all processes of a daemon share, of every generation that has this layout.
  *
  * A process may die or stop at any instruction, so there are no locks and no totals. Each table
  * holds records that one process owns and writes; whoever needs a total counts, and a dead
  * process is cleared by freeing its records. Readers must expect torn records and text without a
- * terminator. There are no pointers. Change SHARED_VERSION with any change of layout.
+ * terminator. There are no pointers. Change SHARED_VERSION with any change of layout: an
+ * upgrade then starts with a new area, and carries over only what move/saved_shared.c lists.
  */
 #pragma once
 
@@ -26,6 +27,7 @@ enum {
     SHARED_PROCESSES = 1 << 16,
     SHARED_CLIENTS = 1 << 20,
     SHARED_BACKENDS = 1 << 17,
+    SHARED_OLD_BACKENDS = 1 << 13,
     SHARED_POOLS = 1 << 16,
     POOL_EPOCHS = 1 << 12,
     RATE_LIMIT_TOKENS = 8,
@@ -286,6 +288,13 @@ struct shared {
     _Atomic int64_t rate_tokens[RATE_LIMIT_TOKENS]; /* see rate_limit.h */
     _Atomic bool server_demands_passwords;          /* of anybody; see login/server_method.h */
     _Atomic int64_t server_refused_at;              /* a login for which it demanded none; or 0 */
+
+    /* While a generation with another area lives: see move/generations.h. */
+    _Atomic uint64_t old_monitor_mailbox;
+    _Atomic uint32_t old_backend_count;
+    struct {
+        _Atomic uint64_t user, database; /* as in a backend's groups */
+    } old_backends[SHARED_OLD_BACKENDS];
 
     SHARED_TABLE(struct process_record, SHARED_PROCESSES) processes;
     SHARED_TABLE(struct client_record, SHARED_CLIENTS) clients;

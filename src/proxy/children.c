@@ -3,6 +3,7 @@
 #include "backend_pool/maintenance.h"
 #include "login/startup_packet.h"
 #include "login/waiting_room.h"
+#include "move/arrival.h"
 #include "proxy/title.h"
 
 #include <errno.h>
@@ -14,8 +15,14 @@ static void greet(struct daemon *daemon, drover_client *client)
 {
     size_t size;
     const void *note = drover_client_note(client, &size);
-    startup_packet_serve(&daemon->engine->logins, drover_client_fd(client),
-                         drover_client_address(client, NULL), span_of(note, size));
+    struct logins *logins = &daemon->engine->logins;
+    if (!arrival_is_offer(span_of(note, size)))
+        startup_packet_serve(logins, drover_client_fd(client), drover_client_address(client, NULL),
+                             span_of(note, size));
+    /* Or a worker with child_max_connections clients would hand them on for ever. */
+    else if (arrival_take(logins, drover_client_fd(client)) &&
+             daemon->engine->process.role == PROCESS_WORKER)
+        drover_server_discount_client(daemon->server);
 }
 
 static int start_application(drover_server *server)

@@ -5,19 +5,28 @@
 #include "proxy/lobby.h"
 
 #include "base/hash.h"
+#include "move/saved_shared.h"
 #include "proxy/server_config.h"
 #include "proxy/signals.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 /* For listeners, mailboxes, cancels, and clients that have not logged in. */
 enum { SPARE_DESCRIPTORS = 256 };
 
-/* SHARED_VERSION stands for the layout of both. */
+/* The tests build a second droverd in which this is larger, to upgrade between two layouts. */
+#ifndef AREA_PADDING
+#define AREA_PADDING 1
+#endif
+
+/* SHARED_VERSION stands for the layout of all of it. */
 struct area {
+    char padding[AREA_PADDING];
     struct shared shared;
     struct shared_settings settings[2]; /* generations take turns */
 };
@@ -56,6 +65,42 @@ static void post_settings(struct daemon *daemon)
     shared_settings_post(daemon->shared_settings, daemon->config->settings);
 }
 
+static int start_area(drover_server *server)
+{
+    struct area *area = drover_server_area(server);
+    return shared_init(&area->shared)
+               ? 0
+               : drover_server_fail(server, "could not get random bytes from the kernel");
+}
+
+static int save_area(drover_server *server, int fd)
+{
+    struct buffer saved = { 0 };
+    saved_shared_write(daemon_of(server)->shared, &saved);
+    errno = ENOMEM;
+    struct span bytes = buffer_span(&saved);
+    bool is_saved = !saved.failed && write(fd, bytes.data, bytes.size) == (ssize_t)bytes.size;
+    int error = is_saved ? 0
+                         : drover_server_fail(server, "could not save the shared state: %s",
+                                              strerror(errno));
+    crypto_free_buffer(&saved);
+    return error;
+}
+
+static int restore_area(drover_server *server, const void *saved, size_t size)
+{
+    struct area *area = drover_server_area(server);
+    int error = start_area(server);
+    if (error)
+        return error;
+    if (!saved_shared_restore(&area->shared, span_of(saved, size)))
+        return drover_server_fail(server,
+                                  "this release cannot read the old one's state: restart instead");
+    log_message(LEVEL_LOG,
+                "this release lays out its shared memory differently, so counters start again");
+    return 0;
+}
+
 /* The start of an upgrade may yet fail, so it must change nothing that the old daemon goes by. */
 static int on_start(drover_server *server)
 {
@@ -63,8 +108,8 @@ static int on_start(drover_server *server)
     struct area *area = drover_server_area(server);
     daemon->shared = &area->shared;
     daemon->shared_settings = &area->settings[drover_server_generation(server) % 2];
-    if (drover_server_generation(server) == 1 && !shared_init(daemon->shared))
-        return drover_server_fail(server, "could not get random bytes from the kernel");
+    if (drover_server_generation(server) == 1 && start_area(server) != 0)
+        return -ECANCELED;
     hash_set_seed(daemon->shared->hash_seed);
     log_share(daemon->shared->log);
     post_settings(daemon);
@@ -130,6 +175,7 @@ static int set_up(struct daemon *daemon)
     drover_server *server = daemon->server;
     drover_server_reserve_area(server, sizeof(struct area), SHARED_VERSION);
     signals_choose(server, daemon->config->settings);
+    drover_server_on_area_change(server, save_area, restore_area);
     drover_server_on_log(server, server_log);
     drover_server_on_start(server, DROVER_ROLE_SUPERVISOR, on_start);
     drover_server_on_exit(server, DROVER_ROLE_SUPERVISOR, on_exit_hook);

@@ -17,11 +17,17 @@ bool daemon_take_reload(struct daemon *daemon, const void *payload, size_t size)
     return config != NULL;
 }
 
+static bool pass_on(void *daemon, int fd, struct span note)
+{
+    return drover_server_pass_on(((struct daemon *)daemon)->server, fd, note.data, note.size) == 0;
+}
+
 bool daemon_start_engine(struct daemon *daemon, struct engine_setup setup)
 {
     setup.process.config = daemon->config;
     setup.process.shared = daemon->shared;
     setup.process.host.context = daemon;
+    setup.process.host.pass_on = pass_on;
     setup.responder = &admin_responder;
     setup.responder_context = &daemon->admin;
     daemon->engine = engine_new(&setup);
@@ -38,13 +44,23 @@ void daemon_hold_while_busy(void *daemon, bool busy)
     (busy ? drover_server_hold : drover_server_release)(((struct daemon *)daemon)->server);
 }
 
+static enum departure_plan choose_plan(const drover_server *server, bool expired)
+{
+    enum drover_drain_reason reason = drover_server_drain_reason(server);
+    if (reason == DROVER_DRAIN_UPGRADE || reason == DROVER_DRAIN_RECYCLE)
+        return DEPARTURE_MOVE;
+    return expired || drover_server_stop_is_prompt(server) ? DEPARTURE_END : DEPARTURE_NONE;
+}
+
 void daemon_follow_phase(drover_server *server)
 {
+    struct engine *engine = daemon_of(server)->engine;
     enum drover_phase phase = drover_server_phase(server);
     bool expired = phase == DROVER_PHASE_EXPIRED;
-    bool ends = expired || drover_server_stop_is_prompt(server);
-    if (phase == DROVER_PHASE_DRAINING || expired)
-        engine_drain(daemon_of(server)->engine, ends ? DEPARTURE_END : DEPARTURE_NONE, expired);
+    if (phase != DROVER_PHASE_DRAINING && !expired)
+        return;
+    engine->process.area_is_superseded = drover_server_area_is_superseded(server);
+    engine_drain(engine, choose_plan(server, expired), expired);
 }
 
 void daemon_reload_engine(drover_server *server, const void *payload, size_t size)

@@ -124,7 +124,7 @@ struct engine *engine_new(const struct engine_setup *setup)
                                     .balancer = &engine->balancer.balancer,
                                     .statements.process = process };
     logins_init(&engine->logins, &engine->relay, &setup->lobby);
-    departures_init(&engine->departures, &engine->relay);
+    departures_init(&engine->departures, &engine->logins);
     choose_way_of_writing(process);
     check_peers(-1, 0, engine);
     maintenance_prewarm(&engine->pools);

@@ -8,6 +8,7 @@
 #include "monitor/dns_watch.h"
 #include "monitor/read_index.h"
 #include "monitor/user_lookup.h"
+#include "move/generations.h"
 #include "proxy/daemon_state.h"
 
 #define MONITOR_NAME "monitor"
@@ -18,6 +19,7 @@ static struct {
     struct process process;
     struct cluster_watches clusters;
     struct dns_watch dns;
+    struct generations generations;
     struct read_index read_index;
     struct user_lookup *lookup;
     struct status_server *status;
@@ -27,8 +29,8 @@ static struct {
 
 static void on_message(void *context, const struct ipc_message *message, struct span body, int fd)
 {
-    (void)context, (void)fd;
-    if (helper.http)
+    (void)context;
+    if (helper.http || generations_take_message(&helper.generations, message, body, fd))
         return;
     if (message->kind == IPC_READ_INDEX || message->kind == IPC_REVIEW)
         read_index_attend(&helper.read_index, message->subject);
@@ -61,6 +63,7 @@ static bool start_monitor(const struct admin *admin)
     bool is_watching = watch_nodes();
     helper.lookup = user_lookup_new(&helper.process);
     helper.process.shared->monitor_mailbox = helper.process.mailbox.name;
+    generations_start(&helper.generations, &helper.process);
     return helper.status && helper.lookup && is_watching && helper.tick &&
            event_add(helper.tick, &second) == 0;
 }
@@ -71,6 +74,7 @@ static void on_exit_hook(drover_server *server)
     http_free(helper.http);
     cluster_watches_clear(&helper.clusters);
     dns_watch_stop(&helper.dns);
+    generations_stop(&helper.generations);
     read_index_clear(&helper.read_index);
     user_lookup_free(helper.lookup);
     status_server_free(helper.status);
@@ -85,7 +89,9 @@ static int on_start(drover_server *server)
     struct process_setup setup = { .base = drover_server_base(server),
                                    .role = PROCESS_HELPER,
                                    .config = daemon->config,
-                                   .shared = daemon->shared };
+                                   .shared = daemon->shared,
+                                   .host = { .context = daemon,
+                                             .busy_changed = daemon_hold_while_busy } };
     log_set_process_name(is_monitor ? MONITOR_NAME : HTTP_NAME);
     daemon->admin = (struct admin){ server, &helper.process, daemon->shared_settings };
     if (process_init(&helper.process, &setup, on_message, NULL) &&
@@ -111,7 +117,8 @@ static void on_reload(drover_server *server, const void *payload, size_t size)
 
 static void on_phase(drover_server *server)
 {
-    (void)server;
+    if (!helper.http && drover_server_area_is_superseded(server))
+        generations_note_superseded(&helper.generations);
     if (helper.http)
         http_follow_phase(helper.http);
     else

@@ -4,6 +4,7 @@
 
 #include "login/startup_packet.h"
 #include "login/waiting_room.h"
+#include "move/arrival.h"
 
 static bool queue_arrival(void *context, void *ticket, int fd, struct span note)
 {
@@ -40,8 +41,16 @@ static int on_start(drover_server *server)
 
 static void on_arrival(drover_server *server, drover_client *client)
 {
-    startup_packet_inspect(&daemon_of(server)->engine->logins, drover_client_fd(client),
-                           drover_client_address(client, NULL), client);
+    struct logins *logins = &daemon_of(server)->engine->logins;
+    size_t size;
+    const void *note = drover_client_note(client, &size);
+    int fd = drover_client_fd(client);
+    if (!arrival_is_offer(span_of(note, size))) {
+        startup_packet_inspect(logins, fd, drover_client_address(client, NULL), client);
+        return;
+    }
+    drover_client_take(client);
+    arrival_take(logins, fd); /* a client of the console */
 }
 
 static const char *explain(const struct settings *settings, enum drover_refusal reason)

@@ -90,6 +90,7 @@ int server_config_fill(drover_config *out, const struct config *config, bool det
     else
         set_workers(out, settings);
     drover_config_set(out, DROVER_SHUTDOWN_TIMEOUT, milliseconds(settings->shutdown_timeout));
+    drover_config_set(out, DROVER_PATIENT_UPGRADE, 1);
     drover_config_set(out, DROVER_DETACH, detaches);
     drover_config_set_text(out, DROVER_PID_FILE, settings->pid_file_name);
     drover_config_set_text(out, DROVER_RUN_AS_USER, settings->run_as_user);

@@ -106,7 +106,8 @@ void cancel_receive(struct relay *relay, const struct ipc_message *message, int 
 /* In the process that has the request. The other closes its end of a pipe when it is done. */
 
 struct forwarded_cancel {
-    struct ipc_message message;
+    uint64_t key;
+    int32_t index; /* of its client's record; -1 if that may be in an older generation */
     struct event *wake;
     int ends[2];
 };
@@ -120,13 +121,22 @@ static void on_requester_closing(struct client *requester)
     free(cancel);
 }
 
-/* By the mailbox, even within one process. That may be full for a moment, so it is tried again. */
+/* By the mailbox, even within one process. */
+static bool send_to(const struct process *from, int32_t index, uint64_t key, int ack)
+{
+    const struct shared *shared = from->shared;
+    struct ipc_message message = { index < 0 ? IPC_CANCEL_OLD : IPC_CANCEL, index, key };
+    if (index < 0)
+        return mailbox_post(&from->mailbox, shared->old_monitor_mailbox, message, span_of(NULL, 0),
+                            ack);
+    return process_send(from, shared->clients.records[index].process, message, ack);
+}
+
+/* The mailbox may be full for a moment, so it is tried again. */
 static void try_to_send(struct client *requester, struct forwarded_cancel *cancel)
 {
-    const struct shared *shared = requester->process->shared;
-    int32_t owner = shared->clients.records[cancel->message.index].process;
     if (cancel->ends[1] >= 0 &&
-        process_send(requester->process, owner, cancel->message, cancel->ends[1])) {
+        send_to(requester->process, cancel->index, cancel->key, cancel->ends[1])) {
         close(cancel->ends[1]);
         cancel->ends[1] = -1;
     }
@@ -139,8 +149,9 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
     struct client *requester = context;
     struct forwarded_cancel *cancel = requester->context;
     const struct shared *shared = requester->process->shared;
-    int32_t index = cancel->message.index;
-    if (what & EV_READ || shared->cancel_keys[index] != cancel->message.subject ||
+    bool is_gone = cancel->index < 0 ? !shared->old_monitor_mailbox
+                                     : shared->cancel_keys[cancel->index] != cancel->key;
+    if (what & EV_READ || is_gone ||
         clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US)
         client_close(requester, "a cancel request");
     else
@@ -155,6 +166,11 @@ static int32_t find_key(const struct shared *shared, uint64_t key)
     return -1;
 }
 
+bool cancel_send(const struct process *from, uint64_t key, int ack)
+{
+    return send_to(from, find_key(from->shared, key), key, ack);
+}
+
 void cancel_forward(struct client *requester, uint64_t key)
 {
     static const struct client_ops ops = { .state = CLIENT_STATE_CANCEL,
@@ -163,17 +179,22 @@ void cancel_forward(struct client *requester, uint64_t key)
                                            .closing = on_requester_closing };
     bool is_from_peer = key & CANCEL_KEY_FROM_PEER;
     key &= ~CANCEL_KEY_FROM_PEER;
-    int32_t index = find_key(requester->process->shared, key);
-    if (index < 0 && key && !is_from_peer && peer_cancel_start(requester, key))
+    const struct process *process = requester->process;
+    int32_t index = find_key(process->shared, key);
+    if (index < 0 && key && !is_from_peer && peer_cancel_start(requester, key)) {
+        send_to(process, index, key, -1);
         return;
-    struct forwarded_cancel *cancel = index >= 0 ? calloc(1, sizeof *cancel) : NULL;
+    }
+    bool may_be_known = index >= 0 || (key && process->shared->old_monitor_mailbox);
+    struct forwarded_cancel *cancel = may_be_known ? calloc(1, sizeof *cancel) : NULL;
     if (!cancel || pipe2(cancel->ends, O_CLOEXEC | O_NONBLOCK) != 0) {
         free(cancel);
         client_close(requester, "a cancel request");
         return;
     }
     client_set_state(requester, &ops, cancel);
-    cancel->message = (struct ipc_message){ .kind = IPC_CANCEL, .index = index, .subject = key };
+    cancel->key = key;
+    cancel->index = index;
     cancel->wake = event_new(requester->process->loop.base, cancel->ends[0], EV_READ | EV_PERSIST,
                              on_wake, requester);
     struct timeval interval = timeval_from_us(FORWARD_POLL_US);

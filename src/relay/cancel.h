@@ -17,6 +17,12 @@ uint64_t cancel_issue_key(struct client *client);
  * with, here or by a peer. */
 void cancel_forward(struct client *requester, uint64_t key);
 
+/*
+ * To the process that has the client with that key, or else to the generation before this one.
+ * `ack` may be -1, and stays open. False if there is nobody, or the mailbox is full.
+ */
+bool cancel_send(const struct process *from, uint64_t key, int ack);
+
 /* Takes an IPC_CANCEL message. `ack` is a pipe whose closing tells the sender; it may be -1. */
 void cancel_receive(struct relay *relay, const struct ipc_message *message, int ack);
 

@@ -12,12 +12,6 @@ enum { MAX_TEXT_SIZE = 4096 };
 
 static void *spare_client;
 
-static void report_end(const struct process *process, bool was_client)
-{
-    if (process->host.connection_ended)
-        process->host.connection_ended(process->host.context, was_client);
-}
-
 static bool register_client(struct client *client, const struct address *address)
 {
     struct shared *shared = client->process->shared;
@@ -54,7 +48,7 @@ struct client *client_new(struct relay *relay, int fd, const struct address *add
         log_message(LEVEL_ERROR, "out of memory for a new client");
         free(client);
         close(fd);
-        report_end(relay->process, false);
+        process_report_end(relay->process, false);
         return NULL;
     }
     process_hold(relay->process);
@@ -143,6 +137,13 @@ bool client_join_pool(struct client *client, const struct pool_key *key)
     return pool != NULL;
 }
 
+void client_rejoin_pool(struct client *client, struct pool *pool)
+{
+    client->counted = client->process->role == PROCESS_WORKER;
+    client->process->record->clients += client->counted;
+    client_enter_pool(client, pool);
+}
+
 bool client_acquire(struct client *client)
 {
     assert(!client->backend);
@@ -208,7 +209,7 @@ void client_close(struct client *client, const char *reason)
         return;
     client->ops = &closed;
     shared_set(process->shared->cancel_keys[client->index], 0);
-    if (was_client && process->settings->log_disconnections)
+    if (was_client && !client->has_moved && process->settings->log_disconnections)
         log_departure(client, reason);
     if (client->watcher)
         client->watcher->closing(client);
@@ -229,7 +230,8 @@ void client_close(struct client *client, const char *reason)
     shared_release_client(process->shared, client->index);
     stream_close(&client->stream);
     loop_bury_as_spare(&process->loop, client, &spare_client);
-    report_end(process, was_client);
+    if (!client->has_moved)
+        process_report_end(process, was_client);
     process_release(process);
 }
 

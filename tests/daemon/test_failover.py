@@ -150,7 +150,11 @@ def test_the_clients_of_an_old_daemon_leave_the_old_server_too(drover, mode, pai
     if by == "a later reload":
         server.reload(backend_port0=new.port)
     eventually(lambda: old.backends("usename = 'app'"), set())
-    assert lasting.send(wire.query("insert into t values (2)")).read_to_end().sqlstates == ["57P01"]
+    if mode == "session":
+        ending = lasting.send(wire.query("insert into t values (2)")).read_to_end()
+        assert ending.sqlstates == ["57P01"]
+    else:
+        assert lasting.value("select inet_server_port()") == str(new.port)
     assert old.sql("select array_agg(n) from t", database="app") == "{1}"
     assert reached(server) == new.port
 

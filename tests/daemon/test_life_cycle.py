@@ -270,20 +270,6 @@ def test_an_old_client_carries_on_and_can_cancel(drover, mode, postgres):
     assert sleeper.value("show lock_timeout") == "3s"
 
 
-def test_limits_hold_across_generations(drover, mode, postgres, table):
-    server = drover(**ONE_AT_A_TIME)
-    holder = hold(server)
-    earlier = Waiter(server)
-    upgrade(server)
-    later = server.begin_login().send(wire.query(f"insert into {table} values (1)"))
-    assert not earlier.client.has_input(within=0.3)
-    assert postgres.ask(f"table {table}") == []
-    holder.terminate()
-    assert earlier.rows() == [("1",)]
-    earlier.client.terminate()
-    assert later.finish_login().read_until().tags == ["INSERT 0 1"]
-
-
 @pytest.mark.parametrize("mode", ["transaction"])
 def test_both_generations_share_one_backend(drover, mode):
     server = drover(pool_size=1)
@@ -291,16 +277,6 @@ def test_both_generations_share_one_backend(drover, mode):
     upgrade(server)
     new = server.connect()
     assert [each.value("select 1") for each in (old, new, old, new)] == ["1"] * 4
-
-
-def test_draining_closes_clients_between_transactions(drover, mode, postgres, table):
-    server = drover(shutdown_timeout="300ms")
-    idler, writer = server.connect(), hold(server)
-    upgrade(server)
-    assert idler.read_to_end().sqlstates == ["57P01"]
-    writer.rows(f"insert into {table} values (1); commit")
-    assert writer.read_to_end().sqlstates == ["57P01"]
-    assert postgres.ask(f"table {table}") == [("1",)]
 
 
 @pytest.mark.parametrize("fault", ["settings", "binary"])

@@ -18,15 +18,17 @@ def test_a_draining_worker_and_its_successor_share_a_tls_backend(
     drover, own_postgres, identity, how
 ):
     postgres = own_postgres({"log_connections": True}, tls=identity)
-    recycling = {"child_max_connections": 2} if how != "upgrade" else {}
+    recycling = {"child_max_connections": 3} if how != "upgrade" else {}
     server = drover(postgres, pool_mode="transaction", pool_size=1, num_workers=1, **recycling)
     old_waiter, holder = server.connect(), hold(server)
+    wait_until_read(old_waiter.send(wire.query("select 2")))
     if how == "upgrade":
         assert server.control("upgrade").returncode == 0
+    else:
+        server.connect().terminate()
     new_waiter = server.begin_login().send(wire.query("select 1"))
     assert process_of(server, new_waiter) != process_of(server, holder)
     wait_until_read(new_waiter)
-    wait_until_read(old_waiter.send(wire.query("select 2")))
     holder.rows("commit")
     assert new_waiter.finish_login().read_until().check().rows == [("1",)]
     assert old_waiter.read_until().check().rows == [("2",)]
