@@ -420,8 +420,7 @@ const struct setting setting_table[] = {
       .description = "The user to become once the sockets are open. '' stays with the one that "
                      "started the daemon." },
     { GLOBAL(shutdown_timeout), IS_TIME(US_PER_S), .default_value = "1min",
-      .description = "For how long a smart stop or an upgrade waits for clients to leave. 0 means "
-                     "for ever." },
+      .description = "For how long a stop waits for clients, and an upgrade keeps those that cannot move. 0 means for ever." },
     { GLOBAL(admin_users), IS_LIST(','), .default_value = "",
       .description = "The users who may connect to the database drover, and who see other users' "
                      "rows." },
