@@ -9,7 +9,7 @@ import wire
 from bouncers import route
 from browser import Browser
 from observe import eventually
-from operator_tools import console, document, metrics, request, table, with_http
+from operator_tools import console, document, metrics, request, table, wait_for_row, with_http
 
 from harness import wait_for
 
@@ -288,7 +288,7 @@ def test_it_is_readable_at_every_width_and_its_figures_add_up(drover, postgres, 
     server = drover(
         databases={database: route(postgres)}, pool_size=3, **BY_TRANSACTION, **with_http()
     )
-    names = ["listener", "PostgreSQL JDBC Driver for the nightly invoices", "idler"]
+    names = ["日本語のアプリ", "PostgreSQL JDBC Driver for the nightly invoices", "idler"]
     pinned, stalled, idler = (named(server, name, "app", database) for name in names)
     waiters = [server.connect("app", database) for _ in range(55)]
     pinned.rows("listen news")
@@ -325,3 +325,12 @@ def test_what_is_not_known_is_not_shown_as_news(drover, open_page):
         page.shows("verdict", words)
         assert (page.evaluate("document.body.className"), page.colour()) == ("stale", "bad")
         assert "What is shown is old" in page.text("verdict")
+
+
+def test_a_name_that_is_not_ascii_is_shown_for_as_long_as_the_client_has_it(drover, mode):
+    server = drover(**with_http())
+    client, admin = named(server, "заказы?"), console(server)
+    steps = {"select 1": "заказы?", "set application_name = x": "x", "reset all": "заказы?"}
+    for sql, name in steps.items():
+        client.rows(sql)
+        wait_for_row(admin, "show clients", application_name=name)
