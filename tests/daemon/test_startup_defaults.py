@@ -26,7 +26,7 @@ RESETS = [
     "execute 'reset search_path'",
     "execute format('reset %I', 'timezone')",
     "execute format('set search_path to %s', 'default')",
-    "execute lower('RESET ALL')",
+    "execute reverse(' teser') || 'ALL'",
     "perform set_config('app.tenant', nullif(1, 1)::text, false)",
 ]
 
@@ -171,7 +171,9 @@ def test_a_reset_that_a_parse_made_and_sql_executes(drover, postgres, code):
 
 
 @pytest.mark.parametrize("send", [simple, extended])
-@pytest.mark.parametrize("reset", ["reset search_path", "execute lower('RESET search_path')"])
+@pytest.mark.parametrize(
+    "reset", ["reset search_path", "execute reverse(' teser') || 'search_path'"]
+)
 def test_an_unforeseen_reset_late_in_a_transaction_fails_once(server, postgres, send, reset):
     requests = send("begin", "select", f"do {body(reset)}", "commit")
     replies = run(server, requests)
@@ -193,7 +195,7 @@ def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
 
 
 def test_dynamic_code_of_a_pinned_client_is_checked_and_may_commit(server, postgres, code):
-    dynamic = "execute lower('RESET search_path')"
+    dynamic = "execute reverse(' teser') || 'search_path'"
     committing = code(f"commit; {NOTE}; commit; execute lower('SELECT')")
     last = f"do $$ begin commit; {dynamic}; end $$"
     requests = simple("listen news", code(dynamic), f"do {body(dynamic)}", committing, last, NOTE)

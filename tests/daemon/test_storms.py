@@ -97,9 +97,9 @@ def test_handshakes_that_were_put_off_all_finish(server, direct):
 
 
 def test_the_console_leaves_room_for_others(server):
-    consoles = [server.connect("postgres", "drover") for _ in range(CROWD)]
+    consoles = [server.connect("postgres", "drover") for _ in range(100)]
     with behind_the_flood(server):
         for console in consoles:
-            console.send(wire.query("show version") + wire.TERMINATE)
-    before, _ = before_and_after(server, "disconnection: .*database=drover")
-    assert len(before) < CROWD
+            console.send(wire.query("show clients"))
+    counts = {len(console.read_until().check().rows) for console in consoles}
+    assert len(counts) == 2, "no answer was made after the bystander had left"
