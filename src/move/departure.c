@@ -59,11 +59,33 @@ static bool is_between_transactions(const struct client *client)
 
 /* Ending */
 
-static bool end(struct client *client, struct span unread)
+static bool has_session(const struct client *client)
 {
+    return client_is(client, CLIENT_STATE_RELAY) && client->backend &&
+           !client->pool->settings.policy.releases_after_transaction;
+}
+
+static bool waits_to_begin(const struct client *client)
+{
+    if (client_is(client, CLIENT_STATE_LOGIN))
+        return waiter_is_queued(&client->waiter) || login_is_paused(client);
+    return waiter_is_queued(&client->waiter) && !client->session.undone_begin;
+}
+
+/* PgBouncer waits for each backend to be released, so for sessions too, and for no waiter. */
+static bool is_due_to_end(const struct client *client, struct span unread)
+{
+    if (client->process->settings->is_pgbouncer && !client->process->expiring &&
+        (has_session(client) || waits_to_begin(client)))
+        return !has_session(client);
     bool is_new = !client->has_asked &&
                   (unread.size || clock_now_us() - client->record->since < FIRST_REQUEST_US);
-    if (is_new || !is_between_transactions(client))
+    return !is_new && is_between_transactions(client);
+}
+
+static bool end(struct client *client, struct span unread)
+{
+    if (!is_due_to_end(client, unread))
         return false;
     client_fail(client, "57P01", "terminating connection because droverd is shutting down");
     return true;

@@ -41,7 +41,7 @@ static void entries_fill_the_model(void **state)
 {
     (void)state;
     assert_string_equal(
-        load("pool_size = 7\n"
+        load("pool_size = 7\nload_balance_mode = off\n"
              "[databases] # routes\n"
              "; a comment\n"
              "Shop = host=a,b port=5433 dbname=store pool_size=010 pool_mode=Statement # note\n"

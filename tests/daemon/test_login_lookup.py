@@ -138,7 +138,8 @@ def test_logins_that_arrive_together_share_a_query_on_a_kept_connection(looking_
     visit(server, user)
     with guarded.admin() as admin:
         admin.rows(f"begin; lock {user}_lookups")
-        logins = [server.begin_login(user) for _ in range(8)]
+        # From an address that is not known, or a slow run would earn them the second connection.
+        logins = [server.begin_login(user, source="127.0.0.2") for _ in range(8)]
         for login in logins:
             wait_until_read(login)
         wait_for(lambda: guarded.backends("wait_event = 'relation'"), "the query to wait")

@@ -12,6 +12,7 @@ import wire
 from bouncers import IniDrover, route
 from client import Closed, connect
 from logins import PASSWORD, SCRAM, verifier
+from observe import wait_until_read
 from operator_tools import table
 
 from harness import Process, TempDir, droverd_binary, free_port, is_listening, wait_for
@@ -69,14 +70,30 @@ def test_sigterm_waits_for_the_clients(server):
     assert server.process.wait_until_gone(30) == 0
 
 
-def test_sigint_waits_for_transactions_alone(server):
+def test_sigint_waits_until_each_server_is_released(server):
     idle, busy = server.connect(database="by_turns"), server.connect(database="by_turns")
-    busy.rows("begin")
+    session = server.connect()
+    for client, sql in ((session, "select 1"), (idle, "select 1"), (busy, "begin")):
+        client.rows(sql)
     server.signal(signal.SIGINT)
     idle.read_to_end()
     assert busy.value("select 1") == "1"
     busy.rows("commit")
+    busy.read_to_end()
+    assert session.value("select 1") == "1"
+    session.terminate()
     assert server.process.wait_until_gone(30) == 0
+
+
+def test_sigint_drops_those_who_wait_for_the_end_of_a_pause(server):
+    client, console = server.connect(database="by_turns"), server.console()
+    console.rows("pause")
+    client.send(wire.query("select 1"))
+    login = server.begin_login("other")
+    wait_until_read(client)
+    wait_until_read(login)
+    assert server.stop(signal.SIGINT) == 0
+    assert client.read_to_end().sqlstates == login.read_to_end().sqlstates == ["57P01"]
 
 
 @pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGINT])
