@@ -212,7 +212,9 @@ void backend_lend(struct backend *backend, const struct backend_borrower_ops *op
                   int64_t now)
 {
     assert(!backend->borrower_ops && !fair_resource_is_idle(&backend->idle_link));
-    assert(pending_count(&backend->pending) == 0 && backend->pending.status == 'I');
+    /* On a standby, a snapshot may be kept from one read to the next. */
+    assert(pending_count(&backend->pending) == 0 &&
+           (backend->pending.status == 'I' || backend->owner->key.standby));
     backend->borrower_ops = ops;
     backend->borrower = borrower;
     backend_set_activity(backend, BACKEND_LENT, now);

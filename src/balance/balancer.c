@@ -89,7 +89,6 @@ static void bring_to_rest(struct read_client *reader)
 
 /* Where it goes */
 
-/* Under a forced user, the client's own name counts here. */
 static void follow_settings(struct read_client *reader)
 {
     const struct client *client = reader->client;
@@ -100,17 +99,13 @@ static void follow_settings(struct read_client *reader)
     reader->redirect = read_rules_find_redirect(
         settings->read_rules, client->record->user, client->database,
         pairs_find(atom_span(client->session.startup), "application_name"));
-    const struct user_entry *user = settings_find_user(settings, client->record->user);
-    reader->consistency = user && user->overrides.read_consistency != NOT_SET
-                              ? (enum read_consistency)user->overrides.read_consistency
-                              : client->pool->settings.read_consistency;
 }
 
 static struct freshness freshness_for(const struct client *client, bool must_be_strict, int64_t now)
 {
     const struct settings *settings = client->process->settings;
     int64_t delay = settings->delay_threshold_by_time;
-    if (must_be_strict || client->reader->consistency == READ_CONSISTENCY_STRICT)
+    if (must_be_strict || client->pool->settings.read_consistency == READ_CONSISTENCY_STRICT)
         return (struct freshness){ .known_at = now, .current_at = now };
     return (struct freshness){ .known_at = now - (delay ? MIN(delay, EVENTUAL_TRUST_US)
                                                         : EVENTUAL_TRUST_US),
@@ -153,7 +148,12 @@ static bool send_elsewhere(struct read_client *reader, struct read_request *requ
         return false;
     follow_settings(reader);
     plan.needed = freshness_for(client, plan.checks_catalog, plan.arrived_at);
-    struct draw draw = node_draw(pool, reader->redirect, &plan.needed);
+    /* Within the twin's transaction, the catalog could only be seen as it was. */
+    const struct backend *twin = reader->block.twin;
+    if (twin && plan.checks_catalog)
+        return false;
+    struct draw draw = twin ? (struct draw){ .standby = route_now(&twin->owner->route)->primary }
+                            : node_draw(pool, reader->redirect, &plan.needed);
     renew_knowledge(pool, now);
     if (draw.has_fallen_back)
         detour_count_fallback(pool, draw.reason);
@@ -229,8 +229,8 @@ static void closing(struct client *client)
     struct read_client *reader = client->reader;
     if (reader->detour)
         detour_abandon(reader->detour);
-    standby_pools_leave(reader);
     read_only_block_clear(&reader->block);
+    standby_pools_leave(reader);
     loop_drop_event(&reader->timer);
     atom_assign(&reader->agreed[0], NULL);
     atom_assign(&reader->agreed[1], NULL);

@@ -48,7 +48,8 @@ struct detour {
 
     struct buffer answer;
     enum fallback failure; /* FALLBACKS, unless the request is to run again */
-    bool was_fresh, is_cancelled;
+    enum { TWIN_READY, TWIN_DUE, TWIN_BEGUN } twin; /* see read_only_block.h; the first if none */
+    bool is_being_sent, was_fresh, is_cancelled;
     bool has_news; /* in its answer, that a client would not want to wait for */
     bool has_failed, is_answered;
 };
@@ -146,8 +147,7 @@ static void end(struct detour *detour)
 /* How much of the request has been taken from the client's input. */
 static size_t size_taken(const struct detour *detour)
 {
-    return detour->stage == RUNNING ? buffer_size(&detour->request) - detour->client->detour_left
-                                    : 0;
+    return detour->is_being_sent ? buffer_size(&detour->request) - detour->client->detour_left : 0;
 }
 
 /* An error fails the block that the read was in. */
@@ -210,6 +210,7 @@ static void fall_back(struct detour *detour, enum fallback reason)
         buffer_free(&client->stream.in);
         client->stream.in = input;
     }
+    read_only_block_end_twin(&detour->reader->block);
     /* Its standby has just been found wanting, and there is time left for another. */
     if (reason <= FALLBACK_LAG && !detour->plan.is_second_draw && clock_now_us() < detour->deadline)
         detour->reader->second_draw_since = detour->plan.arrived_at;
@@ -226,7 +227,8 @@ static void fall_back(struct detour *detour, enum fallback reason)
 void detour_abandon(struct detour *detour)
 {
     bool is_at_rest = detour->backend && detour->is_answered && !detour->backend->cancel &&
-                      pending_is_empty(&detour->backend->pending);
+                      pending_is_empty(&detour->backend->pending) &&
+                      detour->backend->pending.status == 'I';
     if (is_at_rest)
         backend_release_soon(leave_standby(detour));
     close_standby(detour, "its client left in the middle of a request");
@@ -248,7 +250,7 @@ bool detour_cancel(struct detour *detour)
     /* The primary must not be cut off in the midst of the question. */
     if (detour->stage == CONFIRMING || detour->is_answered)
         return true;
-    if (detour->stage == RUNNING && (!client->detour_left || !client->held_output))
+    if (detour->is_being_sent && (!client->detour_left || !client->held_output))
         return false;
     close_standby(detour, "its client's request was cancelled before it was sent");
     fall_back(detour, FALLBACKS);
@@ -325,10 +327,10 @@ static bool on_reply(struct backend *backend, const struct pending_reply *head,
         reply_take(backend, &detour->client->lease->tracker, reply) == REPLY_READY;
     if (may_run_again(detour) && !detour->has_failed && !has_same_parameters(detour))
         detour->failure = FALLBACK_SETTINGS;
-    if (backend->pending.status != 'I') {
-        backend_close_on_release(backend, "a read has left a transaction open");
-        detour->failure = may_run_again(detour) ? FALLBACK_ERROR : detour->failure;
-    }
+    /* A transaction that was sent whole has failed, and the client must find it so. */
+    if (backend->pending.status != 'I' && !detour->in_block && may_run_again(detour) &&
+        detour->failure == FALLBACKS)
+        detour->failure = FALLBACK_ERROR;
     return detour->is_answered;
 }
 
@@ -345,15 +347,60 @@ static void on_progress(struct backend *backend)
     detour_of_lease(backend)->lease_ops->progress(backend);
 }
 
+static void send_request(struct detour *detour)
+{
+    detour->is_being_sent = true;
+    detour->client->detour_left = (uint32_t)buffer_size(&detour->request);
+}
+
+static void on_twin_begun(void *context, struct span rows, struct span error)
+{
+    struct detour *detour = context;
+    if (rows.size && !error.size)
+        detour->twin = TWIN_READY;
+}
+
+/* Behind the client's settings, which take a transaction of their own. */
+static void begin_twin_if_due(struct detour *detour)
+{
+    struct lease *lease = detour->client->lease;
+    if (detour->twin != TWIN_DUE || lease->state != LEASE_UNUSED)
+        return;
+    detour->twin = TWIN_BEGUN;
+    lease_send_prologue(lease);
+    lease_step(lease, LEASE_REQUEST_OFFERED);
+    read_only_block_begin_twin(&detour->reader->block, detour->backend);
+    internal_query_send(detour->backend, on_twin_begun, detour);
+    lease_step(lease, LEASE_HOLD_REQUESTS);
+}
+
+static void finish_on_standby(struct detour *detour)
+{
+    struct backend *backend = leave_standby(detour);
+    bool is_twin = backend->pending.status == 'T' && detour->in_block;
+    if (is_twin)
+        read_only_block_keep_twin(&detour->reader->block, backend);
+    take_answer(detour);
+    if (!is_twin)
+        standby_backend_release(backend);
+}
+
 static void on_at_rest(struct backend *backend)
 {
     struct detour *detour = detour_of_lease(backend);
-    if (!detour->is_answered) {
-        detour->lease_ops->at_rest(backend);
-    } else if (!backend->cancel) {
+    if (detour->twin == TWIN_BEGUN) {
+        detour->reader->block.access |= ACCESS_NEEDS_PRIMARY;
         leave_standby(detour);
-        take_answer(detour);
-        pool_release(backend, clock_now_us());
+        fall_back(detour, FALLBACK_SNAPSHOT);
+        standby_backend_release(backend);
+    } else if (!detour->is_answered) {
+        if (detour->twin == TWIN_READY && !detour->is_being_sent)
+            send_request(detour);
+        detour->lease_ops->at_rest(backend);
+        if (detour->backend)
+            begin_twin_if_due(detour);
+    } else if (!backend->cancel) {
+        finish_on_standby(detour);
     }
 }
 
@@ -397,22 +444,15 @@ static void run(struct detour *detour, struct backend *backend)
     detour->backend = backend;
     detour->lease_ops = backend->borrower_ops;
     backend->borrower_ops = &ops;
-    client->detour_left = (uint32_t)buffer_size(&detour->request);
+    if (detour->in_block && read_only_block_needs_twin(&detour->reader->block) &&
+        backend->pending.status == 'I')
+        detour->twin = TWIN_DUE;
+    else
+        send_request(detour);
+    begin_twin_if_due(detour);
 }
 
 /* A check of the catalog, which is the same there as on the primary */
-
-static bool ignore_reply(struct backend *backend, const struct pending_reply *head,
-                         const struct message *reply)
-{
-    (void)backend, (void)head;
-    return reply->type == 'S' || reply->type == 'N' || reply->type == 'A';
-}
-
-static void ignore_progress(struct backend *backend)
-{
-    (void)backend;
-}
 
 static void on_catalog_checked(struct backend *backend)
 {
@@ -437,8 +477,9 @@ static void on_lost_in_check(struct backend *backend, const char *reason, struct
 
 static void check_catalog(struct detour *detour, struct backend *backend)
 {
-    static const struct backend_borrower_ops ops = { ignore_reply, NULL, ignore_progress,
-                                                     on_catalog_checked, on_lost_in_check };
+    static const struct backend_borrower_ops ops = { idle_backend_takes_reply, NULL,
+                                                     idle_backend_ignores, on_catalog_checked,
+                                                     on_lost_in_check };
     detour->stage = CHECKING_CATALOG;
     detour->backend = backend;
     backend_lend(backend, &ops, detour, clock_now_us());
@@ -488,6 +529,8 @@ static void enter_wait(struct detour *detour)
     struct read_wait *wait = &detour->client->process->record->read_wait;
     bool is_strict = needed->current_at >= needed->known_at;
     int64_t since = wait->since;
+    /* A child may not be watching it, and a signal for each read would be dear. */
+    event_add(detour->client->process->mailbox.readable, NULL);
     list_push_back(&detour->reader->waits->detours, &detour->wait_link);
     wait->address = !since || wait->address == detour->address ? detour->address : 0;
     wait->is_strict = is_strict && (!since || wait->is_strict);
@@ -501,6 +544,12 @@ static void await_standby(struct detour *detour)
     const struct node *primary = route_now(&detour->home_pool->owner.route)->primary;
     detour->stage = AWAITING_STANDBY;
     list_remove(&detour->wait_link);
+    /* A twin that is to begin must have all that the block's snapshot has. */
+    int64_t confirmed_at = detour->reader->block.confirmed_at;
+    if (detour->in_block && read_only_block_needs_twin(&detour->reader->block)) {
+        detour->plan.needed.known_at = MAX(needed->known_at, confirmed_at);
+        detour->plan.needed.current_at = MAX(needed->current_at, confirmed_at);
+    }
     if (!primary || !standby_is_usable(detour->record, node_address(primary))) {
         fall_back(detour, FALLBACK_UNAVAILABLE);
         return;
@@ -522,7 +571,10 @@ static void await_standby(struct detour *detour)
     detour->stage = AWAITING_BACKEND;
     detour->waiter.settings =
         detour->in_block ? detour->reader->block.settings : detour->client->session.settings;
-    pool_acquire(detour->pool, &detour->waiter);
+    if (detour->reader->block.twin)
+        run(detour, read_only_block_take_twin(&detour->reader->block));
+    else
+        pool_acquire(detour->pool, &detour->waiter);
 }
 
 void detours_review(struct standby_waits *waits)
@@ -592,8 +644,9 @@ static void on_home_lost(struct backend *backend, const char *reason, struct spa
 
 static void leave_home(struct detour *detour)
 {
-    static const struct backend_borrower_ops ops = { ignore_reply, NULL, ignore_progress,
-                                                     on_home_at_rest, on_home_lost };
+    static const struct backend_borrower_ops ops = { idle_backend_takes_reply, NULL,
+                                                     idle_backend_ignores, on_home_at_rest,
+                                                     on_home_lost };
     struct client *client = detour->client;
     detour->home = client->lease;
     detour->in_block = client->backend->pending.status != 'I';

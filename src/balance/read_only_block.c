@@ -14,6 +14,8 @@ struct listening {
 
 void read_only_block_clear(struct read_only_block *block)
 {
+    read_only_block_end_twin(block);
+    buffer_free(&block->snapshot);
     name_set_clear(&block->names);
     buffer_free(&block->variables);
     atom_assign(&block->settings, NULL);
@@ -70,6 +72,10 @@ bool read_only_block_note(struct read_only_block *block, const struct client *cl
     /* So that an ordinary transaction is followed no further. */
     if (access & ACCESS_READS && !(access & ACCESS_SETS) && !is_read_only(block, &client->session))
         block->access |= ACCESS_NEEDS_PRIMARY;
+    if (block->twin && read_names_need_primary(&client->pool->catalog, &block->names, false))
+        block->access |= ACCESS_NEEDS_PRIMARY;
+    if (block->twin && !(block->is_confirmed && read_only_block_is_likely(block, &client->session)))
+        read_only_block_end_twin(block);
     return access & ACCESS_READS;
 }
 
@@ -78,6 +84,7 @@ void read_only_block_ask(const struct read_only_block *block, struct backend *ba
     struct buffer sql = { 0 };
     buffer_append_text(&sql, "SELECT pg_catalog.current_setting('transaction_read_only'),"
                              " pg_catalog.current_setting('transaction_isolation'),"
+                             " pg_catalog.txid_current_snapshot()::pg_catalog.text,"
                              " pg_catalog.current_setting('idle_in_transaction_session_timeout')");
     struct span rest = buffer_span(&block->variables);
     for (struct pair pair; pairs_next(&rest, &pair);) {
@@ -107,9 +114,15 @@ bool read_only_block_confirm(struct read_only_block *block, const struct session
     struct buffer text = { 0 }, settings = { 0 };
     int64_t timeout = 0;
     read_u16(&row);
-    /* The last has the unit and the range of that setting of ours. */
-    bool qualifies = span_is(read_value(&row), "on") &&
-                     span_is(read_value(&row), "read committed") && read_column(&row, &text) &&
+    bool is_read_only = span_is(read_value(&row), "on");
+    struct span level = read_value(&row), snapshot = read_value(&row);
+    buffer_free(&block->snapshot);
+    if (span_is(level, "repeatable read"))
+        buffer_append_span(&block->snapshot, snapshot);
+    /* The timeout has the unit and the range of that setting of ours. */
+    bool qualifies = is_read_only &&
+                     (span_is(level, "read committed") || read_only_block_needs_twin(block)) &&
+                     read_column(&row, &text) &&
                      settings_parse_number("tcp_user_timeout", buffer_text(&text), &timeout) &&
                      can_be_kept_awake(timeout);
 
@@ -120,6 +133,81 @@ bool read_only_block_confirm(struct read_only_block *block, const struct session
     buffer_free(&text);
     block->is_confirmed = atom_take(&block->settings, &settings) && qualifies &&
                           reader_finished(&row) && !block->variables.failed;
+    block->confirmed_at = clock_now_us();
     block->access |= block->is_confirmed ? 0 : ACCESS_NEEDS_PRIMARY;
     return block->is_confirmed;
+}
+
+/* Its twin */
+
+/*
+ * The standby has every commit that the snapshot has. A later one would have raised xmax, or have
+ * ended a transaction that the snapshot lists.
+ */
+void read_only_block_begin_twin(const struct read_only_block *block, struct backend *standby)
+{
+    struct buffer sql = { 0 }, snapshot = { 0 };
+    internal_query_add(standby, "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY");
+    buffer_append_span(&snapshot, buffer_span(&block->snapshot));
+    buffer_append_text(&sql, "SELECT FROM (VALUES (");
+    write_sql_literal(&sql, buffer_text(&snapshot));
+    buffer_append_text(&sql, "::pg_catalog.txid_snapshot)) v(s)"
+                             " WHERE pg_catalog.txid_snapshot_xmax(s)" SQL_IS
+                             "pg_catalog.txid_snapshot_xmax(pg_catalog.txid_current_snapshot())"
+                             " AND NOT EXISTS (SELECT FROM pg_catalog.txid_snapshot_xip(s) x"
+                             " WHERE pg_catalog.txid_status(x)" SQL_IS "'committed')");
+    buffer_free(&snapshot);
+    internal_query_add_buffer(standby, &sql);
+}
+
+bool idle_backend_takes_reply(struct backend *backend, const struct pending_reply *head,
+                              const struct message *reply)
+{
+    (void)backend, (void)head;
+    return reply->type == 'S' || reply->type == 'N' || reply->type == 'A';
+}
+
+void idle_backend_ignores(struct backend *backend)
+{
+    (void)backend;
+}
+
+static void on_twin_lost(struct backend *backend, const char *reason, struct span fatal)
+{
+    (void)reason, (void)fatal;
+    read_only_block_take_twin(backend->borrower);
+}
+
+void read_only_block_keep_twin(struct read_only_block *block, struct backend *standby)
+{
+    static const struct backend_borrower_ops ops = { idle_backend_takes_reply, NULL,
+                                                     idle_backend_ignores, idle_backend_ignores,
+                                                     on_twin_lost };
+    backend_lend(standby, &ops, block, clock_now_us());
+    block->twin = standby;
+}
+
+struct backend *read_only_block_take_twin(struct read_only_block *block)
+{
+    struct backend *twin = block->twin;
+    block->twin = NULL;
+    backend_take_back(twin);
+    return twin;
+}
+
+void standby_backend_release(struct backend *backend)
+{
+    if (backend->pending.status == 'I') {
+        pool_release(backend, clock_now_us());
+        return;
+    }
+    backend_mark_cleaning(backend);
+    backend_set_held(backend, true); /* a child would leave the transaction open until it wakes */
+    internal_query_simple(backend, "ROLLBACK", NULL);
+}
+
+void read_only_block_end_twin(struct read_only_block *block)
+{
+    if (block->twin)
+        standby_backend_release(read_only_block_take_twin(block));
 }

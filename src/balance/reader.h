@@ -22,10 +22,9 @@ struct read_client {
     bool is_within_statement;  /* the last message sent was a Parse, a Bind or a Describe */
     int64_t home_woken_at;
 
-    int64_t configured_at;           /* the next two are by the settings of that time */
     const struct redirect *redirect; /* or NULL */
-    enum read_consistency consistency;
-    struct buffer pools; /* pointers to the standbys' pools that it has joined */
+    int64_t configured_at;           /* of the settings that have it */
+    struct buffer pools;             /* pointers to the standbys' pools that it has joined */
     /* A standby's reported parameters, and the client's, that were last found to agree. */
     struct atom *agreed[2];
 };

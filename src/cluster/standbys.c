@@ -99,7 +99,8 @@ const char *standby_state_name(const struct read_record *standby)
 
 const char *fallback_name(enum fallback reason)
 {
-    static const char *const names[FALLBACKS] = { "unavailable", "lag",   "timeout",  "no_backend",
-                                                  "settings",    "error", "conflict", "lost" };
+    static const char *const names[FALLBACKS] = { "unavailable", "lag",      "timeout",
+                                                  "no_backend",  "settings", "snapshot",
+                                                  "error",       "conflict", "lost" };
     return names[reason];
 }

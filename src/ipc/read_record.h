@@ -26,6 +26,7 @@ enum fallback {
     FALLBACK_TIMEOUT,     /* it did not catch up within standby_wait_timeout */
     FALLBACK_NO_BACKEND,  /* none came free there in that time, or could be opened */
     FALLBACK_SETTINGS,    /* it has other defaults, or would not take the client's settings */
+    FALLBACK_SNAPSHOT,    /* it had gone past that of a REPEATABLE READ transaction */
     FALLBACK_ERROR,
     FALLBACK_CONFLICT, /* with recovery */
     FALLBACK_LOST,

@@ -77,12 +77,14 @@ static void wake_readers(const struct standby *standby)
                    record->delay_us > process->settings->standby_wait_timeout;
     int64_t known_at = record->known_at, current_at = record->current_at;
     for (int32_t i = 0, used = table_used(process->shared->processes); i < used; i++) {
-        struct read_wait *wait = &process->shared->processes.records[i].read_wait;
+        struct process_record *reader = &process->shared->processes.records[i];
+        struct read_wait *wait = &reader->read_wait;
         int64_t since = wait->since;
         if (since && (!wait->address || wait->address == standby->address) &&
             (is_over || (wait->is_strict ? current_at : known_at) > since) &&
             atomic_compare_exchange_strong(&wait->since, &since, 0))
-            process_send(process, i, (struct ipc_message){ .kind = IPC_STANDBY_NEWS }, -1);
+            mailbox_post(&process->mailbox, reader->mailbox,
+                         (struct ipc_message){ .kind = IPC_STANDBY_NEWS }, span_of(NULL, 0), -1);
     }
 }
 

@@ -256,7 +256,8 @@ def test_a_client_still_reads_its_own_last_number(cluster, server):
         (["begin"], PRIMARY),
         (["begin read only", "set transaction read write"], PRIMARY),
         (["begin read only", "set transaction_read_only = off"], PRIMARY),
-        (["begin isolation level repeatable read read only"], PRIMARY),
+        (["begin isolation level repeatable read read only"], STANDBY),
+        (["begin isolation level serializable read only"], PRIMARY),
         (["begin read only", "select becomes('a')"], PRIMARY),
         (["begin read only", "savepoint a"], PRIMARY),
     ],
@@ -295,6 +296,54 @@ def test_a_read_only_block_is_as_on_the_primary(cluster, server):
     connection.rows("rollback; begin read only")
     assert connection.query("select 1 / 0").sqlstates == ["22012"]
     assert connection.query("select 1").sqlstates == ["25P02"]
+
+
+@pytest.mark.parametrize("timeout", ["0", "900ms"], ids=["prologue", "replay"])
+def test_a_repeatable_read_block_has_one_snapshot_on_both_nodes(cluster, server, timeout):
+    connection, writer, slow = server.connect(), cluster.primary.connect(), cluster.primary.connect()
+    connection.rows(f"table counter; table t; set statement_timeout = '{timeout}'")
+    slow.rows("begin; insert into t values (3, 'three')")
+    number = writer.value("select writes()")
+    connection.rows("begin isolation level repeatable read, read only")
+    both, expected = "select n, (select count(*) from t) from counter", [(number, "2")]
+    assert cluster.where(connection, both) == STANDBY
+    assert cluster.standby.backends("state = 'idle in transaction'")
+    slow.rows("commit")
+    writer.rows("select writes()")
+    assert connection.rows(both) == expected
+    assert connection.rows(f"{both} where not pg_is_in_recovery()") == expected
+    wait_for(lambda: not cluster.standby.backends("xact_start is not null"), "the twin to end")
+    connection.rows("commit")
+
+    # The snapshot is taken on the primary alone, and a commit follows it.
+    connection.rows("begin isolation level repeatable read, read only; select 1")
+    number = writer.value("delete from t where id = 3; select writes() - 1")
+    token = mark()
+    assert connection.rows(f"{both} {token}") == [(number, "3")]
+    assert cluster.nodes_that_saw(token) == PRIMARY
+    connection.rows("commit")
+
+    # The same if the commit is of a transaction that the snapshot lists.
+    slow.rows("begin; insert into t values (3, 'three')")
+    number = writer.value("select writes()")
+    connection.rows("begin isolation level repeatable read, read only; select 1")
+    slow.rows("commit")
+    assert connection.rows(both) == [(number, "2")]
+    writer.rows("delete from t where id = 3")
+
+
+def test_a_repeatable_read_block_outlives_its_standby(cluster, server):
+    connection, writer = server.connect(), cluster.primary.connect()
+    connection.rows("begin isolation level repeatable read, read only")
+    number = connection.value("table counter")
+    writer.rows("select writes()")
+    cluster.standby.end_backends(cluster.standby.backends("state = 'idle in transaction'"))
+    assert connection.value("table counter") == number
+    connection.rows("commit; begin isolation level repeatable read, read only; commit")
+    connection.rows("begin isolation level repeatable read, read only")
+    assert cluster.where(connection) == STANDBY
+    connection.close()
+    wait_for(lambda: not cluster.standby.backends("xact_start is not null"), "the twin to end")
 
 
 def test_a_read_that_comes_with_its_begin_goes(cluster, server):
