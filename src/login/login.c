@@ -226,13 +226,17 @@ static struct route route_of(const struct client *client)
     return route;
 }
 
+static int64_t end_of_wait(const struct client *client)
+{
+    int64_t began = MAX(client->record->connected_at, login_of(client)->paused_until);
+    return client_deadline(client->process->settings->pool_wait_timeout, true, began, 0);
+}
+
 /* False, and the client has been refused, if it has waited long enough. */
 static bool may_wait_for_primary(struct client *client, const char *outage, int64_t now)
 {
-    struct login *login = login_of(client);
-    int64_t timeout = client->process->settings->pool_wait_timeout;
-    login->outage_until = now;
-    if (!timeout || now - MAX(client->record->connected_at, login->paused_until) < timeout)
+    login_of(client)->outage_until = now;
+    if (now < end_of_wait(client))
         return true;
     if (client->pool)
         shared_add(client->pool->owner.record->wait_timeouts, 1);
@@ -290,6 +294,8 @@ int64_t login_check_timeouts(struct client *client, int64_t now)
     /* A pause must be noticed well before the deadline. */
     if (timeout)
         deadline = MIN(deadline, now + timeout / 2);
+    if (end_of_wait(client) > now)
+        deadline = MIN(deadline, end_of_wait(client));
 
     bool is_silent = login_awaits_client(client) && !login->chore.is_due;
     int64_t silent_until =
