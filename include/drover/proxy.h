@@ -175,6 +175,15 @@ bool drover_session_has_tls(const drover_session *session);
 const char *drover_session_certificate_name(const drover_session *session);
 
 /*
+ * An upgrade, or the recycling of a worker, moves clients to another process between transactions.
+ * Your pointer cannot go along. So the client_end hook runs in the old process and the login hook
+ * in the new one, and in those two calls this is true. The login hook may still refuse the client,
+ * but its route stays. If the old program had no hooks, it has kept no certificate's name, and the
+ * database is the route's name.
+ */
+bool drover_session_is_moving(const drover_session *session);
+
+/*
  * In the login hook: send the client this FATAL error, and close it. The first refusal counts. An
  * `sqlstate` has five digits or capitals, or else XX000 is sent. The message is UTF-8, and is cut
  * to 1,000 bytes.

@@ -141,11 +141,16 @@ int tunnel_open(struct process *process, struct stream *secure)
 bool tunnel_insert(struct process *process, struct stream *stream, bool to_server,
                    struct span unread)
 {
+    struct stream_filter *filter = stream->filter;
     buffer_append_span(&stream->in, unread);
     int fd = stream->in.failed ? -1 : open_tunnel(process, stream, to_server, NULL);
     if (fd < 0 && unread.size)
         buffer_free(&stream->in);
-    return fd >= 0 && stream_open(stream, fd);
+    if (fd < 0 || !stream_open(stream, fd))
+        return false;
+    if (filter)
+        stream_set_filter(stream, filter);
+    return true;
 }
 
 bool tunnel_wrap_backend(struct backend *backend)

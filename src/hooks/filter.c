@@ -150,9 +150,54 @@ static size_t take_request(struct filter *filter, struct span input)
     return part.size;
 }
 
+static void on_wakeup(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct filter *filter = context;
+    struct client *client = filter->session->client;
+    struct usher *usher = client->relay->usher;
+    struct buffer held = filter->held;
+    filter->held = (struct buffer){ 0 };
+    if (usher && filter_is_at_rest(filter) && usher->see_out(client, buffer_span(&held))) {
+        buffer_free(&held);
+        return;
+    }
+    filter->held = held;
+    stream_run_filter(&client->stream);
+}
+
+/* What it holds is looked at from the loop, since the relay may be reading the input just now. */
+static void wake_soon(struct filter *filter)
+{
+    struct stream *stream = stream_of(filter);
+    if (!loop_set_timer(stream->loop, &filter->wakeup, 0, on_wakeup, filter))
+        stream_output(stream)->failed = true;
+}
+
+/*
+ * A client that is to move takes its next statement along unseen, so that only one hook sees it.
+ * That waits for the replies before it, or a client that pipelines would never move.
+ */
+static bool hold_for_move(struct filter *filter, struct span fresh)
+{
+    const struct client *client = filter->session->client;
+    if (!client->process->moves_clients || client->cannot_move || !fresh.size ||
+        buffer_size(&filter->held) || filter->request_left || !memchr("QPB", fresh.data[0], 3) ||
+        !progress_is_between_groups(&filter->progress))
+        return false;
+    buffer_append_span(&filter->held, fresh);
+    stream_of(filter)->in.failed |= filter->held.failed;
+    filter->base.is_waiting = true;
+    if (!filter->progress.awaited_readies)
+        wake_soon(filter);
+    return true;
+}
+
 static void on_arrived(struct stream *stream, struct span fresh)
 {
     struct filter *filter = filter_of(stream);
+    if (hold_for_move(filter, fresh))
+        return;
     filter->progress.now = filter->session->client->progress_at = clock_now_us();
     filter->base.is_waiting = false;
     bool was_holding = buffer_size(&filter->held) > 0;
@@ -166,12 +211,6 @@ static void on_arrived(struct stream *stream, struct span fresh)
     else
         buffer_append_span(&filter->held, rest);
     stream->in.failed |= filter->held.failed || filter->progress.requests.failed;
-}
-
-static void on_wakeup(evutil_socket_t fd, short what, void *filter)
-{
-    (void)fd, (void)what;
-    stream_run_filter(stream_of(filter));
 }
 
 /* Replies */
@@ -260,9 +299,8 @@ static void on_leaving(struct stream *stream, size_t at)
     while (at < buffer_size(&stream->out) && !stream->out.failed)
         at += take_output(filter, at);
     discharge_if_sent(filter);
-    /* Not at once, since the relay may be reading the input. */
     if (filter->base.is_waiting && !filter->progress.awaited_readies)
-        stream->out.failed |= !loop_set_timer(stream->loop, &filter->wakeup, 0, on_wakeup, filter);
+        wake_soon(filter);
 }
 
 struct filter *filter_new(drover_session *session)
@@ -278,14 +316,26 @@ struct filter *filter_new(drover_session *session)
 void filter_start(struct filter *filter)
 {
     note_parameters(filter, atom_span(filter->session->client->session.parameters));
+    filter->progress.is_skipping = filter->session->client->skip == SKIP_TO_SYNC;
     stream_set_filter(stream_of(filter), &filter->base);
+}
+
+bool filter_is_at_rest(struct filter *filter)
+{
+    stream_show_output(stream_of(filter));
+    return !buffer_size(&filter->held) && !buffer_size(&stream_of(filter)->in) &&
+           !filter->request_left && !buffer_size(&filter->cut_reply) && !filter->reply_left &&
+           progress_is_at_rest(&filter->progress);
 }
 
 void filter_free(struct filter *filter)
 {
-    stream_remove_filter(stream_of(filter));
+    stream_show_output(stream_of(filter));
+    stream_of(filter)->filter = NULL;
     filter->progress.now = clock_now_us();
-    progress_finish(&filter->progress);
+    if (!filter->session->client->has_moved)
+        progress_cut_off(&filter->progress);
+    progress_free(&filter->progress);
     discharge(filter);
     loop_drop_event(&filter->wakeup);
     buffer_free(&filter->held);

@@ -13,5 +13,8 @@ struct filter *filter_new(drover_session *session);
 /* The client has been let in, and is between messages each way. */
 void filter_start(struct filter *filter);
 
-/* The client is closing: reports the end of whatever was under way. */
+/* Whether the hooks have heard all that there is to hear, so that the client may move. */
+bool filter_is_at_rest(struct filter *filter);
+
+/* The client is closing: reports the end of whatever was under way, unless it has moved. */
 void filter_free(struct filter *filter);

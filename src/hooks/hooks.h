@@ -37,5 +37,5 @@ struct drover_session {
 
 struct login_verdict {
     struct hook_refusal refusal;
-    char *route; /* NAME_SIZE bytes to fill in; NULL if it cannot be chosen */
+    char *route; /* NAME_SIZE bytes to fill in; NULL if the client has moved here */
 };

@@ -300,7 +300,19 @@ void progress_note_reply(struct progress *progress, const struct message *reply)
         take_completion(progress, &head, reply);
 }
 
-void progress_finish(struct progress *progress)
+bool progress_is_between_groups(struct progress *progress)
+{
+    struct request head;
+    return !progress->in_copy && (ends_with_ready(progress->last_type) || !peek(progress, &head));
+}
+
+bool progress_is_at_rest(struct progress *progress)
+{
+    struct request head;
+    return !progress->is_skipping && (progress->in_copy || !peek(progress, &head));
+}
+
+void progress_cut_off(struct progress *progress)
 {
     struct request head;
     /* The server answers a Parse and a Bind only once the Execute after them has ended. */
@@ -315,6 +327,10 @@ void progress_finish(struct progress *progress)
     }
     end_transaction(progress, DROVER_CUT_OFF);
     report_transaction(progress);
+}
+
+void progress_free(struct progress *progress)
+{
     buffer_free(&progress->requests);
     texts_clear(&progress->texts);
 }

@@ -39,5 +39,12 @@ void progress_note_request(struct progress *progress, const struct message *mess
 /* Rows may be left out. */
 void progress_note_reply(struct progress *progress, const struct message *reply);
 
-/* The session has ended. Reports what it has cut off, and frees all. */
-void progress_finish(struct progress *progress);
+/* Every reply that is due will come without another word from the client. */
+bool progress_is_between_groups(struct progress *progress);
+
+/* No request awaits its answer, but perhaps one that copies data, as replication does for ever. */
+bool progress_is_at_rest(struct progress *progress);
+
+/* The session has ended: reports what was under way. */
+void progress_cut_off(struct progress *progress);
+void progress_free(struct progress *progress);

@@ -1,6 +1,7 @@
 #include "hooks/session.h"
 
 #include "hooks/filter.h"
+#include "wire/fields.h"
 
 #include <stdio.h>
 
@@ -32,7 +33,7 @@ static void on_closing(struct client *client)
     free(session);
 }
 
-static drover_session *session_new(struct hooks *hooks, struct client *client,
+static drover_session *session_new(struct hooks *hooks, struct client *client, const char *database,
                                    const char *certificate_name)
 {
     drover_session *session = malloc(sizeof *session);
@@ -42,7 +43,7 @@ static drover_session *session_new(struct hooks *hooks, struct client *client,
                                  .hooks = hooks,
                                  .client = client };
     name_copy(session->user, client->record->user);
-    name_copy(session->database, client->database);
+    name_copy(session->database, database);
     if ((certificate_name && !(session->certificate_name = strdup(certificate_name))) ||
         (follows_statements(hooks) && !(session->filter = filter_new(session)))) {
         free(session->certificate_name);
@@ -53,12 +54,13 @@ static drover_session *session_new(struct hooks *hooks, struct client *client,
     return session;
 }
 
-bool hooks_begin_session(struct client *client, const char *certificate_name, char route[NAME_SIZE])
+static bool begin(struct client *client, const char *database, const char *certificate_name,
+                  char *route)
 {
     struct hooks *hooks = client->relay->hooks;
     if (!hooks || !(hooks->login || hooks->client_end || follows_statements(hooks)))
         return true;
-    drover_session *session = session_new(hooks, client, certificate_name);
+    drover_session *session = session_new(hooks, client, database, certificate_name);
     if (!session) {
         client_fail(client, "53200", "out of memory");
         return false;
@@ -74,6 +76,38 @@ bool hooks_begin_session(struct client *client, const char *certificate_name, ch
     client->process->shared->login_failures++;
     client_fail(client, verdict.refusal.sqlstate, "%s", verdict.refusal.message);
     return false;
+}
+
+bool hooks_begin_session(struct client *client, const char *certificate_name, char route[NAME_SIZE])
+{
+    return begin(client, client->database, certificate_name, route);
+}
+
+/* Moving */
+
+bool hooks_let_move(const struct client *client)
+{
+    struct filter *filter = client->watcher ? session_of(client)->filter : NULL;
+    return !filter || filter_is_at_rest(filter);
+}
+
+void hooks_save_session(const struct client *client, struct buffer *saved)
+{
+    if (!client->watcher)
+        return;
+    fields_put_text(saved, "asked_database", session_of(client)->database);
+    fields_put_text(saved, "certificate_name", session_of(client)->certificate_name);
+}
+
+void hooks_resume_session(struct client *client, struct span saved)
+{
+    const char *database = fields_get_text(saved, "asked_database");
+    const char *certificate_name = fields_get_text(saved, "certificate_name");
+    if (!client_is(client, CLIENT_STATE_CONSOLE) &&
+        begin(client, *database ? database : client->database,
+              *certificate_name ? certificate_name : NULL, NULL) &&
+        client->watcher)
+        on_admitted(client);
 }
 
 /* For the application */
@@ -116,6 +150,11 @@ bool drover_session_has_tls(const drover_session *session)
 const char *drover_session_certificate_name(const drover_session *session)
 {
     return session->certificate_name;
+}
+
+bool drover_session_is_moving(const drover_session *session)
+{
+    return session->verdict ? !session->verdict->route : session->client->has_moved;
 }
 
 void drover_session_refuse(drover_session *session, const char *sqlstate, const char *format, ...)

@@ -9,3 +9,10 @@
  */
 bool hooks_begin_session(struct client *client, const char *certificate_name,
                          char route[NAME_SIZE]);
+
+/* For a move to another process. `saved` holds fields: see wire/fields.h. */
+bool hooks_let_move(const struct client *client);
+void hooks_save_session(const struct client *client, struct buffer *saved);
+
+/* The client has been restored, and none of its input has been taken yet. This may close it. */
+void hooks_resume_session(struct client *client, struct span saved);

@@ -156,23 +156,19 @@ void stream_run_filter(struct stream *stream)
     offer_filtered(stream, span_of(NULL, 0));
 }
 
-static void show_output(struct stream *stream)
-{
-    if (stream->filter && stream->filter->shown < buffer_size(&stream->out))
-        stream->filter->leaving(stream, stream->filter->shown);
-}
-
-/* For after show_output(), and whatever has then been written or dropped. */
+/* For when output that has been shown is written or dropped. */
 static void note_output_shown(struct stream *stream)
 {
     if (stream->filter)
         stream->filter->shown = buffer_size(&stream->out);
 }
 
-void stream_remove_filter(struct stream *stream)
+void stream_show_output(struct stream *stream)
 {
-    show_output(stream);
-    stream->filter = NULL;
+    if (stream->filter && stream->filter->shown < buffer_size(&stream->out)) {
+        stream->filter->leaving(stream, stream->filter->shown);
+        note_output_shown(stream);
+    }
 }
 
 /* The start of a message that the last read cut in two is moved, and not the many bytes after it.
@@ -274,7 +270,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 static struct io_result write_output(struct stream *stream)
 {
     struct io_result result = { .status = IO_DONE };
-    show_output(stream);
+    stream_show_output(stream);
     if (stream->out.failed)
         return (struct io_result){ .status = IO_FAILED, .error = "out of memory" };
     if (stream->unheard)

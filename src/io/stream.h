@@ -125,8 +125,8 @@ void stream_set_filter(struct stream *stream, struct stream_filter *filter);
 /* Lets the filter release what it has kept, and offers that. Never from the input handler. */
 void stream_run_filter(struct stream *stream);
 
-/* The filter, if there is one, first sees the rest of the output. */
-void stream_remove_filter(struct stream *stream);
+/* Lets the filter, if there is one, see the output now. */
+void stream_show_output(struct stream *stream);
 
 /* The same; or takes the step of a handshake that was put off. */
 void stream_go_on(struct stream *stream);

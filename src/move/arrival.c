@@ -1,5 +1,6 @@
 #include "move/arrival.h"
 
+#include "hooks/session.h"
 #include "move/offer.h"
 #include "move/saved_client.h"
 
@@ -46,7 +47,7 @@ bool arrival_take(struct logins *logins, int end)
         client = saved_client_restore(relay, buffer_span(&saved), fd, backend_fd, &objection);
     else
         process_report_end(relay->process, false);
-    crypto_free_buffer(&saved);
+
     bool is_taken = (client || objection) && offer_answer(end, objection) && client;
     close(end);
     if (client && !is_taken) {
@@ -54,6 +55,9 @@ bool arrival_take(struct logins *logins, int end)
         client_sockets_release(relay->process->shared, &sockets);
         process_report_end(relay->process, false);
     }
+    if (is_taken)
+        hooks_resume_session(client, buffer_span(&saved));
+    crypto_free_buffer(&saved);
     if (is_taken && relay->process->role == PROCESS_CHILD)
         make_room_in_child(relay);
     return is_taken;

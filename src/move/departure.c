@@ -1,6 +1,7 @@
 #include "move/departure.h"
 
 #include "backend/tunnel.h"
+#include "hooks/session.h"
 #include "move/offer.h"
 #include "move/saved_client.h"
 #include "relay/lease.h"
@@ -119,7 +120,7 @@ static bool may_take_along(const struct client *client, const struct backend *ba
 static bool may_move(const struct client *client)
 {
     return (is_between_transactions(client) || waits_in_vain(client)) &&
-           is_sound(&client->stream) && !client->watcher &&
+           is_sound(&client->stream) && hooks_let_move(client) &&
            (!client->backend || may_take_along(client, client->backend));
 }
 
@@ -138,6 +139,8 @@ static void take_back(struct departure *departure, const char *objection)
         client_log(client, LEVEL_WARNING, "a client stays with the old process, because %s",
                    objection);
     }
+    if (client)
+        hooks_resume_session(client, buffer_span(&departure->saved));
 }
 
 /* Acts on the answer, if there is one. */

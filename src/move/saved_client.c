@@ -2,6 +2,7 @@
 
 #include "backend/encoding.h"
 #include "backend_pool/maintenance.h"
+#include "hooks/session.h"
 #include "relay/lease.h"
 #include "relay/replication.h"
 #include "relay/request.h"
@@ -277,6 +278,7 @@ bool saved_client_write(struct client *client, struct span unread, struct buffer
     address_put(out, "address", &client->record->address);
     put_facts(out, &shared->client_sockets[client->index]);
     put_stream(out, &client->stream, unread);
+    hooks_save_session(client, out);
     if (client->backend)
         put_backend(out, client);
     /* Last, so that no copy of a secret is left behind when the buffer grows. */

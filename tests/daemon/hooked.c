@@ -33,6 +33,8 @@ static void judge_login(drover_session *session)
     drover_session_log(session, "hook login|%s|%s|%s|%s|%s", drover_session_user(session), database,
                        host, drover_session_has_tls(session) ? "tls" : "plain",
                        certificate ? certificate : "");
+    if (drover_session_is_moving(session))
+        drover_session_log(session, "hook arrived|%s", drover_session_user(session));
     drover_session_set_data(session, calloc(1, sizeof(int)));
     if (strcmp(drover_session_user(session), "other") == 0)
         drover_session_refuse(session, "28000", "not %s, not now", "you");
@@ -45,6 +47,8 @@ static void end_client(drover_session *session)
     int *statements = drover_session_data(session);
     drover_session_log(session, "hook end|%s|%d", drover_session_user(session),
                        statements ? *statements : -1);
+    if (drover_session_is_moving(session))
+        drover_session_log(session, "hook left|%s", drover_session_user(session));
     free(statements);
 }
 

@@ -14,6 +14,8 @@ from operator_tools import ADMIN, console, wait_for_row
 from servers import MODES, Drover
 from wire import FLUSH, SYNC, ServerError, extended, parse, query
 
+from harness import droverd_binary, wait_for
+
 MAX_STATEMENT = 64 << 20
 # The hook refuses both. PostgreSQL fails them with the same codes, and another text.
 DROP, MISSING = "drop table sealed.kept", "select * from forbidden"
@@ -406,6 +408,54 @@ def test_a_client_that_has_waited_keeps_its_certificate(
     first.terminate()
     assert second.finish_login().query(DROP).of("E")[0].fields["M"] == BY_HOOK
     assert [call[3:] for call in calls(server, "login")] == [("tls", ""), ("tls", "ann")]
+
+
+def test_clients_that_move_stay_under_the_hooks(
+    drover, hooked, mode, tls_settings, authority, tmp_path
+):
+    link = tmp_path / "program"
+    link.symlink_to(droverd_binary())
+    server = drover(binary=link, ssl_ca_cert=authority.cert, **tls_settings)
+
+    def upgrade():
+        old = set(server.pids())
+        assert server.control("upgrade").returncode == 0
+        wait_for(lambda: len(calls(server, "arrived")) >= len(clients), "the clients to move")
+        return old
+
+    clients = [server.connect()]
+    link.unlink()
+    link.symlink_to(hooked)
+    old = upgrade()
+    assert clients[0].query("select 'forbidden'").sqlstates == ["42P01"]
+    wait_for(lambda: not old & set(server.pids()), "the old processes to end")
+
+    ann = authority.issue("ann", ())
+    secure = server.connect("app", "to_postgres", tls=tls_context(cert=ann.cert, key=ann.key))
+    clients += [secure, server.connect()]
+    server.log_start = len(server.log())
+    numbers = {clients[1]: 0, clients[2]: 0}
+
+    def keep_two_under_way():
+        for client, number in numbers.items():
+            assert client.exchange(query(f"select {number + 1}")).rows == [(str(number),)]
+            numbers[client] += 1
+        return len(calls(server, "arrived")) >= len(clients)
+
+    for client in numbers:
+        client.send(query("select 0"))
+    assert server.control("upgrade").returncode == 0
+    wait_for(keep_two_under_way, "the clients to move")
+    for client in numbers:
+        client.read_until()
+    sent = sorted(f"select {n}" for last in numbers.values() for n in range(last + 1))
+    assert sorted(text for _, text in calls(server, "statement")) == sent
+    assert sorted(ends(server, "ran")) == [(text, "ok") for text in sent]
+    assert len(calls(server, "left")) == len(calls(server, "arrived"))
+    assert ("app", "to_postgres", "127.0.0.1", "tls", "ann") in calls(server, "login")
+    assert secure.value("select current_database()") == "postgres"
+    for client in clients:
+        assert client.query("select 'forbidden'").sqlstates == ["42P01"]
 
 
 def test_each_child_starts_and_exits_once(drover, hooked, mode, tmp_path):

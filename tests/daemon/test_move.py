@@ -1,13 +1,13 @@
 """Clients move to another process: in an upgrade, and when a worker is recycled or retired."""
 
 import contextlib
-import fcntl
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
+from built import build_beside_droverd
 from cluster import nodes, reached
 from logins import PASSWORD, SCRAM, Guarded, by
 from observe import descriptors, eventually, on_each_worker, process_of
@@ -15,7 +15,7 @@ from operator_tools import ADMIN, console, table
 from test_failover import frozen
 from traffic import ONE_AT_A_TIME, SLEEP, Load, Waiter, hold
 
-from harness import droverd_binary, run, wait_for
+from harness import droverd_binary, wait_for
 
 LAYOUT_CHANGED = "lays out its shared memory differently"
 
@@ -23,11 +23,7 @@ LAYOUT_CHANGED = "lays out its shared memory differently"
 @pytest.fixture(scope="session")
 def other_build():
     """A droverd with another layout of shared memory; see CMakeLists.txt here."""
-    tree = droverd_binary().parent
-    with (tree / "CMakeCache.txt").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        run(["cmake", "--build", tree, "--target", "droverd_other_layout"])
-    return tree / "droverd_other_layout"
+    return build_beside_droverd("droverd_other_layout") / "droverd_other_layout"
 
 
 @pytest.fixture(params=["same layout", "other layout"])
@@ -83,7 +79,10 @@ def with_state(client, mark):
 
     def check():
         reply = client.exchange(wire.run("s", "1") + wire.run("") + wire.SYNC).check()
-        assert reply.rows == [(str(mark + 1),), (f"{mark}ms", client.parameters["application_name"])]
+        assert reply.rows == [
+            (str(mark + 1),),
+            (f"{mark}ms", client.parameters["application_name"]),
+        ]
 
     return check
 
