@@ -11,7 +11,7 @@ from browser import Browser
 from observe import eventually
 from operator_tools import console, document, metrics, request, table, wait_for_row, with_http
 
-from harness import wait_for
+from harness import bindir_of_at_least, wait_for
 
 BY_TRANSACTION = {"pool_mode": "transaction", "num_workers": 1}
 QUERY = wire.query("select 1")
@@ -327,8 +327,11 @@ def test_what_is_not_known_is_not_shown_as_news(drover, open_page):
         assert "What is shown is old" in page.text("verdict")
 
 
-def test_a_name_that_is_not_ascii_is_shown_for_as_long_as_the_client_has_it(drover, mode):
-    server = drover(**with_http())
+@pytest.mark.parametrize(("mode", "is_new"), [("session", False), ("transaction", True)])
+def test_a_name_that_is_not_ascii_stays_readable(drover, postgres, own_postgres, mode, is_new):
+    """The server reports it with question marks, or since version 16 with escapes."""
+    backend = own_postgres(bindir=bindir_of_at_least(16)) if is_new else postgres
+    server = drover(backend, **with_http())
     client, admin = named(server, "заказы?"), console(server)
     steps = {"select 1": "заказы?", "set application_name = x": "x", "reset all": "заказы?"}
     for sql, name in steps.items():
