@@ -118,7 +118,9 @@ const char *credentials_scram(struct shared *shared, const struct credentials *c
     bool is_servers = has_verifier && scram_salt_equal(&secret->verifier.salt, salt);
     if (is_servers && recall_keys(shared, secret->verifier.stored_key, keys))
         return NULL;
-    if (password && password == credentials->password)
+    /* The server may ask for a number of iterations that would hold up the loop. */
+    if (password &&
+        (password == credentials->password || salt->iterations > SCRAM_DEFAULT_ITERATIONS))
         return recall_offered(shared, password, salt, keys) ? NULL : credentials_underived;
     if (password)
         return keys_of_stored(shared, password, salt, keys) ? NULL

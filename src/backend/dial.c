@@ -342,8 +342,9 @@ static void take_challenge(struct dial *dial, struct span body)
          (dial->stream->tls && SSL_get_certificate(dial->stream->tls))))
         dial->login.method = SERVER_AUTH_IDENTITY;
     if (why == credentials_underived) {
-        dial->offload = credentials_derive(&dial->process->loop, dial->password, &dial->login.salt,
-                                           on_derived, dial);
+        dial->offload =
+            credentials_derive(&dial->process->loop, credentials_password(&dial->login.credentials),
+                               &dial->login.salt, on_derived, dial);
         if (!dial->offload)
             fail_to_log_in(dial, DIAL_UNAVAILABLE, "could not start a thread to derive its keys");
     } else if (why) {

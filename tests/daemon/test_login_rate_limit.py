@@ -132,3 +132,13 @@ def test_a_guess_derives_its_keys_off_the_loop(drover, mode, guarded, derivation
     assert for_the_guess
     assert not any(each.on_main_thread for each in for_the_guess)
     visit(server, "carol")
+
+
+def test_a_stored_password_does_not_hold_up_the_loop_for_the_servers_iterations(
+    drover, mode, guarded, derivations
+):
+    server = drover(guarded, env=derivations.env, **by(SCRAM, carol=PASSWORD))
+    visit(server, "carol")
+    for_the_server = [each for each in derivations.so_far() if each.iterations == OWN_ITERATIONS]
+    assert for_the_server
+    assert not any(each.on_main_thread for each in for_the_server)
