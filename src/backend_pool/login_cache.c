@@ -188,6 +188,8 @@ void login_cache_note_check(const struct process *process, const struct pool_key
     cached.checked_at = dialed_at;
     cached.target = result->target;
     cached.fingerprint = fingerprint;
+    if (cached.defaults_hash != result->inspection->defaults_hash)
+        cached.defaults_since = dialed_at;
     cached.defaults_hash = result->inspection->defaults_hash;
     cached.has_login_trigger = result->has_login_trigger;
     cached.idle_session_timeout = result->inspection->idle_session_timeout;

@@ -18,7 +18,9 @@ struct cached_login {
     int64_t confirmed_at; /* the method */
     /* Of the last login that succeeded. Times are those at which a login began. */
     int64_t checked_at;
-    uint64_t target, fingerprint, defaults_hash;
+    uint64_t target, fingerprint;
+    uint64_t defaults_hash; /* see struct inspection */
+    int64_t defaults_since; /* the first login that had that one */
     int64_t idle_session_timeout;
     bool has_login_trigger; /* as the last login has shown, with or without startup options */
     int64_t doubted_at;     /* a login has failed, or a backend was lost */

@@ -1,7 +1,10 @@
 #include "balance/balancer.h"
 
 #include "backend/internal_query.h"
-#include "balance/detour.h"
+#include "backend_pool/login_cache.h"
+#include "balance/detour_end.h"
+#include "balance/detour_start.h"
+#include "balance/detour_wait.h"
 #include "balance/node_draw.h"
 #include "balance/standby_pools.h"
 #include "relay/lease.h"
@@ -36,12 +39,19 @@ static bool is_at_rest(const struct client *client)
            !backend->pending.group_open && !buffer_size(&backend->stream.in);
 }
 
+/* A later login has found other defaults, which the standbys' backends will have too. */
+static bool has_old_defaults(const struct backend *backend)
+{
+    return shared_get(backend->record->evicted_at) &&
+           backend->record->defaults_hash !=
+               login_cache_find(backend->process->shared, &backend->owner->key).defaults_hash;
+}
+
 /* Whether all that the session holds on its backend would be the same on a standby. */
 static bool may_leave_home(const struct client *client, bool in_block)
 {
     struct backend *backend = client->backend;
-    if (backend->cancel || backend_fence(backend) != FENCE_USABLE ||
-        shared_get(backend->record->evicted_at) ||
+    if (backend->cancel || backend_fence(backend) != FENCE_USABLE || has_old_defaults(backend) ||
         backend->state.settings != client->session.settings)
         return false;
     return in_block || (!read_state_is_due(&client->lease->tracker) &&
@@ -208,6 +218,8 @@ static void note_sent(struct client *client, const struct message *request)
     struct read_client *reader = client->reader;
     if (!reader)
         return;
+    if (reader->has_stand_in)
+        detour_hide_stand_in(reader, request);
     reader->is_within_statement = strchr("PBD", request->type) != NULL;
     if (strchr("QBF", request->type) && read_only_block_note(&reader->block, client, request))
         standbys_record(client->process->shared, client->backend->login.destination.address)

@@ -7,11 +7,14 @@
  *
  * A client that has a backend on the primary, its home, keeps it: the lease is laid aside until the
  * detour is over. That serves session mode and READ ONLY blocks alike.
+ *
+ * This is its state. Its steps are in detour_start.c, detour_wait.c, detour_run.c and detour_end.c.
  */
 #pragma once
 
 #include "balance/reader.h"
 #include "cluster/standbys.h"
+#include "relay/lease.h"
 
 struct detour_plan {
     const struct node *standby;
@@ -21,22 +24,52 @@ struct detour_plan {
     bool checks_catalog; /* on the standby, before the request is trusted to be a read */
 };
 
-/* Takes over the request's names. `unread` starts with its bytes. False if memory ran out. */
-bool detour_start(struct read_client *reader, struct read_request *request, struct span unread,
-                  const struct detour_plan *plan);
+enum stage {
+    CONFIRMING, /* its block, on the primary */
+    AWAITING_STANDBY,
+    AWAITING_BACKEND,
+    CHECKING_CATALOG,
+    RUNNING,
+};
 
-/* The monitor has news of a standby. */
-void detours_review(struct standby_waits *waits);
+struct detour {
+    struct read_client *reader;
+    struct client *client;
+    enum stage stage;
+    struct detour_plan plan; /* its node is good only at the start */
+    struct buffer request;
+    struct name_set names;
+    int64_t deadline;
 
-/* True if that is all there is to do; otherwise the request is running, and is cancelled as usual.
- */
-bool detour_cancel(struct detour *detour);
+    struct pool *home_pool;
+    struct lease *home; /* or NULL */
+    const struct backend_borrower_ops *lease_ops;
+    struct atom *own_settings; /* the session's, while it runs with those of its block */
+    struct buffer block_error; /* with which the primary has failed the block */
+    bool in_block;
 
-/* The standby would not take the client's settings. */
-void detour_refuse_settings(struct detour *detour);
+    struct pool *pool;
+    uint64_t address;
+    struct read_record *record;
+    struct list wait_link;
+    struct waiter waiter;
+    struct backend *backend;
 
-/* The client is leaving. It has its home again, if it has one. */
-void detour_abandon(struct detour *detour);
+    struct buffer answer;
+    enum fallback failure; /* FALLBACKS, unless the request is to run again */
+    enum { TWIN_READY, TWIN_DUE, TWIN_BEGUN } twin; /* see read_only_block.h; the first if none */
+    bool is_being_sent, was_fresh, is_cancelled;
+    bool has_news; /* in its answer, that a client would not want to wait for */
+    bool has_failed, is_answered;
+    bool has_failed_own_block; /* a transaction that it has begun, and was to end */
+};
 
-/* Counts a read that goes to the primary after all. */
-void detour_count_fallback(struct pool *home, enum fallback reason);
+static inline struct detour *detour_of_lease(const struct backend *backend)
+{
+    return ((struct lease *)backend->borrower)->client->reader->detour;
+}
+
+static inline bool detour_may_run_again(const struct detour *detour)
+{
+    return detour->stage != RUNNING || detour->client->held_output;
+}

@@ -18,12 +18,14 @@ struct read_client {
 
     bool has_fallen_back; /* the next request has been on a detour, and now goes to the primary */
     int64_t second_draw_since; /* or it draws once more, as a read that came then; otherwise 0 */
+    bool has_stand_in;         /* the next request is ours: see detour_end.h */
     bool has_split_group;      /* we have ended a group for it, whose rest is still to come */
     bool is_within_statement;  /* the last message sent was a Parse, a Bind or a Describe */
     int64_t home_woken_at;
 
     const struct redirect *redirect; /* or NULL */
     int64_t configured_at;           /* of the settings that have it */
+    struct login_check *login_check; /* see standby_pools.c; or NULL */
     struct buffer pools;             /* pointers to the standbys' pools that it has joined */
     /* A standby's reported parameters, and the client's, that were last found to agree. */
     struct atom *agreed[2];

@@ -4,6 +4,58 @@
 #include "balance/node_draw.h"
 
 #define SHUN_US US_PER_S
+/* A backend with other defaults than the primary's is kept for this long, as proof of that. */
+#define DIFFERENCE_TRUST_US (10 * US_PER_S)
+
+/* A login to the primary, to learn its defaults anew while no new client has that done. */
+struct login_check {
+    struct stream stream;
+    struct dial *dial;
+    struct read_client *reader;
+    struct pool *pool;
+    int64_t claim;
+};
+
+static void end_login_check(struct read_client *reader)
+{
+    struct login_check *check = reader->login_check;
+    if (!check)
+        return;
+    reader->login_check = NULL;
+    dial_abandon(&check->dial);
+    dial_hang_up(&check->stream);
+    loop_bury(check->stream.loop, check);
+}
+
+/* After a failure the claim is left to lapse, so that there is one attempt a second. */
+static void on_login_checked(void *context, const struct dial_result *result)
+{
+    struct login_check *check = context;
+    const struct backend_owner *owner = &check->pool->owner;
+    check->dial = NULL;
+    if (result->outcome == DIAL_READY) {
+        login_cache_note_check(owner->process, &owner->key, result, NULL);
+        login_cache_release_check(owner->process->shared, check->pool->hash, &check->claim);
+    }
+    end_login_check(check->reader);
+}
+
+static void check_login(struct read_client *reader)
+{
+    struct pool *home = reader->client->pool;
+    struct process *process = home->owner.process;
+    int64_t claim = 0;
+    if (reader->login_check || !login_cache_claim_check(process->shared, home->hash, &claim))
+        return;
+    struct login_check *check = reader->login_check = malloc(sizeof *check);
+    if (!check)
+        return;
+    *check = (struct login_check){ .reader = reader, .pool = home, .claim = claim };
+    struct dial_request request = pool_dial_request(home);
+    stream_init(&check->stream, &process->loop, NULL);
+    if (!(check->dial = dial_start(process, &check->stream, &request, on_login_checked, check)))
+        end_login_check(reader);
+}
 
 static struct pool **pools_of(const struct read_client *reader, size_t *count)
 {
@@ -40,6 +92,7 @@ void standby_pools_leave(struct read_client *reader)
 {
     struct waiter none = { 0 };
     size_t count;
+    end_login_check(reader);
     fair_waiter_init(&none.place);
     for (struct pool **joined = pools_of(reader, &count); count > 0;) {
         struct pool *pool = joined[--count];
@@ -64,18 +117,29 @@ static void note_difference(struct pool *pool, const char *what)
     standby_pool_shun(pool, FALLBACK_SETTINGS);
 }
 
-bool standby_backend_has_same_defaults(const struct pool *home, struct backend *backend)
+bool standby_backend_has_same_defaults(struct read_client *reader, struct backend *backend)
 {
-    struct cached_login primary = login_cache_find(backend->process->shared, &home->owner.key);
+    struct pool *home = reader->client->pool, *pool = pool_of(backend);
+    struct shared *shared = backend->process->shared;
+    const struct node *node = route_now(&home->owner.route)->primary;
+    struct cached_login primary = login_cache_find(shared, &home->owner.key);
+    int64_t dialed_at = backend->login.destination.dialed_at;
     uint64_t hash = backend->record->defaults_hash;
-    if (hash && hash == primary.defaults_hash && !backend->login.has_login_trigger)
+    bool is_outdated =
+        !node || primary.checked_at <= standbys_record(shared, node_address(node))->reloaded_at;
+    if (!is_outdated && hash && hash == primary.defaults_hash && !backend->login.has_login_trigger)
         return true;
-    if (backend->login.destination.dialed_at < primary.checked_at)
-        backend_close_on_release(backend, "the primary's defaults have changed since its login");
-    else
-        note_difference(pool_of(backend),
-                        "a default that shapes results, such as TimeZone or search_path, is not "
-                        "the primary's, or transactions are serializable by default");
+
+    /* Whichever of the two logins is the older may be from before a change to both nodes. */
+    if (is_outdated || primary.checked_at < dialed_at) {
+        check_login(reader);
+        return false;
+    }
+    if (dialed_at < primary.defaults_since || clock_now_us() - dialed_at > DIFFERENCE_TRUST_US)
+        backend_close_on_release(backend, "its defaults are not the primary's");
+    if (dialed_at >= primary.defaults_since)
+        note_difference(pool, "a default that shapes results, such as TimeZone or search_path, is "
+                              "not the primary's, or transactions are serializable by default");
     return false;
 }
 

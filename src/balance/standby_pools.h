@@ -15,7 +15,7 @@ void standby_pools_leave(struct read_client *reader);
 void standby_pool_shun(struct pool *pool, enum fallback reason);
 
 /* Whether it has logged in to the role, the database and the defaults that the primary gives. */
-bool standby_backend_has_same_defaults(const struct pool *home, struct backend *backend);
+bool standby_backend_has_same_defaults(struct read_client *reader, struct backend *backend);
 
 /* After a request: whether what it reports, such as TimeZone, is what the client has been told. */
 bool standby_backend_has_same_parameters(struct read_client *reader, const struct backend *backend);

@@ -180,6 +180,18 @@ static void forget(struct standby *standby, enum standby_state state, const char
 
 /* Answers */
 
+/* The defaults of its open backends may have changed. */
+static void note_load_time(const struct link *link, int64_t load_time)
+{
+    struct read_record *record =
+        standbys_record(link->cluster->process->shared, node_address(link->node));
+    if (record->load_time == load_time || !is_in_charge(link->cluster->process))
+        return;
+    if (record->load_time)
+        record->reloaded_at = clock_now_us();
+    record->load_time = load_time;
+}
+
 static void on_standby_answered(struct node_session *session, struct reader row)
 {
     struct standby *standby = container_of(session, struct standby, link.session);
@@ -195,6 +207,7 @@ static void on_standby_answered(struct node_session *session, struct reader row)
     standby->timeline = (uint32_t)llabs(timeline);
     standby->is_in_recovery = mode != 0;
     standby->is_paused = mode == 2;
+    note_load_time(&standby->link, node_session_read(&row));
 
     judge(standby);
     advance(standby->link.cluster);
@@ -220,6 +233,7 @@ static void on_primary_answered(struct node_session *session, struct reader row)
     answer.page_size = node_session_read(&row);
     answer.snapshot = node_session_read(&row);
     answer.xmax = node_session_read(&row);
+    note_load_time(&cluster->primary, node_session_read(&row));
     wal_marks_add(&cluster->marks, answer);
     for (size_t i = 0; i < cluster->count; i++)
         judge(&cluster->standbys[i]);
@@ -256,7 +270,8 @@ static const struct node_session_ops primary_ops = {
     "SELECT " NUMBER(
         "pg_current_wal_insert_lsn()") ", current_setting('wal_block_size')::int8,"
                                        " hashtextextended(txid_current_snapshot()::text, 0),"
-                                       " txid_snapshot_xmax(txid_current_snapshot())",
+                                       " txid_snapshot_xmax(txid_current_snapshot()), "
+                                       "pg_conf_load_time()",
     on_primary_answered, on_primary_changed
 };
 
@@ -270,7 +285,8 @@ static const struct node_session_ops standby_ops = {
                                      " -greatest((pg_control_checkpoint()).timeline_id,"
                                      " (pg_control_recovery()).min_recovery_end_timeline))::int8,"
                                      " CASE WHEN pg_is_in_recovery() THEN 1 + "
-                                     "pg_is_wal_replay_paused()::int ELSE 0 END::int8",
+                                     "pg_is_wal_replay_paused()::int ELSE 0 END::int8, "
+                                     "pg_conf_load_time()",
     on_standby_answered, on_standby_changed
 };
 

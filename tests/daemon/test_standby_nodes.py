@@ -220,16 +220,55 @@ def test_each_route_balances_by_itself(cluster, drover):
 def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
     server = drover(None, **cluster.settings(0, 1))
     reader, shown = server.connect(), "select '2020-01-01Z'::timestamptz, '\\x41'::bytea"
-    cluster.wait_for_reads(reader)
-    expected = reader.rows(shown)
+    direct = cluster.primary.connect()
+    for node, name, value in (
+        (cluster.standby, "TimeZone", "Asia/Tokyo"),
+        (cluster.standby, "bytea_output", "escape"),
+        (cluster.primary, "bytea_output", "escape"),
+    ):
+        cluster.wait_for_reads(reader)
+        node.reload({name: value})
+        try:
+            for _ in range(5):
+                assert reader.rows(shown) == direct.rows(shown)
+        finally:
+            node.reload({name: None})
+    assert "node 1 takes no reads of this user" in server.log()
+
+
+def test_new_defaults_of_a_role_are_followed(cluster, drover, mode):
+    server = drover(None, auth_cache_ttl=0, **cluster.settings(0, 1))
+    old = server.connect("other")
+    cluster.wait_for_reads(old)
+    cluster.primary.sql("alter role other set app.a = 'new'")
     try:
-        cluster.standby.reload({"TimeZone": "Asia/Tokyo"})
-        assert reader.rows(shown) == expected
-        cluster.standby.reload({"TimeZone": None, "bytea_output": "escape"})
-        assert server.connect("other").rows(shown) == expected
-        assert "node 1 takes no reads of this user" in server.log()
+        new = server.connect("other")
+        assert {new.value("select current_setting('app.a')") for _ in range(5)} == {"new"}
+        cluster.wait_for_reads(new)
+        if mode == "session":
+            assert old.value("select current_setting('app.a', true)") is None
     finally:
-        cluster.standby.reload({"TimeZone": None, "bytea_output": None})
+        cluster.primary.sql("alter role other reset all")
+
+
+def test_clients_read_on_across_an_upgrade(cluster, drover, mode):
+    server = drover(None, **cluster.settings(0, 1, 1))
+    reader = server.connect()
+    assert console(server).query("detach 2").tags == ["DETACH"]
+    reader.exchange(wire.parse(READ, "s") + wire.SYNC).check()
+    reader.rows("set app.a = 'kept'")
+    cluster.wait_for_reads(reader)
+    old = server.pid
+    assert server.control("upgrade").returncode == 0
+
+    def is_done():
+        assert reader.value(WRITE) == reader.exchange(wire.run("s") + wire.SYNC).rows[0][0]
+        return old not in server.pids()
+
+    wait_for(is_done, "the old daemon to end")
+    cluster.wait_for_reads(reader)
+    assert shares(cluster, reader, 10) == [0, 10, 0]
+    assert reader.value("select current_setting('app.a')") == "kept"
 
 
 @pytest.mark.parametrize("checker", ["postgres", "other"])

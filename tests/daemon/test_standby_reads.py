@@ -382,6 +382,21 @@ def test_a_cancel_reaches_the_standby(cluster, server, opening):
     assert cluster.where(connection) == STANDBY
 
 
+def test_a_transaction_that_was_sent_whole_stays_failed(cluster, server):
+    connection = server.connect()
+    connection.send(wire.query("begin read only; select pg_sleep(60); commit"))
+    cluster.standby.wait_for_sleepers()
+    connection.cancel()
+    reply = connection.read_until()
+    assert (reply.tags, reply.sqlstates, reply.status) == (["BEGIN"], ["57014"], "E")
+    assert connection.query("select 1").sqlstates == ["25P02"]
+    assert connection.query("rollback").kinds == "CZ"
+    # Too much has been passed on for it to run again.
+    late = "begin read only; select 1 / (50000 - n) from generate_series(1, 50000) n; commit"
+    reply = connection.query(late)
+    assert (len(reply.rows), reply.sqlstates, reply.status) == (49999, ["22012"], "E")
+
+
 def test_a_statement_timeout_is_not_paid_twice(cluster, server):
     connection, token = server.connect(), mark()
     connection.rows("set statement_timeout = '50ms'")
