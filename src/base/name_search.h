@@ -10,5 +10,5 @@ struct name_search {
 
 struct name_search name_search_begin(struct span wanted);
 
-/* Takes a known name, of up to 64 bytes. `search` is a struct name_search. */
-void name_search_consider(struct span name, void *search);
+/* Takes a known name, of up to 64 bytes. `context` is a struct name_search. */
+void name_search_consider(struct span name, void *context);

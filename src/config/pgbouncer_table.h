@@ -31,7 +31,7 @@ struct pgbouncer_setting {
     const char *words;         /* between blanks */
     const char *ours;          /* the setting of drover.conf that does its job, if any */
     /* Where giving `ours` the same value will not do. */
-    void (*translate)(const struct translation *translation);
+    void (*translate)(const struct translation *it);
     const char *instead; /* what users of drover.conf should look at, if there is no `ours` */
     const char *ignored_because;
     const char *unless; /* a value that droverd keeps to anyway, and that needs no warning */
@@ -51,4 +51,4 @@ const struct pgbouncer_setting *pgbouncer_find(const char *name);
 const struct pgbouncer_setting *pgbouncer_find_by_ours(const char *ours);
 
 /* Gives droverd's settings the row's value, or warns that it is ignored. */
-void pgbouncer_translate(const struct translation *translation);
+void pgbouncer_translate(const struct translation *it);

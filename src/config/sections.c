@@ -420,14 +420,12 @@ void sections_finish(struct sections *sections, struct settings *settings,
     size_t count = buffer_size(&sections->entries) / sizeof *kept;
     struct routes *routes = &settings->routes;
     routes->has_section |= settings->is_pgbouncer; /* it has no numbered nodes to fall back on */
-    if (count > 0) {
-        size_t room = count < MAX_ROUTES ? count : MAX_ROUTES;
-        routes->entries = settings_allocate(settings, room * sizeof *routes->entries);
-        routes->users = settings_allocate(settings, room * sizeof *routes->users);
-        settings->peers = settings_allocate(settings, room * sizeof *settings->peers);
-        settings->out_of_memory |= !mark_replaced(kept, count);
-    }
-    settings->out_of_memory |= sections->entries.failed;
+    size_t room = count < MAX_ROUTES ? count : MAX_ROUTES;
+    routes->entries = settings_allocate(settings, room * sizeof *routes->entries);
+    routes->users = settings_allocate(settings, room * sizeof *routes->users);
+    settings->peers = settings_allocate(settings, room * sizeof *settings->peers);
+    settings->out_of_memory |=
+        sections->entries.failed || (count > 0 && !mark_replaced(kept, count));
     for (size_t i = 0; i < count && !settings->out_of_memory; i++) {
         struct entry_reader reader = { settings, problems, &kept[i].entry };
         const struct origin *later = kept[i].replaced_at;

@@ -188,7 +188,9 @@ def test_a_check_finds_a_dead_server_connection_before_the_client_does(tap, pool
         console.rows("set server_check_delay = 0")
         assert server.value("select pg_backend_pid()") == first
         assert empty in tap.writes
-        dying = f"select pg_terminate_backend({first}), pg_sleep(60) where pg_backend_pid() = {first}"
+        dying = (
+            f"select pg_terminate_backend({first}), pg_sleep(60) where pg_backend_pid() = {first}"
+        )
         console.rows(f"set server_check_query = '{dying}'")
         assert server.value("select pg_backend_pid()") != first
 
@@ -226,7 +228,16 @@ def test_check_and_the_other_options(home, postgres):
         assert done.returncode == 0
         assert done.stdout.endswith("is valid, with 1 warning\n")
         assert "pgbouncer.ini:9: sbuf_loopcnt is ignored" in done.stderr
-    overrides = ["-c", "listen_port=1", "-c", "pidfile=", "-c", "num_workers=2", "-c", "pool_size=2"]
+    overrides = [
+        "-c",
+        "listen_port=1",
+        "-c",
+        "pidfile=",
+        "-c",
+        "num_workers=2",
+        "-c",
+        "pool_size=2",
+    ]
     assert droverd(home, *overrides, "--check", "etc/pgbouncer.ini").returncode == 0
     assert droverd(home, "-V", "etc/pgbouncer.ini").stdout.startswith("droverd ")
     assert "upgrade" in droverd(home, "-R", "-d", "etc/pgbouncer.ini").stderr
