@@ -218,6 +218,18 @@ void stream_go_on(struct stream *stream)
     continue_handshake(stream);
 }
 
+bool stream_unread(struct stream *stream, struct span bytes)
+{
+    struct buffer input = { 0 };
+    buffer_append_span(&input, bytes);
+    buffer_append_span(&input, buffer_span(&stream->in));
+    bool is_possible = !input.failed && !stream->offering;
+    buffer_free(is_possible ? &stream->in : &input);
+    if (is_possible)
+        stream->in = input;
+    return is_possible;
+}
+
 void stream_drop_input(struct stream *stream)
 {
     assert(!stream->offering);

@@ -131,6 +131,9 @@ void stream_show_output(struct stream *stream);
 /* The same; or takes the step of a handshake that was put off. */
 void stream_go_on(struct stream *stream);
 
+/* Puts back bytes that the handler has taken. False from within that, or if memory ran out. */
+bool stream_unread(struct stream *stream, struct span bytes);
+
 /* Forgets the kept input, which the caller has dealt with. Never from the input handler. */
 void stream_drop_input(struct stream *stream);
 

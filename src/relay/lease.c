@@ -387,6 +387,7 @@ static bool on_reply(struct backend *backend, const struct pending_reply *head,
 {
     struct lease *lease = backend->borrower;
     struct client *client = lease->client;
+    lease->retry.is_possible = false;
     if (reply->type == 'S') {
         if (head) {
             tracker_note_report(&lease->tracker);
@@ -435,7 +436,9 @@ static void on_lost(struct backend *backend, const char *reason, struct span fat
 {
     struct lease *lease = backend->borrower;
     struct client *client = lease->client;
-    bool is_unused = lease_state_is_unused(lease->state);
+    struct span begin = begin_retry_messages(&lease->retry);
+    bool is_unused = lease_state_is_unused(lease->state) ||
+                     (begin.size && stream_unread(&client->stream, begin));
     lease_end(lease);
     if (is_unused)
         client_requeue(client);
@@ -515,6 +518,9 @@ void lease_begin(struct client *client, struct backend *backend)
     if (client_is(client, CLIENT_STATE_RELAY)) {
         session_note_arrival(&client->session, backend);
         client_set_activity(client, CLIENT_ACTIVE, now);
+        lease->retry.is_possible = route_can_fail_over(&client->pool->owner.route) &&
+                                   policy_of(lease)->releases_after_transaction &&
+                                   !client->is_on_detour && !client->session.undone_begin;
     }
     if (!begins_with_check(lease, now))
         prepare_backend(lease);
@@ -533,7 +539,8 @@ struct backend *lease_end(struct lease *lease)
     lease->blocking = (struct blocking_portals){ 0 };
     atom_assign(&lease->fitting.begin, NULL);
     lease->fitting = (struct fitting){ 0 };
-    lease->has_prologue = false;
+    lease->has_prologue = lease->retry.is_possible = false;
+    lease->retry.size = 0;
     lease->kept_until = lease->first_kept_at = lease->request_at = 0;
     lease->next_spare = client->relay->spare_leases;
     client->relay->spare_leases = lease;

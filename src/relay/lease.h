@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "relay/begin_retry.h"
 #include "relay/client.h"
 #include "relay/lease_state.h"
 #include "session/tracker.h"
@@ -34,6 +35,7 @@ struct lease {
     int64_t kept_until; /* after a transaction that has drawn from a sequence; or 0 */
     int64_t first_kept_at;
     struct lease *next_spare;
+    struct begin_retry retry;
 };
 
 /* The backend has just been granted. */

@@ -332,6 +332,8 @@ static size_t next_request(struct client *client, struct span input)
         return 0;
     if (client->is_on_detour)
         client->detour_left -= (uint32_t)message_bytes(&request).size;
+    if (client->lease)
+        begin_retry_note(&client->lease->retry, &request);
     if (client->reserved_bytes)
         extended_drop_reservation(client);
     client->body_left = request.size - (uint32_t)request.body.size;

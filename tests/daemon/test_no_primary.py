@@ -6,7 +6,9 @@ import pytest
 import wire
 from cluster import nodes, reached
 from logins import PASSWORD, SCRAM, by
+from observe import wait_until_read
 from servers import Database
+from traffic import hold
 
 from harness import free_port, wait_for
 
@@ -78,3 +80,27 @@ def test_where_no_other_node_can_take_over_a_login_fails_at_once(drover, mode, m
     server = drover(backend_port0=free_port(), pool_wait_timeout=0, **more)
     with pytest.raises(wire.ServerError, match="08006"):
         server.connect()
+
+
+def test_an_unanswered_begin_goes_to_the_new_primary_and_nothing_else_does(drover, pair):
+    old, new = pair
+    begin = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE;"
+    spared = [wire.query(begin), wire.extended(begin) + wire.SYNC]
+    lost = [wire.query("begin; commit"), wire.query("select 1"), spared[0] + wire.query("select")]
+    server = drover(None, pool_mode="transaction", num_workers=1, **nodes(old, new))
+    clients = [hold(server) for _ in spared + lost]
+    for client in clients:
+        client.rows("commit; set work_mem = '5MB'")
+    with old.frozen():
+        for client, request in zip(clients, spared + lost, strict=True):
+            wait_until_read(client.send(request))
+        new.promote()
+        server.reload(health_check_timeout0="100ms")
+        for client in clients[len(spared) :]:
+            assert client.read_to_end().sqlstates == ["08006"]
+    question = "select inet_server_port(), current_setting('transaction_isolation'), "
+    for client in clients[: len(spared)]:
+        assert (client.read_until().check().tags, client.status) == (["BEGIN"], "T")
+        assert client.rows(question + "current_setting('work_mem')") == [
+            (str(new.port), "repeatable read", "5MB")
+        ]

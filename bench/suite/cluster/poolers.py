@@ -151,7 +151,9 @@ class PgBouncers(Poolers):
             f"{member.port} check port {member.api_port} on-marked-down shutdown-sessions"
             for member in patroni.members
         ]
-        leader = cleanup.enter_context(HAProxy(["option httpchk GET /primary"], servers))
+        # It gives up on a leader as soon as droverd does: after two silences of 5 s.
+        check = ["option httpchk GET /primary", "timeout check 5s"]
+        leader = cleanup.enter_context(HAProxy(check, servers))
         leader.wait_for_servers(1)
         self._ports = free_port(), free_port()
         self._homes = [cleanup.enter_context(TempDir("peer")).path for _ in self._ports]
