@@ -255,7 +255,7 @@ static void close_if_due(struct pool *pool, struct backend *backend, int64_t now
     if (reason)
         backend_close(backend, reason);
     else if (pool->owner.process->draining &&
-             (!pool->client_count || pool->owner.process->area_is_superseded))
+             (!pool->client_count || pool->owner.process->shared->is_superseded))
         backend_close(backend, "its process is ending");
     else if (pool->settings.is_superseded && !pool->client_count)
         backend_close(backend, "its route has another pool_mode now");

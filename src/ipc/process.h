@@ -54,10 +54,9 @@ struct process {
     struct list tunnels, lingerers; /* sockets that belong to no client or backend of ours */
     size_t tunnel_count;
     size_t holds;
-    bool draining;           /* no more clients will come */
-    bool expiring;           /* and shutdown_timeout has passed */
-    bool moves_clients;      /* it drains into processes that are running: see move/departure.h */
-    bool area_is_superseded; /* which have other shared memory: see move/generations.h */
+    bool draining;      /* no more clients will come */
+    bool expiring;      /* and shutdown_timeout has passed */
+    bool moves_clients; /* it drains into processes that are running: see move/departure.h */
 };
 
 struct process_setup {

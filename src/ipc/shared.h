@@ -290,6 +290,7 @@ struct shared {
     _Atomic int64_t server_refused_at;              /* a login for which it demanded none; or 0 */
 
     /* While a generation with another area lives: see move/generations.h. */
+    _Atomic bool is_superseded; /* that one is newer; the rest is of one that is older */
     _Atomic uint64_t old_monitor_mailbox;
     _Atomic uint32_t old_backend_count;
     struct {

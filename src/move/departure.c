@@ -99,7 +99,8 @@ static bool waits_in_vain(const struct client *client)
 {
     return client_is(client, CLIENT_STATE_RELAY) && waiter_is_queued(&client->waiter) &&
            !client->session.undone_begin && !client->is_on_detour &&
-           (client->process->area_is_superseded || route_is_outdated(&client->pool->owner.route));
+           (client->process->shared->is_superseded ||
+            route_is_outdated(&client->pool->owner.route));
 }
 
 static bool is_sound(const struct stream *stream)

@@ -69,16 +69,17 @@ void generations_stop(struct generations *generations)
 void generations_note_superseded(struct generations *generations)
 {
     struct process *monitor = generations->monitor;
-    if (monitor->area_is_superseded)
+    if (atomic_exchange(&monitor->shared->is_superseded, true))
         return;
-    monitor->area_is_superseded = generations->is_held = true;
+    process_ask_all_to_review(monitor);
+    generations->is_held = true;
     process_hold(monitor);
     loop_set_timer(&monitor->loop, &generations->timer, FIRST_LOOK_US, on_timer, generations);
 }
 
 static void answer_new_monitor(const struct process *monitor, uint64_t mailbox, struct span pauses)
 {
-    if (monitor->area_is_superseded && saved_pauses_restore(monitor->shared, pauses))
+    if (monitor->shared->is_superseded && saved_pauses_restore(monitor->shared, pauses))
         nodes_announce_change(monitor);
     struct buffer backends = { 0 };
     saved_backends_write(monitor->shared, &backends);

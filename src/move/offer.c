@@ -48,7 +48,10 @@ enum offer_answer offer_read_answer(int end, char objection[OFFER_OBJECTION_SIZE
     if (error)
         return error == -EAGAIN ? OFFER_OPEN : OFFER_DROPPED;
     objection[in.body_size] = '\0';
-    return answer == ANSWER_TAKEN ? OFFER_TAKEN : OFFER_DECLINED;
+    /* A child that could not set itself up sends what it would send a client. */
+    return answer == ANSWER_TAKEN      ? OFFER_TAKEN
+           : answer == ANSWER_DECLINED ? OFFER_DECLINED
+                                       : OFFER_DROPPED;
 }
 
 /* -1 if it is missing, or there is no room for it. */

@@ -279,12 +279,20 @@ static int64_t start_children(struct children *children, const struct child_coun
     return wanted > count ? 0 : NEVER;
 }
 
-int64_t drover__children_maintain(struct children *children)
+static int64_t maintain_services(struct children *children)
 {
-    drover_server *server = children->server;
     int64_t due_us = NEVER;
     for (size_t i = 0; i < children->service_count; i++)
         due_us = min64(due_us, maintain_service(children, &children->services[i]));
+    return due_us;
+}
+
+int64_t drover__children_maintain(struct children *children)
+{
+    drover_server *server = children->server;
+    /* No helper starts before a process that accepts, so none can report that there is none. */
+    bool has_lobby = !setting(server, DROVER_EVENTED);
+    int64_t due_us = has_lobby ? maintain_services(children) : NEVER;
 
     /* Before the count, so that a child that takes a client after it rings again. */
     bool dynamic = drover__policy_is_dynamic(&server->settings);
@@ -300,6 +308,8 @@ int64_t drover__children_maintain(struct children *children)
 
     retire_surplus(children, &counts, now_us);
     due_us = min64(due_us, start_children(children, &counts, now_us));
+    if (!has_lobby)
+        due_us = min64(due_us, maintain_services(children));
     if (counts.old && now_us - children->took_over_us < TAKE_OVER_US)
         due_us = min64(due_us, now_us + TAKE_OVER_POLL_US);
     return due_us;

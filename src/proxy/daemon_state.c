@@ -59,7 +59,6 @@ void daemon_follow_phase(drover_server *server)
     bool expired = phase == DROVER_PHASE_EXPIRED;
     if (phase != DROVER_PHASE_DRAINING && !expired)
         return;
-    engine->process.area_is_superseded = drover_server_area_is_superseded(server);
     engine_drain(engine, choose_plan(server, expired), expired);
 }
 

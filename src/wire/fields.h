@@ -7,6 +7,8 @@
 
 #include "wire/message.h"
 
+#include <stddef.h>
+
 void fields_put(struct buffer *out, const char *name, struct span value);
 void fields_put_number(struct buffer *out, const char *name, uint64_t value);
 void fields_put_text(struct buffer *out, const char *name, const char *text); /* NULL is none */

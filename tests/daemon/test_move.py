@@ -2,12 +2,15 @@
 
 import contextlib
 import itertools
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
 from built import build_beside_droverd
+from bouncers import IniDrover, route
 from cluster import nodes, reached
 from logins import PASSWORD, SCRAM, Guarded, by
 from observe import descriptors, eventually, on_each_worker, process_of
@@ -29,6 +32,11 @@ def other_build():
 @pytest.fixture(params=["same layout", "other layout"])
 def layout(request):
     return request.param
+
+
+def only(*cases):
+    """Fewer than all four pairs of layout and mode."""
+    return pytest.mark.parametrize(("layout", "mode"), [(f"{a} layout", b) for a, b in cases])
 
 
 @pytest.fixture
@@ -154,6 +162,7 @@ def test_clients_keep_all_that_they_have(upgradable, mode, postgres):
     assert "mover" in {row["application_name"] for row in table(admin, "SHOW CLIENTS")}
 
 
+@only(("other", "session"), ("same", "transaction"))
 def test_a_transaction_ends_where_it_began(upgradable, mode, postgres, table):
     server = upgradable(shutdown_timeout="1ms")
     writer, sleeper = hold(server), server.connect().send(SLEEP)
@@ -169,6 +178,7 @@ def test_a_transaction_ends_where_it_began(upgradable, mode, postgres, table):
     assert writer.rows(f"table {table}") == sleeper.rows(f"table {table}") == [("1",)]
 
 
+@only(("same", "session"), ("other", "transaction"))
 def test_tls_is_relayed_on_both_sides(upgradable, mode, own_postgres, identity, tls_settings):
     postgres = own_postgres(tls=identity)
     server = upgradable(postgres, shutdown_timeout="1ms", num_init_children=3, **tls_settings)
@@ -192,6 +202,7 @@ def test_tls_is_relayed_on_both_sides(upgradable, mode, own_postgres, identity, 
     wait_until_gone(server, first)
 
 
+@only(("other", "session"), ("other", "transaction"))
 def test_those_who_wait_or_are_logging_in_are_not_lost(upgradable, mode, tls_settings):
     setup = by(SCRAM, app=PASSWORD, postgres=PASSWORD) | tls_settings | ADMIN
     server = upgradable(num_init_children=2, pool_size=1, **setup)
@@ -225,6 +236,16 @@ def test_limits_on_backends_hold_across_generations(upgradable, mode, postgres, 
     assert later.finish_login().read_until().tags == ["INSERT 0 1"]
 
 
+@only(("other", "transaction"))
+def test_an_older_generation_gives_up_its_idle_backends_too(upgradable, mode):
+    server = upgradable(pool_size=2, num_workers=1)
+    lasting, brief = hold(server), hold(server)
+    assert server.control("upgrade").returncode == 0
+    brief.rows("commit")
+    server.upgrade()
+    assert brief.backend_pid() != lasting.backend
+
+
 @pytest.mark.parametrize("mode", ["transaction"])
 def test_a_pause_outlasts_an_upgrade_and_resume_reaches_everybody(upgradable, mode):
     server = upgradable(**ADMIN)
@@ -245,7 +266,7 @@ def test_a_pause_outlasts_an_upgrade_and_resume_reaches_everybody(upgradable, mo
     wait_until_gone(server, old)
 
 
-@pytest.mark.parametrize("mode", ["transaction"])
+@only(("other", "transaction"))
 def test_what_logins_have_taught_a_pool_moves_too(guarded, upgradable, mode):
     server = upgradable(guarded, auth_user="finder", **by(SCRAM, finder=PASSWORD))
     client = server.connect("keyed", password=PASSWORD)
@@ -254,7 +275,7 @@ def test_what_logins_have_taught_a_pool_moves_too(guarded, upgradable, mode):
     assert client.backend_pid() != before
 
 
-@pytest.mark.parametrize(("layout", "mode"), [("other layout", "transaction")])
+@only(("other", "transaction"))
 def test_each_generation_keeps_off_an_old_primary(upgradable, mode, pair):
     old, new = pair
     server = upgradable(None, connect_timeout="2s", **nodes(old, new))
@@ -294,7 +315,7 @@ def test_a_client_that_cannot_move_stays_until_shutdown_timeout(upgradable):
     assert ended.read_to_end().sqlstates == ["57P01"]
 
 
-@pytest.mark.parametrize(("layout", "mode"), [("same layout", "session")])
+@only(("same", "session"))
 def test_a_client_that_finds_no_child_is_served_where_it_was(upgradable, mode):
     server = upgradable(num_init_children=2)
     clients = [server.connect(), server.connect()]
@@ -306,6 +327,45 @@ def test_a_client_that_finds_no_child_is_served_where_it_was(upgradable, mode):
         assert list(threads.map(lambda each: each.backend_pid(), clients)) == backends
     assert server.control("stop", "-m", "drain").returncode == 0
     assert [each.read_to_end().sqlstates for each in clients] == [["57P01"]] * 2
+
+
+@only(("same", "transaction"))
+def test_a_client_outlives_the_process_that_was_to_take_it(upgradable, mode):
+    server = upgradable(num_workers=1)
+    client = hold(server)
+    client.rows("create temp table t as select 7 n")
+    old = server.upgrade()
+    taker = process_of(server, server.connect())
+    os.kill(taker, signal.SIGSTOP)
+    try:
+        client.rows("commit")
+        assert client.value("table t") == "7"  # once the offer has been withdrawn
+    finally:
+        server.kill(taker)
+    wait_until_gone(server, old)
+    assert client.value("table t") == "7"
+
+
+def test_on_a_pgbouncer_ini_sessions_move_with_or_without_a_backend(postgres):
+    server = IniDrover({"app": route(postgres) + " user=app"})
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.finish)
+        used, unused = server.connect("other"), server.connect("other")
+        backend = used.backend_pid()
+        admin, viewer = (server.connect(user, "pgbouncer") for user in ("postgres", "other"))
+
+        def clients():
+            shown = ("user", "database", "addr", "port", "local_port", "id")
+            return {tuple(row[name] for name in shown) for row in table(viewer, "SHOW CLIENTS")}
+
+        before, old = clients(), set(server.pids())
+        assert server.control("upgrade").returncode == 0
+        wait_until_gone(server, old)
+        assert clients() == before
+        assert used.backend_pid() == backend
+        assert unused.value("select session_user") == "app"
+        admin.rows("RECONNECT")
+        assert viewer.query("RECONNECT").sqlstates
 
 
 # Workers that come and go

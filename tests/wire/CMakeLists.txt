@@ -3,3 +3,4 @@ if(NOT TARGET drover_wire)
 endif()
 
 drover_unit_test(scram drover_wire)
+drover_unit_test(fields drover_wire)

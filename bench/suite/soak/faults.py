@@ -81,7 +81,7 @@ class Faults:
         first = [Fault(inject, inject in rough) for inject in (*gentle, *rough)]
         replacing = (self.kill_child, self.kill_all_children, self.reload_processes)
         second = [*first, *(Fault(inject, True) for inject in replacing)]
-        third = [*second, Fault(self.upgrade, True)]
+        third = [*second, Fault(self.upgrade, False)]
         return {
             WARM_UP: first,
             "no process killed": first,
