@@ -150,20 +150,25 @@ static size_t take_request(struct filter *filter, struct span input)
     return part.size;
 }
 
-static void on_wakeup(evutil_socket_t fd, short what, void *context)
+bool filter_see_out(struct filter *filter)
 {
-    (void)fd, (void)what;
-    struct filter *filter = context;
     struct client *client = filter->session->client;
-    struct usher *usher = client->relay->usher;
     struct buffer held = filter->held;
     filter->held = (struct buffer){ 0 };
-    if (usher && filter_is_at_rest(filter) && usher->see_out(client, buffer_span(&held))) {
+    bool has_gone = client->process->moves_clients && filter_is_at_rest(filter) &&
+                    client->relay->usher->see_out(client, buffer_span(&held));
+    if (has_gone)
         buffer_free(&held);
-        return;
-    }
-    filter->held = held;
-    stream_run_filter(&client->stream);
+    else
+        filter->held = held;
+    return has_gone;
+}
+
+static void on_wakeup(evutil_socket_t fd, short what, void *filter)
+{
+    (void)fd, (void)what;
+    if (!filter_see_out(filter))
+        stream_run_filter(stream_of(filter));
 }
 
 /* What it holds is looked at from the loop, since the relay may be reading the input just now. */
@@ -326,6 +331,11 @@ bool filter_is_at_rest(struct filter *filter)
     return !buffer_size(&filter->held) && !buffer_size(&stream_of(filter)->in) &&
            !filter->request_left && !buffer_size(&filter->cut_reply) && !filter->reply_left &&
            progress_is_at_rest(&filter->progress);
+}
+
+struct texts *filter_texts(struct filter *filter)
+{
+    return &filter->progress.texts;
 }
 
 void filter_free(struct filter *filter)

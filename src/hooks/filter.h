@@ -6,6 +6,7 @@
 #pragma once
 
 #include "hooks/hooks.h"
+#include "hooks/texts.h"
 
 /* NULL if memory ran out. */
 struct filter *filter_new(drover_session *session);
@@ -15,6 +16,11 @@ void filter_start(struct filter *filter);
 
 /* Whether the hooks have heard all that there is to hear, so that the client may move. */
 bool filter_is_at_rest(struct filter *filter);
+
+/* Offers the client to its relay's usher, with the input that is held. True if it has gone. */
+bool filter_see_out(struct filter *filter);
+
+struct texts *filter_texts(struct filter *filter);
 
 /* The client is closing: reports the end of whatever was under way, unless it has moved. */
 void filter_free(struct filter *filter);

@@ -15,10 +15,16 @@ static drover_session *session_of(const struct client *client)
     return container_of(client->watcher, drover_session, watcher);
 }
 
+/* Or NULL. */
+static struct filter *filter_of(const struct client *client)
+{
+    return client->watcher ? session_of(client)->filter : NULL;
+}
+
 static void on_admitted(struct client *client)
 {
-    if (session_of(client)->filter)
-        filter_start(session_of(client)->filter);
+    if (filter_of(client))
+        filter_start(filter_of(client));
 }
 
 static void on_closing(struct client *client)
@@ -87,8 +93,14 @@ bool hooks_begin_session(struct client *client, const char *certificate_name, ch
 
 bool hooks_let_move(const struct client *client)
 {
-    struct filter *filter = client->watcher ? session_of(client)->filter : NULL;
+    struct filter *filter = filter_of(client);
     return !filter || filter_is_at_rest(filter);
+}
+
+bool hooks_see_out(struct client *client)
+{
+    struct filter *filter = filter_of(client);
+    return filter && filter_see_out(filter);
 }
 
 void hooks_save_session(const struct client *client, struct buffer *saved)
@@ -97,6 +109,8 @@ void hooks_save_session(const struct client *client, struct buffer *saved)
         return;
     fields_put_text(saved, "asked_database", session_of(client)->database);
     fields_put_text(saved, "certificate_name", session_of(client)->certificate_name);
+    if (filter_of(client))
+        texts_save(filter_texts(filter_of(client)), saved);
 }
 
 void hooks_resume_session(struct client *client, struct span saved)
@@ -106,8 +120,10 @@ void hooks_resume_session(struct client *client, struct span saved)
     if (!client_is(client, CLIENT_STATE_CONSOLE) &&
         begin(client, *database ? database : client->database,
               *certificate_name ? certificate_name : NULL, NULL) &&
-        client->watcher)
-        on_admitted(client);
+        filter_of(client)) {
+        texts_restore(filter_texts(filter_of(client)), saved);
+        filter_start(filter_of(client));
+    }
 }
 
 /* For the application */

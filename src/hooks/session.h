@@ -12,6 +12,7 @@ bool hooks_begin_session(struct client *client, const char *certificate_name,
 
 /* For a move to another process. `saved` holds fields: see wire/fields.h. */
 bool hooks_let_move(const struct client *client);
+bool hooks_see_out(struct client *client); /* with input that the relay has not got; true if gone */
 void hooks_save_session(const struct client *client, struct buffer *saved);
 
 /* The client has been restored, and none of its input has been taken yet. This may close it. */

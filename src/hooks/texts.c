@@ -1,6 +1,7 @@
 #include "hooks/texts.h"
 
 #include "base/hash.h"
+#include "wire/fields.h"
 
 #include <stdlib.h>
 
@@ -81,5 +82,27 @@ void texts_clear(struct texts *texts)
     for (struct named_text *next; entry; entry = next) {
         next = entry->hh.next;
         free(entry);
+    }
+}
+
+void texts_save(const struct texts *texts, struct buffer *saved)
+{
+    for (const struct named_text *entry = texts->table; entry; entry = entry->hh.next) {
+        struct buffer fields = { 0 };
+        fields_put_number(&fields, "kind", entry->key.kind);
+        fields_put_text(&fields, "name", entry->key.name);
+        fields_put_text(&fields, "text", entry->start.text);
+        fields_put_number(&fields, "partial_rollbacks", entry->start.partial_rollbacks);
+        fields_put_buffer(saved, "named_text", &fields);
+    }
+}
+
+void texts_restore(struct texts *texts, struct span saved)
+{
+    for (struct span fields; fields_next(&saved, "named_text", &fields);) {
+        struct text_start start = { fields_get_number(fields, "partial_rollbacks"), "" };
+        strncpy(start.text, fields_get_text(fields, "text"), sizeof start.text - 1);
+        texts_set(texts, (uint8_t)fields_get_number(fields, "kind"),
+                  fields_get_text(fields, "name"), &start);
     }
 }

@@ -22,3 +22,7 @@ struct text_start texts_find(struct texts *texts, uint8_t kind, const char *name
 void texts_set(struct texts *texts, uint8_t kind, const char *name, const struct text_start *start);
 void texts_remove(struct texts *texts, uint8_t kind, const char *name);
 void texts_clear(struct texts *texts);
+
+/* As fields, for a client that moves: see wire/fields.h. */
+void texts_save(const struct texts *texts, struct buffer *saved);
+void texts_restore(struct texts *texts, struct span saved);

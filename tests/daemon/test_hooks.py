@@ -433,6 +433,9 @@ def test_clients_that_move_stay_under_the_hooks(
     ann = authority.issue("ann", ())
     secure = server.connect("app", "to_postgres", tls=tls_context(cert=ann.cert, key=ann.key))
     clients += [secure, server.connect()]
+    halfway = query("select 'forbidden'")
+    clients[0].exchange(parse("select 7", "s") + SYNC)
+    clients[0].send(halfway[:9])
     server.log_start = len(server.log())
     numbers = {clients[1]: 0, clients[2]: 0}
 
@@ -451,8 +454,11 @@ def test_clients_that_move_stay_under_the_hooks(
     sent = sorted(f"select {n}" for last in numbers.values() for n in range(last + 1))
     assert sorted(text for _, text in calls(server, "statement")) == sent
     assert sorted(ends(server, "ran")) == [(text, "ok") for text in sent]
-    assert len(calls(server, "left")) == len(calls(server, "arrived"))
+    eventually(lambda: len(calls(server, "left")) - len(calls(server, "arrived")), 0)
     assert ("app", "to_postgres", "127.0.0.1", "tls", "ann") in calls(server, "login")
+    assert clients[0].exchange(halfway[9:]).sqlstates == ["42P01"]
+    clients[0].exchange(wire.run("s") + SYNC)
+    assert ends(server, "ran")[-1] == ("select 7", "ok")
     assert secure.value("select current_database()") == "postgres"
     for client in clients:
         assert client.query("select 'forbidden'").sqlstates == ["42P01"]
