@@ -300,7 +300,7 @@ static void sweep(evutil_socket_t fd, short what, void *context)
     /* Each answer leads here again, so a long list is not walked to its end each time. */
     for (struct client *client = relay->clients; client && departures->open_count < MAX_OPEN_OFFERS;
          client = client->hh.next)
-        if (!client_is(client, CLIENT_STATE_CLOSED))
+        if (!client_is(client, CLIENT_STATE_CLOSED) && !hooks_see_out(client))
             see_out(client, span_of(NULL, 0));
     if (relay->clients || departures->open_count)
         sweep_after(departures, SWEEP_US);
