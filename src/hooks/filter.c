@@ -186,8 +186,9 @@ static void wake_soon(struct filter *filter)
 static bool hold_for_move(struct filter *filter, struct span fresh)
 {
     const struct client *client = filter->session->client;
-    if (!client->process->moves_clients || client->cannot_move || !fresh.size ||
-        buffer_size(&filter->held) || filter->request_left || !memchr("QPB", fresh.data[0], 3) ||
+    uint8_t type = fresh.size ? fresh.data[0] : 0;
+    if (!client->process->moves_clients || client->cannot_move || buffer_size(&filter->held) ||
+        filter->request_left || (type != 'Q' && type != 'P' && type != 'B') ||
         !progress_is_between_groups(&filter->progress))
         return false;
     buffer_append_span(&filter->held, fresh);
@@ -285,6 +286,7 @@ static size_t continue_cut_reply(struct filter *filter, struct span bytes)
 static size_t take_output(struct filter *filter, size_t at)
 {
     const struct buffer *out = &stream_of(filter)->out;
+    assert(out->data && at < buffer_size(out));
     size_t skipped = MIN(buffer_size(out) - at, filter->reply_left), taken = 0;
     filter->reply_left -= (uint32_t)skipped;
     if (skipped)

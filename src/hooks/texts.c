@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "wire/fields.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct key {
@@ -35,6 +36,7 @@ static void add(struct texts *texts, struct named_text *entry)
 
 static void drop(struct texts *texts, struct named_text *entry)
 {
+    assert(entry != texts->table || !entry->hh.prev);
     HASH_DEL(texts->table, entry);
     free(entry);
 }

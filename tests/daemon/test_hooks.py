@@ -317,6 +317,13 @@ def test_a_statements_end_has_its_text_and_error(server):
     ]
 
 
+def test_only_the_texts_used_last_are_remembered(server):
+    client = server.connect()
+    client.exchange(b"".join(parse(f"select {n}", f"s{n}") for n in range(1025)) + SYNC).check()
+    client.exchange(wire.run("s1024") + wire.run("s0") + SYNC).check()
+    assert ends(server, "ran") == [("select 1024", "ok"), ("", "ok")]
+
+
 OUTCOMES = [
     (["select 1; select 2"], ["committed"]),
     (["select 1/0", DROP], ["failed", "failed"]),
