@@ -182,7 +182,8 @@ class Pgpool(Contender):
         }
         # Its versions name these differently, and each skips the names that it does not know.
         places = ("socket_dir", "unix_socket_directories", "pcp_socket_dir", "logdir", "work_dir")
-        settings |= {**dict.fromkeys(places, home), **self.more_settings(testbed)}
+        settings |= dict.fromkeys(places, home)
+        settings |= self.more_settings(testbed)
         files |= {"pgpool.conf": format_settings(settings), "pcp.conf": ""}
         for name, text in files.items():
             (home / name).write_text(text)

@@ -1,4 +1,4 @@
-"""Reads on a streaming standby, beside pgpool-II with its balancing on. The primary's weight is 0."""
+"""Reads on a standby, beside pgpool-II with its balancing on. The primary has weight 0."""
 
 import signal
 from collections.abc import Iterator
@@ -72,7 +72,9 @@ class WriteThenRead(Load):
 
     def measure(self, trial: Trial) -> Sample:
         pairs, port = PAIRS_PER_SECOND * trial.seconds, trial.endpoint.port
-        write = "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1 RETURNING tbalance"
+        write = (
+            "UPDATE pgbench_tellers SET tbalance = tbalance + 1 WHERE tid = 1 RETURNING tbalance"
+        )
         read = "SELECT tbalance FROM pgbench_tellers WHERE tid = 1"
         _forget_scans(trial.testbed)
         with (

@@ -181,8 +181,8 @@ static bool take(struct client *client, struct span unread)
     struct read_client *reader = reader_of(client);
     if (!reader || (client->backend && !client->lease) || waiter_is_queued(&client->waiter))
         return false;
-    bool is_free = !client->lease || is_at_rest(client);
-    uint8_t status = client->lease ? client->backend->pending.status : 'I';
+    bool is_free = !client->backend || is_at_rest(client);
+    uint8_t status = client->backend ? client->backend->pending.status : 'I';
     bool in_block = !is_free || status != 'I';
     if (is_free && reader->has_split_group) {
         reader->has_split_group = false;
@@ -200,7 +200,7 @@ static bool take(struct client *client, struct span unread)
         (in_block && !read_only_block_is_likely(&reader->block, &client->session)) ||
         (!is_free && (client->lease->state != LEASE_RELAYING || reader->is_within_statement ||
                       (unread.data[0] == 'Q' && client->backend->pending.group_open))) ||
-        !may_read_elsewhere(client) || (client->lease && !may_leave_home(client, in_block)))
+        !may_read_elsewhere(client) || (client->backend && !may_leave_home(client, in_block)))
         return false;
 
     struct read_request request;

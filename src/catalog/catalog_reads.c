@@ -52,8 +52,10 @@ static void write_is_listed(struct buffer *sql, const struct string_list *patter
 static void ask_for_functions(struct backend *backend, const struct pool_settings *settings)
 {
     struct buffer sql = { 0 };
-    buffer_printf(&sql, "SELECT DISTINCT %d, CASE WHEN p.oid < 16384 THEN 2 ELSE ",
-                  CATALOG_NEEDS_PRIMARY);
+    buffer_printf(
+        &sql,
+        "SELECT DISTINCT %d, CASE WHEN proname ~ '^pg_' THEN 0 WHEN p.oid < 16384 THEN 2 ELSE ",
+        CATALOG_NEEDS_PRIMARY);
     buffer_append_text(&sql, ROUTE_OF_ROUTINE
                        " END, " BYTES("proname") ", ''::bytea FROM pg_proc p"
                                                  " JOIN pg_language l ON l.oid = prolang"

@@ -75,6 +75,7 @@ static void on_dialed(void *context, const struct dial_result *result)
     }
     session->stream.handler = &handler;
     session->server = result->inspection->server;
+    session->dialed_at = result->destination.dialed_at;
     session->is_open = true;
     write_parse(stream_output(&session->stream), "", session->ops->question);
     session->ops->changed(session, NULL);

@@ -22,6 +22,7 @@ struct node_session {
     struct process *process;
     struct dial *dial;
     struct server_facts server;
+    int64_t dialed_at;
     bool is_open, is_asking;
     int64_t asked_at; /* just before the last question was sent */
     struct buffer row;

@@ -224,10 +224,24 @@ static void on_standby_changed(struct node_session *session, const char *reason)
     advance(standby->link.cluster);
 }
 
+/* A name or a virtual address may have been given to another server, while the old one runs on. */
+static bool has_been_replaced(const struct link *primary)
+{
+    const struct address_record *record =
+        keyed_find(primary->cluster->process->shared->addresses, node_address(primary->node));
+    return record->primary_met_at > primary->session.dialed_at &&
+           record->instance != primary->session.server.instance;
+}
+
 static void on_primary_answered(struct node_session *session, struct reader row)
 {
     struct watched_cluster *cluster =
         container_of(session, struct watched_cluster, primary.session);
+    if (has_been_replaced(&cluster->primary)) {
+        node_session_close(session);
+        session->ops->changed(session, "its address leads to another server now");
+        return;
+    }
     struct wal_answer answer = { .asked_at = session->asked_at };
     answer.position = node_session_read(&row);
     answer.page_size = node_session_read(&row);

@@ -40,7 +40,9 @@ class Cluster:
         self._stack = contextlib.ExitStack()
         with self._stack as stack:
             self.primary = stack.enter_context(Database(settings, **options))
-            self.standbys = [stack.enter_context(add_standby(self.primary)) for _ in range(standbys)]
+            self.standbys = [
+                stack.enter_context(add_standby(self.primary)) for _ in range(standbys)
+            ]
             self._stack = stack.pop_all()
         self.standby = self.standbys[0]
         self.nodes = [self.primary, *self.standbys]

@@ -9,7 +9,7 @@ from observe import wait_until_read
 from operator_tools import console, metrics, table, wait_for_row, with_http
 from standbys import Cluster, add_standby, catch_up, mark
 
-from harness import wait_for
+from harness import HarnessError, droverd_binary, run, wait_for
 
 WRITE, READ = "update counter set n = n + 1 returning n", "select n from counter"
 
@@ -76,7 +76,7 @@ def test_wal_that_no_commit_has_flushed_is_not_waited_for(cluster, drover):
     server = drover(None, **cluster.settings(0, 1) | {"standby_wait_timeout": "5s"})
     reader, direct = server.connect(), cluster.primary.connect()
     cluster.wait_for_reads(reader)
-    
+
     direct.rows(f"{WRITE}; commit; begin; insert into log values (1)")
     assert cluster.where(reader) == [1]
     direct.rows("commit")
@@ -115,7 +115,9 @@ def test_a_read_that_waits_can_be_cancelled(cluster, drover, mode):
     assert reader.read_until().rows == [(written,)]
 
 
-def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(cluster, drover, mode):
+def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(
+    cluster, drover, mode
+):
     server = drover(None, **cluster.settings(0, 1) | {"standby_wait_timeout": "300ms"})
     reader = server.connect()
     cluster.wait_for_reads(reader)
@@ -331,7 +333,9 @@ def test_detach_takes_a_standby_out_and_lets_its_reads_finish(cluster, drover, m
 
 
 def test_operators_see_each_nodes_reads_its_lag_and_why_reads_fell_back(cluster, drover):
-    server = drover(None, **cluster.settings(0, 1) | with_http() | {"standby_wait_timeout": "300ms"})
+    server = drover(
+        None, **cluster.settings(0, 1) | with_http() | {"standby_wait_timeout": "300ms"}
+    )
     reader, admin = server.connect(), console(server)
     cluster.wait_for_reads(reader)
 
@@ -348,7 +352,9 @@ def test_operators_see_each_nodes_reads_its_lag_and_why_reads_fell_back(cluster,
     assert counts() == [before[0] + ran[0] + 1, before[1] + ran[1]]
     assert figure("node_reads_total", 1) == counts()[1]
     wait_for(
-        lambda: reader.query("select 1 / 0") and figure("read_fallbacks_total", 0, ',reason="error"'),
+        lambda: (
+            reader.query("select 1 / 0") and figure("read_fallbacks_total", 0, ',reason="error"')
+        ),
         "a read that has failed there",
     )
     with delayed(cluster, cluster.standby):
@@ -362,3 +368,21 @@ def test_operators_see_each_nodes_reads_its_lag_and_why_reads_fell_back(cluster,
             browser.open(f"http://127.0.0.1:{server.settings['http_port']}/")
             browser.wait_for_text("reads", "lag: 5")
     wait_for_row(admin, "show pool_nodes", node_id="1", replication_delay="0")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "flaw"),
+    [
+        ("write_function_list", "f,(", "'(': Unmatched"),
+        ("primary_routing_query_pattern_list", "a;[", "'[': "),
+        ("user_redirect_preference_list", "reports", "a name, a colon and a target"),
+        ("database_redirect_preference_list", "a:replica", "primary, standby or a node's number"),
+        ("app_name_redirect_preference_list", "a:1(1.5)", "between 0 and 1"),
+    ],
+)
+def test_a_bad_list_is_named(tmp_path, name, value, flaw):
+    (tmp_path / "a.conf").write_text(f"load_balance_mode = on\n{name} = '{value}'\n")
+    with pytest.raises(HarnessError) as refusal:
+        run([droverd_binary(), "--check", "-f", tmp_path / "a.conf"])
+    assert f"a.conf:2: {name} has a bad entry" in str(refusal.value)
+    assert flaw in str(refusal.value)

@@ -28,16 +28,20 @@ SCHEMA = """
     create function reads() returns bigint language plpgsql
         as $$ declare n bigint; begin select count(*) into n from t; return n; end $$;
     create function writes() returns int language sql as 'update counter set n = n + 1 returning n';
-    create function writes_atomic() returns int begin atomic update counter set n = n returning n; end;
+    create function writes_atomic() returns int
+        begin atomic update counter set n = n returning n; end;
     create function hides_a_write() returns int language plpgsql stable
         as $$ begin return writes(); exception when others then return -1; end $$;
     create function notifies() returns void language plpgsql as $$ begin notify a; end $$;
-    create function locks() returns void language plpgsql as $$ begin lock t in share mode; end $$;
+    create function locks() returns void language plpgsql
+        as $$ begin lock t in share mode; end $$;
     create function builds(what text) returns int language plpgsql
-        as $$ declare n int; begin execute 'select ' || quote_literal(what) into n; return n; end $$;
+        as $$ declare n int; begin execute 'select ' || quote_literal(what) into n;
+        return n; end $$;
     create function becomes(who text) returns text language sql
         as $$ select set_config('app.tenant', who, true) $$;
-    create function warns() returns int language plpgsql as $$ begin raise notice 'a'; return 1; end $$;
+    create function warns() returns int language plpgsql
+        as $$ begin raise notice 'a'; return 1; end $$;
     create table rows (tenant text, n int); insert into rows values ('a', 1), ('b', 2);
     alter table rows enable row level security; grant select on rows, t to other;
     create policy own on rows using (tenant = current_setting('app.tenant', true));
@@ -108,6 +112,7 @@ STAYS = (
     "select last_value from numbers",
     "select pg_advisory_xact_lock(1)",
     "select pg_try_advisory_xact_lock_shared(1)",
+    "select g.pg_advisory_xact_lock from generate_series(1, 1::int8) g",
     "select pg_notify('a', 'b')",
     "select txid_current_if_assigned()",
     "select pg_is_in_recovery()",
@@ -161,7 +166,9 @@ def test_every_road_to_a_function_that_shows_its_node_is_known(cluster, server):
         if len(road.statements) == 1 and road.statements[0].startswith(("select", "table"))
     ]
     with cluster.primary.connect() as owner:
-        owner.rows("drop schema if exists roads cascade; create schema roads; set search_path = roads")
+        owner.rows(
+            "drop schema if exists roads cascade; create schema roads; set search_path = roads"
+        )
         owner.rows(common_schema("perform inet_server_port()"))
         for road in roads:
             owner.rows(road.schema)
@@ -183,7 +190,9 @@ def test_a_change_of_stored_code_through_droverd_counts_at_once(cluster, server)
 def test_extended_and_prepared_reads_go(cluster, server):
     connection = server.connect()
     sql = "select v from t where id = $1 "
-    nodes, reply = where_it_runs(cluster, connection, lambda m: wire.extended(sql + m, "2") + wire.SYNC)
+    nodes, reply = where_it_runs(
+        cluster, connection, lambda m: wire.extended(sql + m, "2") + wire.SYNC
+    )
     assert (nodes, reply.rows) == (STANDBY, [("two",)])
     for name in ("", "named"):
         token = mark()
@@ -210,15 +219,17 @@ def test_settings_and_the_role_follow(cluster, server):
     for tenant, number in (("a", "1"), ("b", "2")):
         connection.rows(f"select set_config('app.tenant', '{tenant}', false)")
         token = mark()
-        reply = connection.query(f"select n, current_user, '2020-01-01Z'::timestamptz from rows {token}")
+        reply = connection.query(
+            f"select n, current_user, '2020-01-01Z'::timestamptz from rows {token}"
+        )
         assert reply.rows == [(number, "other", "2020-01-01 09:00:00+09")]
         assert "S" not in reply.kinds
         assert cluster.nodes_that_saw(token) == STANDBY
     assert connection.parameters["in_hot_standby"] == "off"
     stranger = server.connect()
-    assert stranger.rows("select current_user, coalesce(current_setting('app.tenant', true), '')") == [
-        ("app", "")
-    ]
+    assert stranger.rows(
+        "select current_user, coalesce(current_setting('app.tenant', true), '')"
+    ) == [("app", "")]
 
 
 @pytest.mark.parametrize(
@@ -278,7 +289,9 @@ def test_a_read_only_block_is_as_on_the_primary(cluster, server):
     began = connection.value("select now()")
     for tenant, number in (("a", "1"), ("b", "2")):
         connection.rows("set local role other")
-        connection.exchange(wire.extended("select set_config($1, $2, true)", "app.tenant", tenant) + wire.SYNC)
+        connection.exchange(
+            wire.extended("select set_config($1, $2, true)", "app.tenant", tenant) + wire.SYNC
+        )
         token = mark()
         assert connection.rows(f"select n from rows {token}") == [(number,)]
         assert cluster.nodes_that_saw(token) == STANDBY
@@ -300,7 +313,11 @@ def test_a_read_only_block_is_as_on_the_primary(cluster, server):
 
 @pytest.mark.parametrize("timeout", ["0", "900ms"], ids=["prologue", "replay"])
 def test_a_repeatable_read_block_has_one_snapshot_on_both_nodes(cluster, server, timeout):
-    connection, writer, slow = server.connect(), cluster.primary.connect(), cluster.primary.connect()
+    connection, writer, slow = (
+        server.connect(),
+        cluster.primary.connect(),
+        cluster.primary.connect(),
+    )
     connection.rows(f"table counter; table t; set statement_timeout = '{timeout}'")
     slow.rows("begin; insert into t values (3, 'three')")
     number = writer.value("select writes()")
@@ -363,7 +380,9 @@ def test_a_driver_reads_on_the_standby(cluster, server):
         for number in range(4):
             token = mark()
             for _ in range(3):
-                assert connection.execute(f"select %s::int {token}", [number]).fetchone() == (number,)
+                assert connection.execute(f"select %s::int {token}", [number]).fetchone() == (
+                    number,
+                )
             assert 1 in cluster.nodes_that_saw(token)
             connection.commit()
 
@@ -437,7 +456,9 @@ def test_a_long_read_does_not_idle_its_block_out(cluster, server):
     connection.rows("begin read only")
     connection.send(wire.query("select pg_sleep(60)"))
     cluster.standby.wait_for_sleepers()
-    idle_since = "select max(state_change) from pg_stat_activity where state = 'idle in transaction'"
+    idle_since = (
+        "select max(state_change) from pg_stat_activity where state = 'idle in transaction'"
+    )
     before = cluster.primary.ask(idle_since)
     wait_for(lambda: cluster.primary.ask(idle_since) != before, "the primary to hear of its client")
     connection.cancel()

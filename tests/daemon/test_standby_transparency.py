@@ -9,8 +9,6 @@ from transparency.runner import POOL_SIZE, Servers, Setup
 
 from harness import wait_for
 
-
-
 MODES = {
     "session": {"num_init_children": 10, "max_pool": 2},
     "transaction": {"pool_mode": "transaction", "num_workers": 2, "pool_size": POOL_SIZE},

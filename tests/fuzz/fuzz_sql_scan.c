@@ -1,4 +1,5 @@
 /* The first byte chooses the options, the second a chunk size. Chunks must change nothing. */
+#include "sql/sql_access.h"
 #include "sql/sql_scan.h"
 #include "support.h"
 
@@ -27,6 +28,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct sql_result whole = sql_scan_text(text, &options);
     REQUIRE(whole.fact_count <= SQL_MAX_FACTS);
     REQUIRE(!(whole.flags & SQL_BATCHABLE) || (whole.flags == SQL_BATCHABLE && !whole.facts));
+
+    /* Two passes judge a read. What the one lets go alone, the other must not take for a block. */
+    sql_access_of_routine(text);
+    if (sql_access_of_text(text, &options, NULL) == ACCESS_READS)
+        REQUIRE(whole.block == SQL_BLOCK_STAYS && !(whole.flags & (SQL_COPY | SQL_LISTEN)));
 
     struct span first = sql_first_statement(text, &options);
     REQUIRE(first.size == 0 || (first.data == text.data && first.size <= text.size &&

@@ -124,7 +124,9 @@ class StandbyRun(contextlib.ExitStack):
 
     def _wait_for_reads_on_standbys(self) -> None:
         """Otherwise a droverd that sent all to the primary would pass."""
-        enough = {node: self._reads_on(node) + 20 for node in self.nodes if node is not self.primary}
+        enough = {
+            node: self._reads_on(node) + 20 for node in self.nodes if node is not self.primary
+        }
         wait_for(
             lambda: all(self._reads_on(node) >= count for node, count in enough.items()),
             "reads on each standby",
