@@ -207,10 +207,8 @@ def test_with_no_connect_timeout_a_lookup_waits_for_a_primary(looking_up, user):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         port = silent.getsockname()[1]
         nodes = {"backend_port0": port, "backend_hostname1": "localhost", "backend_port1": port}
-        server = looking_up(connect_timeout=0, authentication_timeout="500ms", **nodes)
-        # A client whose startup packet a stall delays is closed without an error, and tries again.
-        errors = wait_for(lambda: server.begin_login(user).read_to_end().sqlstates, "an error")
-        assert errors == ["57014"]
+        server = looking_up(connect_timeout=0, pool_wait_timeout="500ms", **nodes)
+        assert server.begin_login(user).read_to_end().sqlstates == ["53300"]
 
 
 def test_the_setup_in_the_manual(drover, mode):
