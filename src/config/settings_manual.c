@@ -11,8 +11,8 @@ static const char markdown_head[] =
     "# Settings\n"
     "\n"
     "droverd reads the file named by `-f`, or else `/etc/drover/drover.conf` if there is one.\n"
-    "`-c name=value` overrides a setting, and `droverd --check -f FILE` reports every problem.\n"
-    "A variable `DROVER_NAME` in the [environment](containers.md) beats the file, but not `-c`.\n"
+    "A variable `DROVER_NAME` in the [environment](containers.md) overrides the file, and\n"
+    "`-c name=value` overrides both. `droverd --check -f FILE` reports every problem.\n"
     "\n"
     "```\n"
     "port = 6432                        # the = is optional\n"
@@ -33,10 +33,12 @@ static const char markdown_head[] =
     "  sets the value for every node that lacks its own.\n"
     "- A reload applies all settings but those marked \"restart\", which keep their value and say\n"
     "  so in the log. If anything is wrong, it applies nothing. A deleted line means the default.\n"
-    "- One file serves both pool modes; each ignores the other's settings, except that\n"
-    "  `child_max_connections` also recycles transaction mode's workers.\n"
+    "- droverd runs on [children or on workers](operations.md#children-or-workers). Most\n"
+    "  settings under those two headings apply only to that kind of process.\n"
+    "- A database or a user can have [its own value](routes.md) for some settings.\n"
     "\n"
-    "[Coming from pgpool-II](pgpool.md) lists the settings that droverd lacks.\n";
+    "[Coming from pgpool-II](pgpool.md) and [Coming from PgBouncer](pgbouncer.md) list the\n"
+    "settings that droverd lacks.\n";
 
 static const char sample_head[] =
     "# droverd's settings, with their defaults. Remove a line's # to change it.\n"

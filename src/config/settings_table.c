@@ -124,14 +124,14 @@ const struct setting setting_table[] = {
                      "/var/run/postgresql. A node exists once its host name or port is set; with "
                      "no node set, node 0 has the defaults." },
     { OF_NODE("backend_port", port), IS_INT(1, 65535), .default_value = "5432",
-      .description = "That server's port." },
+      .description = "The port of that PostgreSQL server." },
     { OF_NODE("backend_weight", weight), IS_REAL, .default_value = "1",
-      .description = "With load_balance_mode, that node's share of the reads. With 0 it takes "
-                     "only what must go there." },
+      .description = "The node's share of the reads, if load_balance_mode is on. With 0 it gets "
+                     "only the statements that no other node can run." },
     { OF_NODE("backend_flag", flags), IS_FLAGS(node_flags, '|'),
       .default_value = "ALLOW_TO_FAILOVER",
-      .description = "ALWAYS_PRIMARY makes this node the primary, whatever its role. The flags "
-                     "about failover change nothing." },
+      .description = "ALWAYS_PRIMARY sends all clients to this node, whatever its role. The "
+                     "other flags are accepted for pgpool-II's files, and do nothing." },
     { GLOBAL(backend_clustering_mode), IS_CHOICE(clustering_modes),
       .default_value = "streaming_replication",
       .description = "With logical_replication or slony the first node is always the primary. "
@@ -143,7 +143,7 @@ const struct setting setting_table[] = {
                      "it. Those on an address that it no longer has are replaced. 0 means never." },
 
     /* The upper limits are the kernel's. */
-    { .section = "Dead peers",
+    { .section = "Dead connections",
       GLOBAL(tcp_keepalives_idle), IS_WHOLE_TIME(US_PER_S, 32767), .default_value = "1min",
       .description = "After this much silence from a client or a backend, TCP sends a keepalive. "
                      "Up to 32767s; 0 means the system's default. A reload applies this and the "
@@ -164,13 +164,13 @@ const struct setting setting_table[] = {
       .description = "How often each of several nodes is asked for its role. 0 asks only at the "
                      "start and after a failed connection." },
     { GLOBAL(sr_check_user), IS_STRING, .default_value = "",
-      .description = "The user that asks. '' takes health_check_user, then auth_user, then "
-                     "postgres." },
+      .description = "The user that probes log in as. '' means health_check_user, or else "
+                     "auth_user, or else postgres." },
     { GLOBAL(sr_check_password), IS_PASSWORD, .default_value = "",
-      .description = "That user's password: plain, or with the prefix TEXT or AES. '' looks in "
-                     "pool_passwd." },
+      .description = "The password of sr_check_user: plain, or with the prefix TEXT or AES. '' "
+                     "looks in pool_passwd." },
     { GLOBAL(sr_check_database), IS_STRING, .default_value = "postgres",
-      .description = "The database in which to ask." },
+      .description = "The database that sr_check_user logs in to." },
     { OF_ANY_NODE(health_check_period), IS_TIME(US_PER_S), .default_value = "0",
       .description = "How often a node is probed, even if it is the only one. A probe asks for the "
                      "role too. 0 means never." },
@@ -179,13 +179,13 @@ const struct setting setting_table[] = {
     { OF_ANY_NODE(health_check_max_retries), IS_INT(0, INT_MAX), .default_value = "0",
       .description = "How many times a failed probe is repeated before the node counts as down." },
     { OF_ANY_NODE(health_check_retry_delay), IS_TIME(US_PER_S), .default_value = "1s",
-      .description = "The pause before each of those." },
+      .description = "The pause before a failed probe is repeated." },
     { OF_ANY_NODE(health_check_user), IS_STRING, .default_value = "",
       .description = "The user for probes where sr_check_user is not set." },
     { OF_ANY_NODE(health_check_password), IS_PASSWORD, .default_value = "",
-      .description = "That user's password, written like sr_check_password." },
+      .description = "The password of health_check_user, written like sr_check_password." },
     { OF_ANY_NODE(health_check_database), IS_STRING, .default_value = "postgres",
-      .description = "The database for that user's probes." },
+      .description = "The database that health_check_user logs in to." },
 
     { .section = "Reads on standbys",
       GLOBAL(load_balance_mode), IS_BOOL, .default_value = "off",
@@ -193,11 +193,12 @@ const struct setting setting_table[] = {
                      "mode, turning it on reaches only new clients." },
     { GLOBAL(read_consistency), IS_CHOICE(consistencies), .default_value = "strict",
       .description = "With strict, a read on a standby sees every commit that was acknowledged "
-                     "before it was sent. With eventual it may lag, within the two thresholds "
-                     "below." },
+                     "before it was sent. With eventual it may lag, within delay_threshold and "
+                     "delay_threshold_by_time." },
     { GLOBAL(standby_wait_timeout), IS_TIME(US_PER_MS), .default_value = "10ms",
       .description = "The longest that a read waits for a standby to catch up and to have a "
-                     "backend free. It then runs on the primary. With 0, strict reads stay there." },
+                     "backend free. It then runs on the primary. With 0, all strict reads run on "
+                     "the primary." },
     { GLOBAL(delay_threshold), .type = TYPE_BYTES, .unit = 1, .max = INT64_MAX / 2,
       .default_value = "0",
       .description = "Eventual reads avoid a standby that is more than this much WAL behind. 0 "
@@ -210,8 +211,8 @@ const struct setting setting_table[] = {
       .description = "Regular expressions for further functions that keep a read on the primary." },
     { GLOBAL(read_only_function_list), IS_LIST(','), .default_value = "",
       .old_name = "white_function_list",
-      .description = "Regular expressions. If there are any, every other function keeps a read on "
-                     "the primary. They never send one to a standby that would not go anyway." },
+      .description = "Regular expressions for the only functions that a read on a standby may "
+                     "call. droverd's own checks still apply to them. '' means no restriction." },
     { GLOBAL(primary_routing_query_pattern_list), IS_STRING, .default_value = "",
       .old_name = "black_query_pattern_list",
       .description = "Regular expressions, separated by semicolons, for whole statements that stay "
@@ -220,19 +221,21 @@ const struct setting setting_table[] = {
       .description = "Entries such as reports.*:standby(0.8), which send that share of those "
                      "users' reads to primary, standby or a node's number." },
     { GLOBAL(database_redirect_preference_list), IS_LIST(','), .default_value = "",
-      .description = "The same by database. It beats the list by user." },
+      .description = "Like user_redirect_preference_list, but by database. It overrides the list "
+                     "by user." },
     { GLOBAL(app_name_redirect_preference_list), IS_LIST(','), .default_value = "",
-      .description = "The same by the application_name of the login. It beats both." },
+      .description = "Like user_redirect_preference_list, but by the application_name of the "
+                     "login. It overrides the other two lists." },
 
     { .section = "Pooling",
       GLOBAL(pool_mode), IS_CHOICE(pool_modes), .default_value = "session", .needs_restart = true,
-      .description = "For how long a client has a backend: until it leaves, for one "
-                     "transaction, or for one statement, which forbids transaction blocks." },
+      .description = "How long a client keeps a backend: until it leaves, for one transaction, "
+                     "or for one statement. Statement mode forbids transaction blocks." },
     { GLOBAL(process_model), IS_CHOICE(process_models), .default_value = "auto",
       .description = "A child serves one client at a time, in session mode only. A worker serves "
-                     "thousands, in any mode. auto takes workers if pool_mode or a route needs them, "
-                     "or if there is a [databases] section and num_init_children is not set. A "
-                     "change needs a restart." },
+                     "thousands, in any mode. auto chooses workers if a mode, a size or a limit "
+                     "needs them, or if there is a [databases] section and num_init_children is "
+                     "not set. A change needs a restart." },
     { GLOBAL(reset_query_list), IS_LIST(';'), .default_value = "ABORT; DISCARD ALL",
       .description = "In session mode, the statements that clean a backend for its next client. "
                      "ABORT is run only inside a transaction." },
@@ -241,17 +244,19 @@ const struct setting setting_table[] = {
       .derived_default = "0 in session mode, 10min in transaction mode",
       .description = "A backend that has been unused for this long is closed. 0 means never." },
     { GLOBAL(backend_life_time), IS_TIME(US_PER_S), .default_value = "1h",
-      .description = "A backend that has been open this long, less up to a tenth so that not all "
-                     "go at once, is replaced between uses. 0 means never." },
+      .description = "A backend that has been open for this long is replaced between uses. Each "
+                     "goes up to a tenth early, so that not all go at once. 0 means never." },
     { GLOBAL(client_idle_limit), IS_TIME(US_PER_S), .default_value = "0",
-      .description = "A client that has been silent for this long is disconnected. 0 means never." },
+      .description = "A client that has been idle for this long is disconnected. 0 means never." },
     { GLOBAL(client_idle_in_transaction_limit), IS_TIME(US_PER_S), .default_value = "0",
-      .description = "The same, for a client that is silent inside a transaction." },
+      .description = "A client that has been idle inside a transaction for this long is "
+                     "disconnected. 0 means never." },
     { GLOBAL(query_timeout), IS_TIME(US_PER_S), .default_value = "0",
       .description = "A client whose request has run for this long is disconnected, and the "
                      "statement is cancelled. 0 means never." },
     { GLOBAL(transaction_timeout), IS_TIME(US_PER_S), .default_value = "0",
-      .description = "The same, for a client whose transaction has lasted this long." },
+      .description = "A client whose transaction has lasted this long is disconnected. 0 means "
+                     "never." },
     { GLOBAL(pool_wait_timeout), IS_TIME(US_PER_S), .default_value = "30s",
       .description = "A client that has waited this long for a child or a backend gets SQLSTATE "
                      "53300. 0 means never." },
@@ -262,8 +267,8 @@ const struct setting setting_table[] = {
       GLOBAL(num_init_children), IS_INT(1, MAX_INIT_CHILDREN), .default_value = "32",
       .description = "The number of children, and so of clients served at once." },
     { GLOBAL(reserved_connections), IS_INT(0, MAX_INIT_CHILDREN), .default_value = "0",
-      .description = "Above 0, nobody waits: clients beyond num_init_children less this number get "
-                     "SQLSTATE 53300." },
+      .description = "If this is above 0, clients do not wait for a child. Those beyond "
+                     "num_init_children minus this number get SQLSTATE 53300." },
     { GLOBAL(max_pool), IS_INT(1, 1000), .default_value = "1",
       .description = "How many backends a child keeps, for different pairs of user and database. "
                      "The least recently used goes first." },
@@ -271,13 +276,13 @@ const struct setting setting_table[] = {
       .description = "Whether a backend is kept for the next client." },
     { GLOBAL(serialize_accept), IS_CHOICE(serialize_modes), .default_value = "auto",
       .takes_boolean = true,
-      .description = "Whether an arrival wakes one idle child instead of all. auto does so with "
-                     "more children than serialize_accept_threshold." },
+      .description = "Whether a new client wakes one idle child instead of all of them. auto "
+                     "means on if there are more children than serialize_accept_threshold." },
     { GLOBAL(serialize_accept_threshold), IS_INT(0, INT_MAX), .default_value = "32",
-      .description = "The number of children above which auto serializes." },
+      .description = "The number of children above which serialize_accept = auto means on." },
     { GLOBAL(accept_lock), IS_CHOICE(accept_locks), .default_value = "posix",
-      .description = "How it is done: a semaphore for each child, one System V semaphore for all, "
-                     "or EPOLLEXCLUSIVE." },
+      .description = "How serialize_accept works: posix has a semaphore for each child, sysv one "
+                     "System V semaphore for all, and epoll uses EPOLLEXCLUSIVE." },
     { GLOBAL(process_management_mode), IS_CHOICE(process_modes), .default_value = "static",
       .description = "static starts all children at once. dynamic follows demand, up to "
                      "num_init_children." },
@@ -289,7 +294,7 @@ const struct setting setting_table[] = {
       .description = "A child that has served a client and then been idle for this long is "
                      "replaced. 0 means never." },
     { GLOBAL(child_max_connections), IS_INT(0, INT_MAX), .default_value = "0",
-      .description = "A child is replaced after this many clients. 0 means never." },
+      .description = "A child or a worker is replaced after this many clients. 0 means never." },
 
     { .section = "Workers",
       GLOBAL(num_workers), IS_INT(0, MAX_WORKERS), .default_value = "0",
@@ -309,7 +314,8 @@ const struct setting setting_table[] = {
       .description = "How many backends a pool may open beyond pool_size, for clients that have "
                      "waited for reserve_pool_timeout." },
     { GLOBAL(reserve_pool_timeout), IS_TIME(US_PER_S), .default_value = "5s",
-      .description = "The wait after which those are opened." },
+      .description = "How long a client waits before a backend of reserve_pool_size is opened "
+                     "for it." },
     { GLOBAL(max_db_connections), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
       .description = "The most backends for all the pools of one database. 0 means no limit." },
     { GLOBAL(max_user_connections), IS_INT(0, MAX_BACKEND_CONNECTIONS), .default_value = "0",
@@ -331,8 +337,9 @@ const struct setting setting_table[] = {
       .description = "Functions in C that change session state, although they are not volatile. "
                      "All other stored code is found in the catalog." },
     { GLOBAL(harmless_functions), IS_LIST(','), .default_value = "",
-      .description = "Functions that leave nothing in a session, although SHOW SUSPECTS lists them, "
-                     "as it does for dynamic SQL. A wrong entry lets state reach other clients." },
+      .description = "Functions that leave nothing in a session, although SHOW SUSPECTS lists "
+                     "them, as it does for dynamic SQL. A wrong entry lets state reach other "
+                     "clients." },
     { GLOBAL(batch_reads), IS_BOOL, .default_value = "off",
       .description = "Whether the simple SELECTs of waiting clients may go to one backend in one "
                      "write." },
@@ -342,16 +349,17 @@ const struct setting setting_table[] = {
 
     { .section = "Logins",
       GLOBAL(enable_pool_hba), IS_BOOL, .default_value = "off",
-      .description = "Whether pool_hba.conf decides how a client logs in. If not, the client faces "
-                     "what the backend demands." },
+      .description = "Whether pool_hba.conf decides how a client logs in. If not, the client "
+                     "must pass the method that PostgreSQL demands of droverd." },
     { GLOBAL(pool_passwd), IS_STRING, .default_value = "pool_passwd", .is_path = true,
-      .description = "The file of users' secrets. '' means none. The default file need not exist." },
+      .description = "The file of users' secrets. '' means none. The default file need not "
+                     "exist." },
     { GLOBAL(auth_ident_file), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file of user maps, for rules with cert or peer and map=NAME. '' means "
                      "none." },
     { GLOBAL(ignore_startup_parameters), IS_LIST(','), .default_value = "",
-      .description = "Settings in a client's startup packet that are dropped. options stands for all "
-                     "that are given there." },
+      .description = "Settings that are dropped from a client's startup packet. The name options "
+                     "drops all that are given in options." },
     { GLOBAL(allow_clear_text_frontend_auth), IS_BOOL, .default_value = "off",
       .description = "Whether, with enable_pool_hba off, a user with no stored secret is asked for "
                      "the password in clear text." },
@@ -368,9 +376,9 @@ const struct setting setting_table[] = {
     { GLOBAL(auth_database), IS_STRING, .default_value = "postgres",
       .description = "The database in which auth_query runs." },
     { GLOBAL(auth_cache_ttl), IS_TIME(US_PER_S), .default_value = "5s",
-      .description = "For how long a login that PostgreSQL has accepted vouches for new clients of that "
-                     "user and database; and for how long an answer of auth_query serves while the "
-                     "server cannot be asked. 0 asks for every client." },
+      .description = "How often droverd checks with PostgreSQL that a user may still log in to a "
+                     "database; 0 checks for every client. An answer of auth_query is also used "
+                     "for this long while the server is down." },
 
     { .section = "TLS",
       NAMED("ssl", ssl_requested), IS_BOOL, .default_value = "off",
@@ -379,9 +387,9 @@ const struct setting setting_table[] = {
     { GLOBAL(ssl_cert), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file with the server's certificate, followed by its chain." },
     { GLOBAL(ssl_key), IS_STRING, .default_value = "", .is_path = true,
-      .description = "The file with its private key." },
+      .description = "The file with the private key of ssl_cert." },
     { GLOBAL(ssl_passphrase_command), IS_STRING, .default_value = "", .is_secret = true,
-      .description = "A shell command that prints the passphrase of that key." },
+      .description = "A shell command that prints the passphrase of ssl_key." },
     { GLOBAL(ssl_ca_cert), IS_STRING, .default_value = "", .is_path = true,
       .description = "The file of authorities that sign clients' certificates." },
     { GLOBAL(ssl_ca_cert_dir), IS_STRING, .default_value = "", .is_path = true,
@@ -393,7 +401,7 @@ const struct setting setting_table[] = {
     { GLOBAL(ssl_ciphers), IS_STRING, .default_value = "HIGH:MEDIUM:+3DES:!aNULL",
       .description = "The ciphers for TLS 1.2, in OpenSSL's notation." },
     { GLOBAL(ssl_prefer_server_ciphers), IS_BOOL, .default_value = "off",
-      .description = "Whether their order wins over the client's." },
+      .description = "Whether the order of ssl_ciphers wins over the client's." },
     { GLOBAL(ssl_ecdh_curve), IS_STRING, .default_value = "X25519:prime256v1",
       .description = "The groups for key exchange, separated by colons." },
     { GLOBAL(ssl_dh_params_file), IS_STRING, .default_value = "", .is_path = true,
@@ -406,10 +414,11 @@ const struct setting setting_table[] = {
       .description = "The file of authorities that sign backends' certificates. '' takes "
                      "ssl_ca_cert." },
     { GLOBAL(backend_ssl_cert), IS_STRING, .default_value = "", .is_path = true,
-      .description = "The file with the client certificate that backends are shown, followed by its "
-                     "chain. '' means none." },
+      .description = "The file with the client certificate that backends are shown, followed by "
+                     "its chain. '' means none." },
     { GLOBAL(backend_ssl_key), IS_STRING, .default_value = "", .is_path = true,
-      .description = "The file with its private key. ssl_passphrase_command serves for it too." },
+      .description = "The file with the private key of backend_ssl_cert. If it is encrypted, "
+                     "ssl_passphrase_command opens it." },
 
     { .section = "Running",
       GLOBAL(pid_file_name), IS_STRING, .default_value = "", .is_path = true,
@@ -420,33 +429,34 @@ const struct setting setting_table[] = {
       .description = "The user to become once the sockets are open. '' stays with the one that "
                      "started the daemon." },
     { GLOBAL(shutdown_timeout), IS_TIME(US_PER_S), .default_value = "1min",
-      .description = "For how long a stop waits for clients, and an upgrade keeps those that cannot move. 0 means for ever." },
+      .description = "For how long a stop waits for clients, and an upgrade keeps those that "
+                     "cannot move. 0 means for ever." },
     { GLOBAL(admin_users), IS_LIST(','), .default_value = "",
-      .description = "The users who may connect to the database drover, and who see other users' "
-                     "rows." },
+      .description = "The users who may run any command on the console, which is the database "
+                     "drover. They also see other users' rows in SHOW POOL_POOLS and the like." },
     { GLOBAL(stats_users), IS_LIST(','), .default_value = "",
-      .description = "The users who may connect there too, but only run SHOW." },
+      .description = "The users who may connect to the console, but only run SHOW." },
     { GLOBAL(http_port), IS_INT(0, 65535), .default_value = "0", .needs_restart = true,
-      .description = "The port of the status page, /connections, /metrics, /health and /live. "
+      .description = "The port of the live page, /connections, /metrics, /health and /live. "
                      "0 means none." },
     { GLOBAL(http_listen_address), IS_STRING, .default_value = "localhost", .needs_restart = true,
-      .description = "The host name or address for that port. '*' means all. HTTP asks for no "
+      .description = "The host name or address for http_port. '*' means all. HTTP asks for no "
                      "login." },
 
     { .section = "Logs",
       NAMED("log_destination", log.destinations), IS_FLAGS(log_destinations, ','),
       .default_value = "stderr",
-      .description = "Where lines go." },
+      .description = "Where the log goes." },
     { NAMED("log_format", log.format), IS_CHOICE(log_formats), .default_value = "text",
-      .description = "json writes each line as one object, and pgbouncer as PgBouncer does. Neither "
-                     "has a prefix." },
+      .description = "json writes each line as one object, and pgbouncer as PgBouncer does. "
+                     "Neither has a prefix." },
     { NAMED("log_min_messages", log.min_level), IS_CHOICE(log_levels), .default_value = "warning",
-      .description = "The least level that is written. As in PostgreSQL, log ranks between error "
+      .description = "The lowest level that is logged. As in PostgreSQL, log ranks between error "
                      "and fatal." },
     { NAMED("log_line_prefix", log.line_prefix), IS_STRING, .default_value = "%m: %a pid %p: ",
-      .description = "What a text line starts with: %m time with milliseconds, %t time, %p process "
-                     "id, %P process name, %a application, %u user, %d database, %h client's address, %r address and port, %l line number, %%"
-                     " a percent sign." },
+      .description = "What a text line starts with: %m time with milliseconds, %t time, %p "
+                     "process id, %P process name, %a application, %u user, %d database, %h "
+                     "client's address, %r address and port, %l line number, %% a percent sign." },
     { GLOBAL(log_connections), IS_BOOL, .default_value = "off",
       .description = "Whether each login is logged." },
     { GLOBAL(log_disconnections), IS_BOOL, .default_value = "off",
@@ -455,13 +465,14 @@ const struct setting setting_table[] = {
       .description = "Whether a line with the rates and mean times of all pools is logged in each "
                      "stats_period." },
     { GLOBAL(stats_period), IS_TIME(US_PER_S), .default_value = "1min",
-      .description = "How often that is. The averages of SHOW STATS in PgBouncer's console cover "
-                     "between one and two such periods. The least is a second." },
+      .description = "How often log_stats writes its line. The averages of SHOW STATS in "
+                     "PgBouncer's console cover between one and two such periods. The least is a "
+                     "second." },
     { NAMED("syslog_facility", log.syslog_facility), IS_CHOICE(syslog_facilities),
       .default_value = "LOCAL0",
       .description = "The facility of lines sent to syslog." },
     { NAMED("syslog_ident", log.syslog_ident), IS_STRING, .default_value = "droverd",
-      .description = "The program name on them." },
+      .description = "The program name on lines sent to syslog." },
 };
 /* clang-format on */
 
