@@ -121,6 +121,7 @@ class ReadsBesideWrites(Pgbench):
 
 
 _ON, _OFF = DroverWithStandby("on"), DroverWithStandby("off", balances=False)
+_WORKERS = DroverWithStandby("workers", {"process_model": "workers", "pool_size": 58})
 _PGPOOL = PgpoolWithStandby("pgpool", serialize=False)
 _MODES = ("session", "transaction")
 
@@ -145,7 +146,7 @@ def _rows(mode: str) -> list[Row]:
             f"{mode} mode; pgbench -S -c 50 beside {WRITES_PER_SECOND} writes a second",
             setup(50),
             reads,
-            [_ON, _OFF, _PGPOOL],
+            [_ON, *([_WORKERS] if mode == "session" else []), _OFF, _PGPOOL],
             metrics,
         ),
         Row(
@@ -165,6 +166,8 @@ def _targets(mode: str) -> list[Target]:
         Target(f"reads-{mode}", "standby_share", "on", at_least=0.9),
         Target(f"reads-{mode}", "primary_us", "on", "off", at_most=0.25),
         Target(f"reads-{mode}", "tps", "on", "pgpool", at_least=1.3),
+        Target(f"reads-{mode}", "standby_share", "workers", at_least=0.9),
+        Target(f"reads-{mode}", "tps", "workers", "pgpool", at_least=1.3),
         Target(f"one-{mode}", "p50_ms", "on", "off", at_most=1, is_difference=True),
     ]
 

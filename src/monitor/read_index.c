@@ -80,11 +80,15 @@ static void wake_readers(const struct standby *standby)
         struct process_record *reader = &process->shared->processes.records[i];
         struct read_wait *wait = &reader->read_wait;
         int64_t since = wait->since;
-        if (since && (!wait->address || wait->address == standby->address) &&
-            (is_over || (wait->is_strict ? current_at : known_at) > since) &&
-            atomic_compare_exchange_strong(&wait->since, &since, 0))
-            mailbox_post(&process->mailbox, reader->mailbox,
-                         (struct ipc_message){ .kind = IPC_STANDBY_NEWS }, span_of(NULL, 0), -1);
+        if (!since || (wait->address && wait->address != standby->address) ||
+            (!is_over && (wait->is_strict ? current_at : known_at) <= since) ||
+            !atomic_compare_exchange_strong(&wait->since, &since, 0))
+            continue;
+        /* Our socket has room for only some hundred messages that have yet to be read. */
+        if (!mailbox_post(&process->mailbox, reader->mailbox,
+                          (struct ipc_message){ .kind = IPC_STANDBY_NEWS }, span_of(NULL, 0), -1) &&
+            process->shared->processes.owners[i])
+            atomic_compare_exchange_strong(&wait->since, &(int64_t){ 0 }, since);
     }
 }
 
