@@ -139,7 +139,7 @@ static void find_pause(const struct snapshot *snapshot, struct diagnosis *diagno
     struct problem_found *problem = snapshot->paused ? add(diagnosis, "paused", false) : NULL;
     if (!problem)
         return;
-    buffer_append_text(&problem->headline, "Paused: no backend is lent until RESUME.");
+    buffer_append_text(&problem->headline, "droverd is paused. Clients wait until you run RESUME.");
     tell_of_waiters(problem, &snapshot->total);
 }
 
@@ -147,14 +147,14 @@ static void find_orders(const struct route_view *route, struct diagnosis *diagno
 {
     struct problem_found *problem = route->paused ? add(diagnosis, "database_paused", false) : NULL;
     if (problem) {
-        buffer_printf(&problem->headline, "Database %s is paused until RESUME names it.",
+        buffer_printf(&problem->headline, "Database %s is paused. Run RESUME with its name.",
                       route->name);
         tell_of_waiters(problem, &route->tally);
     }
     problem = route->disabled ? add(diagnosis, "database_disabled", false) : NULL;
     if (problem)
-        buffer_printf(&problem->headline, "Database %s refuses new clients until ENABLE names it.",
-                      route->name);
+        buffer_printf(&problem->headline,
+                      "Database %s refuses new clients. Run ENABLE with its name.", route->name);
 }
 
 /* The servers */
@@ -235,11 +235,10 @@ static void find_full_node(const struct node_view *node, struct diagnosis *diagn
 {
     struct problem_found *problem = node->is_full ? add(diagnosis, "server_full", false) : NULL;
     if (problem)
-        buffer_printf(
-            &problem->headline,
-            "PostgreSQL at %s:%d has refused a login for want of room: max_connections, or "
-            "a CONNECTION LIMIT.",
-            node->posted->hostname, node->posted->port);
+        buffer_printf(&problem->headline,
+                      "PostgreSQL at %s:%d has refused a login, because max_connections or a "
+                      "CONNECTION LIMIT is reached.",
+                      node->posted->hostname, node->posted->port);
 }
 
 /* Queues */
@@ -253,9 +252,8 @@ static void find_busy_children(const struct snapshot *snapshot, struct diagnosis
         obstacle_holders(snapshot->shared, &(struct obstacle){ .kind = OBSTACLE_CHILDREN });
     buffer_append_text(&problem->headline, "Every child is busy.");
     tell_of_waiters(problem, &snapshot->total);
-    buffer_printf(next_sentence(problem), "num_init_children lets %d be served at once%s",
-                  snapshot->settings.max_children,
-                  holders.total ? ", and of their backends there are " : "");
+    buffer_printf(next_sentence(problem), "num_init_children allows %d clients at once%s",
+                  snapshot->settings.max_children, holders.total ? ". Their backends: " : "");
     holders_describe(&holders, &problem->detail);
     buffer_append_byte(&problem->detail, '.');
     tell_of_holder(problem, snapshot, &holders.worst);

@@ -204,7 +204,7 @@ static void on_request(struct evhttp_request *request, void *context)
           (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_OPTIONS))) {
         evhttp_add_header(evhttp_request_get_output_headers(request), "Allow",
                           "GET, HEAD, OPTIONS");
-        reply_text(request, HTTP_BADMETHOD, "nothing can be changed here");
+        reply_text(request, HTTP_BADMETHOD, "this port is read-only");
     } else if (strcmp(path, "/") == 0) {
         reply(request, HTTP_OK, "text/html; charset=utf-8", span_of(page, sizeof page));
     } else if (strcmp(path, "/health") == 0) {
@@ -217,7 +217,7 @@ static void on_request(struct evhttp_request *request, void *context)
         serve_document(http, request);
     } else {
         reply_text(request, HTTP_NOTFOUND,
-                   "there are /, /connections, /status, /metrics, /health, /live");
+                   "no such page; try /, /connections, /status, /metrics, /health, /live");
     }
 }
 

@@ -126,7 +126,7 @@ const char *credentials_scram(struct shared *shared, const struct credentials *c
         return keys_of_stored(shared, password, salt, keys) ? NULL
                                                             : "its keys could not be derived";
     if (is_servers)
-        return "a SCRAM verifier serves only once a client of that user has logged in with "
+        return "a SCRAM verifier works only once a client of that user has logged in with "
                "scram-sha-256 or password: use one of these methods in pool_hba.conf, or store the "
                "password in pool_passwd";
     if (has_verifier)

@@ -263,7 +263,7 @@ static void take_tls_answer(struct dial *dial, struct span answer)
 {
     /* Nothing that came before the handshake may pass for something that came after it. */
     if (answer.size != 1 || (answer.data[0] != 'S' && answer.data[0] != 'N')) {
-        fail_to_connect(dial, "its answer to the request for TLS makes no sense");
+        fail_to_connect(dial, "it sent an invalid reply to the request for TLS");
     } else if (answer.data[0] == 'S') {
         stream_start_tls(dial->stream, tls_new_for_backend(dial->config->tls, dial->endpoints.host),
                          span_of(NULL, 0));
@@ -547,7 +547,7 @@ static bool follow_route(struct dial *dial)
     }
     if (!dial->node) {
         if (dial->deadline && clock_now_us() > dial->deadline)
-            fail(dial, DIAL_UNAVAILABLE, "no PostgreSQL server has been found to be the primary");
+            fail(dial, DIAL_UNAVAILABLE, "no PostgreSQL server is known to be the primary");
         else
             set_timer(dial, PRIMARY_POLL_US);
         return false;
@@ -589,7 +589,7 @@ static bool try_next_host(struct dial *dial, const char *last_error)
     const struct node *next = route_pass_over(&dial->route, failed);
     if (!next)
         return false;
-    log_message(LEVEL_WARNING, "PostgreSQL at %s, port %d is passed over: %s", failed->hostname,
+    log_message(LEVEL_WARNING, "PostgreSQL at %s, port %d is skipped: %s", failed->hostname,
                 failed->port, last_error);
     nodes_note_attempt(dial->process->shared, dial->destination.address, false);
     drop_connection(dial);

@@ -10,8 +10,10 @@ static const char *send_password(struct server_login *login, struct buffer *out)
 {
     const char *password = credentials_password(&login->credentials);
     if (!password)
-        return lack(login, "the server wants the password in clear, which is not known: store it "
-                           "in pool_passwd, or have clients log in with the method \"password\"");
+        return lack(
+            login,
+            "the server wants the password in clear text, and droverd does not have it: store it "
+            "in pool_passwd, or have clients log in with the method \"password\"");
     write_message(out, 'p', span_of(password, strlen(password) + 1));
     return NULL;
 }

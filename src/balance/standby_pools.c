@@ -136,10 +136,11 @@ bool standby_backend_has_same_defaults(struct read_client *reader, struct backen
         return false;
     }
     if (dialed_at < primary.defaults_since || clock_now_us() - dialed_at > DIFFERENCE_TRUST_US)
-        backend_close_on_release(backend, "its defaults are not the primary's");
+        backend_close_on_release(backend, "its default settings differ from the primary's");
     if (dialed_at >= primary.defaults_since)
-        note_difference(pool, "a default that shapes results, such as TimeZone or search_path, is "
-                              "not the primary's, or transactions are serializable by default");
+        note_difference(pool,
+                        "a default setting that affects results, such as TimeZone or search_path, "
+                        "differs from the primary's, or transactions are serializable by default");
     return false;
 }
 

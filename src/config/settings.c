@@ -246,8 +246,8 @@ static void resolve_process_model(struct settings_loader *loader, const struct s
 
     if (needs_workers && settings->process_model == PROCESS_MODEL_CHILDREN)
         problems_error(loader->problems, origin.file, origin.line,
-                       "children serve only session mode, and cannot keep to a route's or a "
-                       "user's sizes and caps: %s",
+                       "these settings need workers, because children serve only session mode and "
+                       "have no sizes or limits for a database or a user: %s",
                        wanted == PROCESS_MODEL_CHILDREN ? "set process_model to auto or workers"
                                                         : "restart droverd, to run it on workers");
     else if (wanted != PROCESS_MODEL_AUTO && wanted != settings->process_model)

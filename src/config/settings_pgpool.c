@@ -38,7 +38,7 @@ struct family {
 static const struct family families[] = {
     { "it is not needed, since a strict read sees every write, on any node",
       "disable_load_balance_on_write track_table_mutation* dml_adaptive_* " },
-    { "it is not needed, since each read draws its own node among those that keep up",
+    { "it is not needed, since droverd chooses a node for each read, among those that keep up",
       "statement_level_load_balance prefer_lower_delay_standby " },
     { "it is not needed, since droverd reads the whole statement, and the catalog",
       "ignore_leading_white_space allow_sql_comments relcache_* enable_shared_relcache "
@@ -60,7 +60,7 @@ static const struct family families[] = {
       "recovery_* client_idle_limit_in_recovery backend_data_directory# " },
     { "droverd has no PCP port; connect to the database drover instead",
       "pcp_* log_pcp_processes " },
-    { "droverd follows whichever node is the primary, and uses a standby whenever it is right",
+    { "droverd follows whichever node is the primary, and uses a standby whenever it is healthy",
       "failover_on_backend_error fail_over_on_backend_error failover_on_backend_shutdown "
       "failback_command auto_failback auto_failback_interval detach_false_primary "
       "search_primary_node_timeout health_check_test " },
@@ -130,9 +130,10 @@ static bool take_hazard(struct pgpool_requests *requests, const struct setting_e
         bool wanted = hazards[i].is_switch ? is_on(value) : value[strspn(value, " \t")] != '\0';
         requests->hazards[i] = wanted ? entry->origin : (struct origin){ 0 };
         if (!wanted)
-            problems_warning(problems, entry->origin.file, entry->origin.line,
-                             "%s is ignored: droverd lacks it, and it is not in use here",
-                             entry->name);
+            problems_warning(
+                problems, entry->origin.file, entry->origin.line,
+                "%s is ignored: droverd lacks this feature, and this value does not ask for it",
+                entry->name);
         return true;
     }
     return false;

@@ -246,7 +246,7 @@ static void load_contexts(const struct tls_loader *loader, struct tls_contexts *
                        "backend_sslmode asks to verify certificates, but neither "
                        "backend_ssl_ca_cert nor ssl_ca_cert is set");
     if (settings->backend_sslmode == SSLMODE_DISABLE && *settings->backend_ssl_cert)
-        problems_warning(loader->problems, NULL, 0, "%s is unused while %s is disable",
+        problems_warning(loader->problems, NULL, 0, "%s is unused while %s = disable",
                          settings_name(settings, "backend_ssl_cert"),
                          settings_name(settings, "backend_sslmode"));
     if (settings->ssl_requested && *settings->ssl_crl_file && !have_roots)

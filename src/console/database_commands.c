@@ -170,7 +170,8 @@ void database_abandon_pause(const struct task *task)
     if (!task->answer->progress[PAUSE_BEGAN] || (task_is_pgbouncers(task) && has_left) ||
         !atomic_compare_exchange_strong(pause_flag(task), &mark, 0))
         return;
-    log_message(LEVEL_LOG, "resuming: PAUSE was given up before it was complete");
+    log_message(LEVEL_LOG,
+                "resuming: PAUSE was cancelled, or its client left, before it was complete");
     tell_everybody(task);
 }
 

@@ -164,7 +164,7 @@ static const char *check_certificate(const struct client *client, const char *ma
         return NULL;
     if (!login_of(client)->tls.has_name)
         return "the method \"cert\" needs a client certificate that ssl_ca_cert has signed";
-    return map ? "the rule's map does not lead from the certificate's name to that user"
+    return map ? "the rule's user map does not map the certificate's name to that user"
                : "the common name of the certificate is not the user's name";
 }
 
@@ -183,8 +183,8 @@ static const char *check_peer(const struct client *client, const char *map)
         return "the client's system user is unknown";
     if (is_mapped(client, map, is_same_name, found->pw_name))
         return NULL;
-    return map ? "the rule's map does not lead from the client's system user to that user"
-               : "the client's system user has another name";
+    return map ? "the rule's user map does not map the client's system user to that user"
+               : "the client's system user is not the user that it logs in as";
 }
 
 static void reject(struct client *client, enum hba_outcome outcome)

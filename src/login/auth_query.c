@@ -86,7 +86,7 @@ static void look_for_answer(struct client *client)
     struct lookup_failure failure;
     struct lookup_place place;
     if (!find_place(client, &place)) {
-        go_on(client, NULL, "a reload has taken it away");
+        go_on(client, NULL, "a reload has removed the setting");
         return;
     }
     const struct route_record *orders = route_orders(shared, place.route);

@@ -41,11 +41,11 @@ bool server_method_is_met(struct client *client, enum server_auth method)
     bool is_local = address_is_local(&client->record->address);
     client->process->shared->login_failures++;
     client_fail(client, "28000",
-                "PostgreSQL %s for user \"%s\", which proves nothing of a %s: set enable_pool_hba "
+                "PostgreSQL %s for user \"%s\", so droverd cannot verify a %s: set enable_pool_hba "
                 "= on and write a rule for it, or make the server demand a password",
                 is_local ? "asks droverd for no password" : "trusts droverd's address",
                 login_of(client)->startup.user,
-                is_local ? "client that is another system user" : "remote client");
+                is_local ? "client that runs as another system user" : "remote client");
     return false;
 }
 

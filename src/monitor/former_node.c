@@ -26,7 +26,7 @@ static void on_result(const struct probe_result *result, void *context)
     } else if (former->failures > node->health_check_max_retries) {
         fence_node(former->process, node);
         log_message(LEVEL_WARNING,
-                    "the former server (%s:%d) is down, and loses its connections: %s",
+                    "the former server (%s:%d) is down, so its connections are closed: %s",
                     node->hostname, node->port, result->reason);
         former_node_forget(former);
     } else {

@@ -35,7 +35,7 @@ static void take_answer(struct node_session *session)
         session->is_asking = false;
         session->ops->answered(session, reader);
     } else {
-        fail(session, "it has given no answer");
+        fail(session, "it does not answer");
     }
     buffer_free(&row);
 }

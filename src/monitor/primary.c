@@ -129,8 +129,8 @@ static void search(struct primary_watch *watch)
 {
     if (!watch->lacks_primary)
         log_message(LEVEL_WARNING,
-                    "no node answers as a primary; looking for one each second among %s:%d and the "
-                    "others of its cluster",
+                    "no node answers as a primary; checking %s:%d and the other nodes of its "
+                    "cluster each second",
                     watch->cluster->nodes->hostname, watch->cluster->nodes->port);
     watch->lacks_primary = true;
     for (size_t i = 0; i < watch->count; i++)
@@ -138,7 +138,7 @@ static void search(struct primary_watch *watch)
             probe_schedule(watch->nodes[i].probe, SEARCH_PERIOD);
     if (watch->current == NO_NODE) {
         const struct watched *up = first_with(watch, NODE_STATUS_UP);
-        move_to(watch, up ? up : watch->nodes, "for want of a primary");
+        move_to(watch, up ? up : watch->nodes, "because there is no primary");
     }
 }
 

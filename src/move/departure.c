@@ -134,7 +134,9 @@ static void take_back(struct departure *departure, const char *objection)
                                                  sockets->backend_fd, &failure);
     sockets->fd = sockets->backend_fd = -1;
     if (!client) {
-        log_message(LEVEL_ERROR, "lost a client that no other process took: out of memory");
+        log_message(
+            LEVEL_ERROR,
+            "out of memory: a client that could not move to another process was disconnected");
     } else if (objection) {
         client->cannot_move = true;
         client_log(client, LEVEL_WARNING, "a client stays with the old process, because %s",

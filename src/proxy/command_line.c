@@ -148,8 +148,8 @@ static int control(const struct options *options)
     if (!done)
         print_problems(&problems, false);
     if (!is_sure)
-        warnx(
-            "cannot tell which daemon is meant; mend the settings, or give -c pid_file_name=FILE");
+        warnx("cannot tell which daemon is meant; correct the settings, or give -c "
+              "pid_file_name=FILE");
     settings_free(settings);
     files_free(files);
     problems_free(&problems);

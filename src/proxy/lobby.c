@@ -60,10 +60,10 @@ static const char *explain(const struct settings *settings, enum drover_refusal 
     if (reason == DROVER_REFUSED_STOPPING)
         return "droverd is shutting down";
     if (settings->reserved_connections > 0)
-        return "sorry, too many clients already: every child is busy, and reserved_connections "
-               "lets nobody wait";
-    return "sorry, too many clients already: every child is busy, and max_waiting_clients are "
-           "waiting";
+        return "sorry, too many clients already: every child is busy, and with "
+               "reserved_connections set no client may wait";
+    return "sorry, too many clients already: every child is busy, and the queue has reached "
+           "max_waiting_clients";
 }
 
 static void on_refusal(drover_server *server, drover_client *client, enum drover_refusal reason)

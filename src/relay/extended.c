@@ -14,10 +14,10 @@ static const struct refusal reserved_name = {
     "26000", "prepared statement names that start with \"" OWN_NAME_PREFIX "\" are droverd's", NULL
 };
 static const struct refusal over_client_limit = {
-    "54000", "this client's prepared statements would pass max_prepared_bytes_per_client", NULL
+    "54000", "this client's prepared statements would exceed max_prepared_bytes_per_client", NULL
 };
 static const struct refusal over_total_limit = {
-    "54000", "the prepared statements of all clients would pass max_prepared_bytes", NULL
+    "54000", "the prepared statements of all clients would exceed max_prepared_bytes", NULL
 };
 
 static struct tracker *tracker_of(const struct client *client)
