@@ -409,9 +409,8 @@ void drover__gate_log_choice(drover_server *server)
     const char *choice = kind == GATE_OFF ? "off" : "on";
     int64_t children = setting(server, DROVER_NUM_INIT_CHILDREN);
     if (setting(server, DROVER_EVENTED))
-        drover__log(server, DROVER_LOG_INFO,
-                    "evented children (%" PRId64 ") accept in turn, the least loaded first",
-                    children);
+        drover__log(server, DROVER_LOG_INFO, "serving clients with %" PRId64 " event-driven %s",
+                    children, children == 1 ? "worker" : "workers");
     else if (setting(server, DROVER_SERIALIZE_ACCEPT) == DROVER_SERIALIZE_AUTO)
         drover__log(server, DROVER_LOG_INFO,
                     "serialize_accept is %s (auto: %" PRId64
