@@ -7,6 +7,11 @@
 
 #include "admin/posted_routes.h"
 
+#include <signal.h>
+
+/* With a pgbouncer.ini, it begins a reload that need not be one of the files. */
+#define SETTING_CHANGE_SIGNAL (SIGRTMIN + 3)
+
 enum { SETTINGS_TEXT_SIZE = 1024 * 1024, RELOAD_ERROR_SIZE = 400, CHANGE_VALUE_SIZE = 256 };
 
 struct posted_settings {

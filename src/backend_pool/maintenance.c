@@ -143,7 +143,8 @@ static void explain_timeout(struct pool *pool, struct buffer *text, int64_t now)
     const struct obstacle *obstacle = &pool->owner.record->obstacle;
     publish_obstacle(pool, now);
     struct holders holders = obstacle_holders(pool->owner.process->shared, obstacle);
-    buffer_append_text(text, "no backend came free within pool_wait_timeout: ");
+    buffer_printf(text, "no backend came free within %s: ",
+                  settings_name(pool->owner.process->settings, "pool_wait_timeout"));
     if (obstacle->kind == OBSTACLE_LOGIN_FAILS)
         buffer_append_text(text, pool->last_failure);
     else

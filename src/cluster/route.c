@@ -3,6 +3,8 @@
 #include "base/hash.h"
 #include "cluster/fence.h"
 
+#include <sys/param.h>
+
 static uint64_t key_of_name(const char *name)
 {
     return hash_bytes(span_of_text(name)) | 1;
@@ -82,6 +84,18 @@ bool route_lacks_primary(struct route *route)
     return !node || fence_awaits_promotion(route->process, node) ||
            keyed_find(route->process->shared->addresses, node_address(node))->node.status ==
                NODE_STATUS_DOWN;
+}
+
+int64_t route_missed_since(struct route *route)
+{
+    const struct route_entry *entry = route_now(route)->entry;
+    int64_t latest = 0;
+    for (size_t i = 0; entry && i < entry->cluster->node_count; i++) {
+        uint64_t address = node_address(&entry->cluster->nodes[i]);
+        int64_t since = keyed_find(route->process->shared->addresses, address)->missed_since;
+        latest = MAX(latest, since);
+    }
+    return latest;
 }
 
 const struct node *route_choose_node(struct route *route)

@@ -37,10 +37,16 @@ static inline const struct route *route_now(struct route *route)
     return route;
 }
 
+/* route_target() as of the last look at the route. */
+static inline uint64_t route_last_target(const struct route *route)
+{
+    return route->target + shared_get(route->process->shared->backend_epoch);
+}
+
 /* Changes with the server, with how backends log in, and at RECONNECT: older ones are replaced. */
 static inline uint64_t route_target(struct route *route)
 {
-    return route_now(route)->target + shared_get(route->process->shared->backend_epoch);
+    return route_last_target(route_now(route));
 }
 
 /* By a PAUSE of this name, or of all. */
@@ -57,6 +63,9 @@ bool route_can_fail_over(struct route *route);
 
 /* Whether it can, and the monitor knows of no primary that is up. */
 bool route_lacks_primary(struct route *route);
+
+/* When the last of its nodes was found not to take connections, by the wall clock; or 0. */
+int64_t route_missed_since(struct route *route);
 
 /* A node on which to open a backend, or NULL. Of hosts that take turns, each call gives the one
  * whose turn it is. */

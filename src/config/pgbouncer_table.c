@@ -202,6 +202,18 @@ static void server_reset_query(const struct translation *it)
             settings_printf(it->settings, "%.*s", (int)query.size, (const char *)query.data);
 }
 
+/* It follows server_reset_query in the table, whose list begins with ABORT. */
+static void server_reset_query_always(const struct translation *it)
+{
+    const struct string_list *queries = &it->settings->reset_query_list;
+    it->settings->server_reset_query_always = !is(it, "0") && queries->count > 1;
+    if (it->settings->server_reset_query_always &&
+        strcasecmp(queries->items[1], "DISCARD ALL") != 0)
+        report(
+            it, false,
+            "has the effect of DISCARD ALL: server_reset_query itself runs only in session pools");
+}
+
 /* Listening */
 
 static void listen_backlog(const struct translation *it)
@@ -424,8 +436,7 @@ const struct pgbouncer_setting pgbouncer_table[] = {
     { TIME("server_login_retry", "15"),
       IGNORED("droverd tries again after short pauses that grow") },
     { TEXT("server_reset_query", "DISCARD ALL"), IS("reset_query_list"), BY(server_reset_query) },
-    { INT("server_reset_query_always", "0"), .unless = "0",
-      IGNORED("in transaction pools droverd keeps each client's state from the others itself") },
+    { INT("server_reset_query_always", "0"), BY(server_reset_query_always) },
     { INT("server_round_robin", "0"), .unless = "0",
       IGNORED("droverd reuses the server connection that was released last") },
     { TEXT("server_tls13_ciphers", NULL), BY(tls13_ciphers) },

@@ -96,7 +96,7 @@ struct settings {
     struct string_list kept_startup_parameters; /* whatever ignore_startup_parameters says */
     const char *server_check_query;             /* NULL for no check; "" is an empty query */
     int64_t server_check_delay;
-    bool application_name_add_host, so_reuseport;
+    bool application_name_add_host, server_reset_query_always, so_reuseport;
 
     struct routes routes;
 

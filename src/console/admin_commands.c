@@ -106,7 +106,7 @@ static bool post_change(const struct task *task)
     expect_next_reload(task);
     posted->change_is_posted = true;
     task_log(task, "setting");
-    return !signal_supervisor(task, SIGHUP);
+    return !signal_supervisor(task, SETTING_CHANGE_SIGNAL);
 }
 
 bool admin_set(const struct task *task)

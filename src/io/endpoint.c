@@ -25,6 +25,14 @@ static int look_up(struct endpoints *endpoints, int flags)
     return 0;
 }
 
+bool endpoints_have(const struct endpoints *endpoints, uint64_t hash)
+{
+    for (size_t i = 0; i < endpoints->count; i++)
+        if (endpoint_hash(&endpoints->found[i]) == hash)
+            return true;
+    return false;
+}
+
 uint64_t endpoint_hash(const struct endpoint *endpoint)
 {
     return hash_bytes(span_of(&endpoint->any, endpoint->size));

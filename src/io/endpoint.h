@@ -36,6 +36,9 @@ static inline bool host_is_socket_directory(const char *host)
 /* The same in every process. */
 uint64_t endpoint_hash(const struct endpoint *endpoint);
 
+/* Whether one of them has that hash. */
+bool endpoints_have(const struct endpoints *endpoints, uint64_t hash);
+
 /* Fills in what needs no resolver. False if `host` is a name. */
 bool endpoints_parse(struct endpoints *endpoints);
 

@@ -1,5 +1,6 @@
 #include "login/login.h"
 
+#include "backend_pool/login_cache.h"
 #include "base/network.h"
 #include "login/prelogin_job.h"
 
@@ -9,6 +10,8 @@
 #define SILENCE_WHEN_CROWDED_US (2 * US_PER_S)
 
 #define RETRY_WITHOUT_PRIMARY_US (100 * US_PER_MS)
+/* Clients that come this soon after a server's first failure have come with the one that met it. */
+#define START_OF_OUTAGE_US (100 * US_PER_MS)
 
 static void *spare_login;
 
@@ -235,21 +238,39 @@ static int64_t end_of_wait(const struct client *client)
 /* False, and the client has been refused, if it has waited long enough. */
 static bool may_wait_for_primary(struct client *client, const char *outage, int64_t now)
 {
-    login_of(client)->outage_until = now;
     if (now < end_of_wait(client))
         return true;
     if (client->pool)
         shared_add(client->pool->owner.record->wait_timeouts, 1);
-    client_fail(client, "53300", "no backend came free within pool_wait_timeout: %s", outage);
+    client_fail(client, "53300", "no backend came free within %s: %s",
+                settings_name(client->process->settings, "pool_wait_timeout"), outage);
     return false;
+}
+
+/*
+ * PgBouncer lets a client wait if its pool has never had a server, as at boot, or if it came before
+ * the failure was known. It refuses the rest.
+ */
+static bool waits_as_in_pgbouncer(const struct client *client, struct route *route)
+{
+    if (!client->process->settings->is_pgbouncer)
+        return false;
+    if (client->pool && !login_cache_find(client->process->shared, &client->pool->owner.key).target)
+        return true;
+    int64_t came_at = clock_wall_us() - (clock_now_us() - client->record->connected_at);
+    return came_at < route_missed_since(route) + START_OF_OUTAGE_US;
 }
 
 bool login_wait_for_primary(struct client *client, const char *outage, login_step_fn *step)
 {
     struct route route = route_of(client);
-    if (login_of(client)->is_console || !route_can_fail_over(&route))
+    if (login_of(client)->is_console ||
+        !(route_can_fail_over(&route) || waits_as_in_pgbouncer(client, &route)))
         return false;
-    if (may_wait_for_primary(client, outage, clock_now_us())) {
+    int64_t now = clock_now_us();
+    if (route_can_fail_over(&route))
+        login_of(client)->outage_until = now;
+    if (may_wait_for_primary(client, outage, now)) {
         route_request_check(&route);
         client_set_activity(client, CLIENT_WAITING, client->record->connected_at);
         login_delay(client, RETRY_WITHOUT_PRIMARY_US, step);
@@ -279,16 +300,21 @@ int64_t login_check_timeouts(struct client *client, int64_t now)
     int64_t timeout = process->settings->authentication_timeout;
 
     /* During a pause or a failover logins are meant to wait, and then have their whole time. */
-    if (!login_awaits_client(client) && login_is_paused(client))
+    if (!login_awaits_client(client) && login_is_paused(client)) {
         login->paused_until = now;
-    else if (is_held_up_by_outage(client) &&
-             !may_wait_for_primary(client, "no PostgreSQL server answers as the primary", now))
-        return CLIENT_NO_DEADLINE;
+    } else if (is_held_up_by_outage(client)) {
+        login->outage_until = now;
+        if (!may_wait_for_primary(client, "no PostgreSQL server answers as the primary", now))
+            return CLIENT_NO_DEADLINE;
+    }
     int64_t began =
         MAX(client->record->connected_at, MAX(login->paused_until, login->outage_until));
     int64_t deadline = client_deadline(timeout, true, began, now);
     if (deadline <= now) {
-        client_fail(client, "57014", "the login took longer than authentication_timeout");
+        const char *failure = client->pool && login->proven ? client->pool->last_failure : NULL;
+        client_fail(client, "57014", "the login took longer than %s%s%s",
+                    settings_name(process->settings, "authentication_timeout"), failure ? ": " : "",
+                    failure ? failure : "");
         return CLIENT_NO_DEADLINE;
     }
     /* A pause must be noticed well before the deadline. */

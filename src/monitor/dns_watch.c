@@ -25,22 +25,15 @@ static bool has_backends(const struct shared *shared, uint64_t address)
     return false;
 }
 
-static bool is_among(const struct endpoints *endpoints, const struct backend_record *backend)
+static void evict_strays(const struct dns_watch *watch, const struct name_lookup *lookup)
 {
-    for (size_t i = 0; i < endpoints->count; i++)
-        if (endpoint_hash(&endpoints->found[i]) == backend->endpoint_hash)
-            return true;
-    return false;
-}
-
-static void evict_strays(const struct process *process, const struct name_lookup *lookup)
-{
+    const struct process *process = watch->process;
     struct shared *shared = process->shared;
-    int count = 0;
+    int count = user_lookup_close_strays(watch->users, lookup->address, &lookup->endpoints);
     for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
         struct backend_record *backend = &shared->backends.records[i];
         if (leads_to(backend, lookup->address) && backend->dialed_at < lookup->began_at &&
-            !backend->evicted_at && !is_among(&lookup->endpoints, backend)) {
+            !backend->evicted_at && !endpoints_have(&lookup->endpoints, backend->endpoint_hash)) {
             process_evict_backend(process, backend, clock_now_us());
             count++;
         }
@@ -62,7 +55,7 @@ static void on_resolved(void *job, void *context)
     struct dns_watch *watch = context;
     watch->lookup = NULL;
     if (lookup->endpoints.count)
-        evict_strays(watch->process, lookup);
+        evict_strays(watch, lookup);
     go_on(watch);
 }
 
@@ -72,7 +65,9 @@ static void look_up(struct dns_watch *watch, const struct node *node)
                                   .address = node_address(node),
                                   .began_at = clock_now_us() };
     (void)snprintf(lookup.endpoints.host, sizeof lookup.endpoints.host, "%s", node->hostname);
-    if (!endpoints_parse(&lookup.endpoints) && has_backends(watch->process->shared, lookup.address))
+    if (!endpoints_parse(&lookup.endpoints) &&
+        (has_backends(watch->process->shared, lookup.address) ||
+         user_lookup_uses(watch->users, lookup.address)))
         watch->lookup = offload_start(&watch->process->loop, &lookup, sizeof lookup,
                                       endpoints_resolve, on_resolved, watch);
 }
@@ -104,10 +99,11 @@ static void go_on(struct dns_watch *watch)
         await_next_round(watch);
 }
 
-bool dns_watch_start(struct dns_watch *watch, struct process *monitor)
+bool dns_watch_start(struct dns_watch *watch, struct process *monitor, struct user_lookup *users)
 {
     dns_watch_stop(watch);
     watch->process = monitor;
+    watch->users = users;
     return await_next_round(watch);
 }
 

@@ -34,7 +34,7 @@ struct lookup_connection {
     struct route route;
     struct dial *dial;
     struct destination destination;
-    uint64_t target;
+    uint64_t target, endpoint_hash;
     int64_t retry_at;
     bool has_lost;               /* a connection with queries under way, since the last answer */
     struct user_request *queued; /* by user, and in order */
@@ -267,10 +267,13 @@ static void on_dialed(void *context, const struct dial_result *result)
     static const struct stream_handler handler = { .input = on_input, .ended = on_ended };
     struct lookup_connection *connection = context;
     connection->dial = NULL;
+    nodes_note_attempt(connection->process->shared, result->destination.address,
+                       !dial_met_outage(result));
     if (result->outcome == DIAL_READY) {
         connection->stream.handler = &handler;
         connection->destination = result->destination;
         connection->target = result->target;
+        connection->endpoint_hash = endpoint_hash(result->endpoint);
         go_on(connection);
         return;
     }
@@ -463,6 +466,35 @@ void user_lookup_take_message(struct user_lookup *lookup, const struct ipc_messa
         else if (message->subject == hash_bytes(span_of_text(connection->place.database)))
             remove_connection(connection);
     }
+}
+
+static bool is_open_to(const struct lookup_connection *connection, uint64_t address)
+{
+    return !connection->dial && stream_is_open(&connection->stream) &&
+           connection->destination.address == address;
+}
+
+bool user_lookup_uses(const struct user_lookup *lookup, uint64_t address)
+{
+    list_for_each (link, &lookup->connections)
+        if (is_open_to(connection_of(link), address))
+            return true;
+    return false;
+}
+
+int user_lookup_close_strays(struct user_lookup *lookup, uint64_t address,
+                             const struct endpoints *endpoints)
+{
+    int count = 0;
+    list_for_each (link, &lookup->connections) {
+        struct lookup_connection *connection = connection_of(link);
+        if (is_open_to(connection, address) &&
+            !endpoints_have(endpoints, connection->endpoint_hash)) {
+            remove_connection(connection);
+            count++;
+        }
+    }
+    return count;
 }
 
 void user_lookup_reload(struct user_lookup *lookup)

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "io/endpoint.h"
 #include "ipc/process.h"
 #include "monitor/lookup_place.h"
 
@@ -46,6 +47,13 @@ void user_lookup_free(struct user_lookup *lookup); /* NULL is allowed */
 /* For every message that the monitor gets. */
 void user_lookup_take_message(struct user_lookup *lookup, const struct ipc_message *message,
                               struct span body);
+
+/* Whether it has a connection to that node: see node_address(). */
+bool user_lookup_uses(const struct user_lookup *lookup, uint64_t address);
+
+/* That node's name has only those addresses now. Returns how many connections it has closed. */
+int user_lookup_close_strays(struct user_lookup *lookup, uint64_t address,
+                             const struct endpoints *endpoints);
 
 /* The process has new settings. */
 void user_lookup_reload(struct user_lookup *lookup);

@@ -128,7 +128,9 @@ static int on_configure(drover_server *server, drover_config *next)
     struct daemon *daemon = daemon_of(server);
     struct problems problems = { 0 };
     struct setting_change change;
-    if (shared_settings_begin_reload(daemon->shared_settings, &change))
+    bool is_change = shared_settings_begin_reload(daemon->shared_settings, &change);
+    signals_note_reload(server, !is_change);
+    if (is_change)
         daemon->next_config =
             config_with_setting(daemon->config, change.name, change.value, &problems);
     else

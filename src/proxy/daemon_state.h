@@ -11,6 +11,7 @@ struct daemon {
     bool detaches;
     struct config *config;
     struct config *next_config; /* in the supervisor, while a reload is being decided */
+    bool files_are_due;         /* there too: a SIGHUP has come, and they have yet to be read */
     struct shared *shared;
     struct shared_settings *shared_settings;
     struct admin admin;    /* in any process but the supervisor */

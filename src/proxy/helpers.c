@@ -52,7 +52,7 @@ static bool watch_nodes(void)
 {
     bool is_whole = cluster_watches_configure(&helper.clusters, &helper.process);
     is_whole &= read_index_configure(&helper.read_index, &helper.process);
-    return dns_watch_start(&helper.dns, &helper.process) && is_whole;
+    return dns_watch_start(&helper.dns, &helper.process, helper.lookup) && is_whole;
 }
 
 static bool start_monitor(const struct admin *admin)
@@ -60,8 +60,8 @@ static bool start_monitor(const struct admin *admin)
     struct timeval second = timeval_from_us(US_PER_S);
     helper.tick = event_new(helper.process.loop.base, -1, EV_PERSIST, on_tick, NULL);
     helper.status = status_server_new(admin);
-    bool is_watching = watch_nodes();
     helper.lookup = user_lookup_new(&helper.process);
+    bool is_watching = watch_nodes();
     helper.process.shared->monitor_mailbox = helper.process.mailbox.name;
     generations_start(&helper.generations, &helper.process);
     return helper.status && helper.lookup && is_watching && helper.tick &&

@@ -299,6 +299,33 @@ static bool is_kept_for_a_moment(struct lease *lease, int64_t now)
 }
 
 /*
+ * For server_reset_query_always: as far as the backend can tell, the client has left. Returns
+ * whether there was anything to forget, and so the lease has ended.
+ */
+static bool forgets_state(struct lease *lease)
+{
+    struct client *client = lease->client;
+    struct session *session = &client->session;
+    struct backend_state *state = &client->backend->state;
+    const struct settings *settings = client->process->settings;
+    if (!settings->server_reset_query_always || !policy_of(lease)->releases_after_transaction ||
+        session->pins & PIN_STARTUP || client->is_on_detour)
+        return false;
+    if (!session_forget_settings(session, &settings->kept_startup_parameters)) {
+        client_fail(client, "53200", "out of memory");
+        return true;
+    }
+    if (state->dirtied_by == session->id)
+        replay_force(client->backend);
+    if (!session->pins && !replay_is_due(&lease->tracker))
+        return false;
+    lease_abandon(lease);
+    session->pins = 0;
+    shared_set(client->record->pins, 0);
+    return true;
+}
+
+/*
  * This is where a transaction's backend goes back to its pool. No reply is pending and no internal
  * query is due. It stays if a transaction is open, if the policy or a pin keeps it, if the first
  * request has yet to be sent, and while a cancel is under way, whose end leads here again.
@@ -314,7 +341,7 @@ static void release_if_done(struct lease *lease)
     bool first_request_waits =
         lease->state == LEASE_FIRST_REQUEST && buffer_size(&client->stream.in);
     bool keeps_backend = client->session.pins || !policy_of(lease)->releases_after_transaction;
-    if (!is_idle || first_request_waits)
+    if (!is_idle || first_request_waits || forgets_state(lease))
         return;
     /* A client that cannot move to the new server must not go on with the old one. */
     if (client->backend->fence != FENCE_USABLE &&

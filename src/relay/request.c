@@ -418,11 +418,15 @@ static void on_granted(struct waiter *waiter, struct backend *backend)
     }
 }
 
-/* What may pass fails only the statement. A login that the server refuses ends the client. */
+/*
+ * What may pass fails only the statement, but PgBouncer's clients expect to be closed. A login that
+ * the server refuses ends any client.
+ */
 static void on_refused(struct waiter *waiter, struct span error, const struct dial_result *attempt)
 {
     struct client *client = client_of_waiter(waiter);
-    if (attempt && attempt->outcome != DIAL_UNAVAILABLE) {
+    if ((attempt && attempt->outcome != DIAL_UNAVAILABLE) ||
+        client->process->settings->is_pgbouncer) {
         client_fail_with(client, error);
         return;
     }

@@ -26,6 +26,12 @@ static bool counts_as_idle(const struct client *client, uint32_t activity)
     return activity == CLIENT_IDLE || activity == CLIENT_IDLE_IN_TRANSACTION;
 }
 
+static void end_for(struct client *client, const char *sqlstate, const char *setting)
+{
+    client_fail(client, sqlstate, "terminating connection due to %s",
+                settings_name(client->process->settings, setting));
+}
+
 static int64_t check(struct client *client, int64_t idle_limit, int64_t transaction_limit,
                      int64_t now)
 {
@@ -44,10 +50,9 @@ static int64_t check(struct client *client, int64_t idle_limit, int64_t transact
         backend_flush(client->backend);
 
     if (sitting_until <= now)
-        client_fail(client, "25P03",
-                    "terminating connection due to client_idle_in_transaction_limit");
+        end_for(client, "25P03", "client_idle_in_transaction_limit");
     else if (idle_until <= now)
-        client_fail(client, "57000", "terminating connection due to client_idle_limit");
+        end_for(client, "57000", "client_idle_limit");
     else if (session_until <= now)
         client_fail(client, "57P05", "terminating connection due to idle-session timeout");
     return MIN(MIN(idle_until, sitting_until), session_until);
@@ -73,10 +78,22 @@ static int64_t check_work(struct client *client, int64_t now)
     if (runs && client->lease)
         backend_cancel(backend, -1);
     if (query_until <= now)
-        client_fail(client, "57014", "terminating connection due to query_timeout");
+        end_for(client, "57014", "query_timeout");
     else
-        client_fail(client, "25P04", "terminating connection due to transaction_timeout");
+        end_for(client, "25P04", "transaction_timeout");
     return CLIENT_NO_DEADLINE;
+}
+
+/* It is about the client alone, so under a forced user the entry of its own user still counts. */
+static int64_t idle_limit_of(const struct client *client)
+{
+    const struct user_entry *own =
+        client->pool->owner.key.is_forced
+            ? settings_find_user(client->process->settings, client->record->user)
+            : NULL;
+    return own && own->overrides.client_idle_limit != NOT_SET
+               ? own->overrides.client_idle_limit
+               : client->pool->settings.idle_client_timeout;
 }
 
 int64_t timeouts_check_pooled(struct client *client, int64_t now)
@@ -86,7 +103,7 @@ int64_t timeouts_check_pooled(struct client *client, int64_t now)
     if (client_is(client, CLIENT_STATE_CLOSED))
         return CLIENT_NO_DEADLINE;
     int64_t idle_until =
-        check(client, settings->idle_client_timeout, settings->idle_transaction_timeout, now);
+        check(client, idle_limit_of(client), settings->idle_transaction_timeout, now);
     return MIN(work_until, idle_until);
 }
 

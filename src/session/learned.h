@@ -14,8 +14,7 @@ enum lesson {
 
 static inline uint64_t lesson_hash(const struct pool *pool, enum lesson lesson, struct span subject)
 {
-    uint64_t target = pool->owner.route.target + pool->owner.process->shared->backend_epoch;
-    return hash_more(pool->hash + target + lesson, subject);
+    return hash_more(pool->hash + route_last_target(&pool->owner.route) + lesson, subject);
 }
 
 static inline bool learned_has(const struct pool *pool, enum lesson lesson, struct span subject)

@@ -60,6 +60,20 @@ void session_clear(struct session *session)
     assert(session->statement_bytes == 0);
 }
 
+bool session_forget_settings(struct session *session, const struct string_list *kept)
+{
+    if (session->settings == session->startup)
+        return true;
+    struct buffer pairs = { 0 };
+    buffer_append_span(&pairs, atom_span(session->startup));
+    for (size_t i = 0; i < kept->count; i++) {
+        const char *value = pairs_find(atom_span(session->settings), kept->items[i]);
+        if (value)
+            pairs_set_folded(&pairs, kept->items[i], value);
+    }
+    return atom_take(&session->settings, &pairs);
+}
+
 const char *const role_settings[2] = { "role", "session_authorization" };
 
 bool settings_depend_on_role(struct span pairs)

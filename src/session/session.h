@@ -35,6 +35,9 @@ struct session {
 bool session_start(struct session *session, struct span startup);
 void session_clear(struct session *session);
 
+/* Goes back to its startup settings, but for those that are `kept`. False if memory ran out. */
+bool session_forget_settings(struct session *session, const struct string_list *kept);
+
 /*
  * Whether a statement's result could depend on a RESET's going back to this startup setting. The
  * answer for client_encoding is known once the client has been greeted, so tell of that.

@@ -6,14 +6,16 @@ import re
 import signal
 import socket
 import subprocess
+from concurrent import futures
+from pathlib import Path
 
 import pytest
 import wire
-from bouncers import IniDrover, route
+from bouncers import IniDrover, PgBouncer, route
 from client import Closed, connect
 from logins import PASSWORD, SCRAM, verifier
 from observe import wait_until_read
-from operator_tools import table
+from operator_tools import table, wait_for_row
 
 from harness import Process, TempDir, droverd_binary, free_port, is_listening, wait_for
 from harness.process import hand_over
@@ -160,8 +162,112 @@ def test_client_idle_timeout_spares_sessions_and_transactions(server):
     in_transaction.rows("begin")
     idle.rows("select 1")
     server.console().send(wire.query("set client_idle_timeout = '0.3'"))
-    assert idle.read_to_end().kinds == "E"
+    assert "client_idle_timeout" in idle.read_to_end().of("E")[0].fields["M"]
     assert session.value("select 1") == in_transaction.value("select 1") == "1"
+
+
+def test_a_users_client_idle_timeout_counts_under_a_forced_user(postgres):
+    databases, users = {"app": route(postgres, "user=app")}, {"other": "client_idle_timeout=1"}
+    with IniDrover(databases, users) as server:
+        spared, idle = server.connect(), server.connect("other")
+        assert idle.read_to_end().kinds == "E"
+        assert spared.value("select 1") == "1"
+
+
+@pytest.mark.parametrize("pooler", [IniDrover, PgBouncer])
+def test_query_wait_timeout_ends_the_client(postgres, pooler):
+    with pooler({"app": route(postgres, "pool_size=1")}) as server:
+        holder, waiter = server.connect(), server.connect()
+        holder.rows("select 1")
+        server.console().rows("set query_wait_timeout = '0.2'")
+        (error,) = waiter.send(wire.query("select 1")).read_to_end()
+        assert error.fields["S"] == "FATAL"
+        assert "query_wait_timeout" in error.fields["M"]
+
+
+@pytest.mark.parametrize("pooler", [IniDrover, PgBouncer])
+@pytest.mark.parametrize("lookup", [{}, {"auth_user": "postgres"}], ids=["file", "auth_query"])
+def test_who_waits_for_a_server_that_refuses_connections(home, postgres, pooler, lookup):
+    def ask():
+        with server.begin_login() as client:
+            return client.finish_login().value("select 1")
+
+    def is_refused():
+        later = threads.submit(ask)
+        return futures.wait([later], 0.5).done and later.exception()
+
+    hand_over(home)
+    link, databases = home / "late", {"app": f"host={home}/late port={postgres.port}"}
+    settings = {"server_login_retry": 1, "pool_mode": "transaction"} | lookup
+    files = {"userlist.txt": '"postgres" ""\n'} if lookup else {}
+    with (
+        futures.ThreadPoolExecutor() as threads,
+        pooler(databases, files=files, **settings) as server,
+    ):
+        at_boot = [threads.submit(ask)]
+        assert not futures.wait(at_boot, 0.3).done
+        at_boot += [] if lookup else [threads.submit(ask)]
+        assert not futures.wait(at_boot, 0.3).done
+        link.symlink_to(postgres.path)
+        assert {each.result() for each in at_boot} == {"1"}
+
+        link.unlink()
+        console = server.console()
+        postgres.ask(
+            "select pg_terminate_backend(pid, 30000) from pg_stat_activity"
+            " where client_port = -1 and pid <> pg_backend_pid()"
+        )
+        wait_for(lambda: not console.rows("show servers"), "the servers to be closed")
+        first = threads.submit(ask)
+        assert not futures.wait([first], 0.3).done
+        wait_for(is_refused, "a later client to be refused")
+        link.symlink_to(postgres.path)
+        assert first.result() == "1"
+
+
+def test_server_reset_query_always_forgets_all_but_statements_and_tracked_parameters(postgres):
+    left = """select current_setting('work_mem'), current_setting('my.tenant', true), current_user,
+        current_setting('TimeZone'), current_setting('lock_timeout'), to_regclass('pg_temp.t'),
+        (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid())"""
+    settings = {"pool_mode": "transaction", "default_pool_size": 1, "server_reset_query_always": 1}
+    databases = {"app": route(postgres), "kept": route(postgres, "pool_mode=session")}
+    with IniDrover(databases, **settings) as server:
+        client = server.connect("postgres", startup={"lock_timeout": "7s"})
+        client.exchange(wire.parse("select 1", "one") + wire.SYNC).check()
+        client.rows("set timezone = 'Asia/Tokyo'")
+        for sql in (
+            "set work_mem = '9MB'; set lock_timeout = 1000",
+            "select set_config('my.tenant', '7', false)",
+            "select set_config('my.' || 'tenant', '7', false)",
+            "set role other",
+            "create temp table t (); select pg_advisory_lock(5)",
+            "select setseed(0); set work_mem = '9MB'",
+        ):
+            client.rows(sql)
+            ((memory, tenant, *rest),) = client.rows(left)
+            assert (memory, tenant or None) == ("4MB", None), sql
+            assert rest == ["postgres", "Asia/Tokyo", "7s", None, "0"], sql
+            assert client.exchange(wire.run("one") + wire.SYNC).check().rows == [("1",)]
+            assert server.value("select 1", "postgres") == "1"
+        session = server.connect(database="kept")
+        session.rows("set work_mem = '9MB'")
+        assert session.value("show work_mem") == "9MB"
+
+
+def test_a_sighup_that_comes_with_a_set_is_not_lost(server, postgres):
+    console, watcher = server.console(), server.console()
+    server.rewrite({"new": route(postgres)}, logfile="pgbouncer.log")
+    status = Path(f"/proc/{server.pid}/status")
+    os.kill(server.pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: "(stopped)" in status.read_text(), "the supervisor to stop")
+        console.send(wire.query("set max_client_conn = 7"))
+        wait_for(lambda: re.search(r"ShdPnd:\t0*[1-9a-f]", status.read_text()), "the SET's signal")
+        os.kill(server.pid, signal.SIGHUP)
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
+    console.read_until().check()
+    wait_for_row(watcher, "show databases", name="new")
 
 
 def test_server_lifetime_0_is_one_use_and_the_reset_query_is_one_string(postgres):

@@ -5,7 +5,7 @@ import os
 import pytest
 import wire
 from cluster import reached
-from logins import PASSWORD, by
+from logins import PASSWORD, by, is_admitted
 from observe import eventually
 from servers import Database
 
@@ -184,26 +184,44 @@ def test_an_aliased_database_can_be_dropped(drover, mode, postgres):
     assert server.connect("postgres").query("drop database doomed").tags == ["DROP DATABASE"]
 
 
+class MovingName:
+    """The host name db.test, for a droverd that has `env`."""
+
+    def __init__(self, directory):
+        self.hosts, self.stamp = directory / "hosts", 0
+        self.env = {
+            "LD_PRELOAD": "libnss_wrapper.so",
+            "NSS_WRAPPER_HOSTS": str(self.hosts),
+            "NSS_WRAPPER_DISABLE_DEEPBIND": "1",
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+        }
+        self.point_at("127.0.0.1")
+
+    def point_at(self, address):
+        self.stamp += 1
+        self.hosts.write_text(f"{address} db.test\n")
+        os.utime(self.hosts, (self.stamp, self.stamp))
+
+
+def test_auth_query_follows_a_changed_host_name(drover, second, tmp_path):
+    name = MovingName(tmp_path)
+    query = "auth_query='select $1::text, host(inet_server_addr())'"
+    routes = {"app": f"host=db.test port={second.port} auth_user=app {query}"}
+    server = drover(dns_max_ttl="50ms", databases=routes, env=name.env, **by("password"))
+    assert not is_admitted(server, "app", "127.0.0.2")
+    name.point_at("127.0.0.2")
+    wait_for(lambda: is_admitted(server, "app", "127.0.0.2"), "the new server's password")
+    assert not is_admitted(server, "app", "127.0.0.1")
+
+
 def test_backends_follow_a_changed_host_name(drover, second, tmp_path):
-    hosts = tmp_path / "hosts"
-
-    def point_at(address, stamp):
-        hosts.write_text(f"{address} db.test\n")
-        os.utime(hosts, (stamp, stamp))
-
-    point_at("127.0.0.1", 1)
-    env = {
-        "LD_PRELOAD": "libnss_wrapper.so",
-        "NSS_WRAPPER_HOSTS": str(hosts),
-        "NSS_WRAPPER_DISABLE_DEEPBIND": "1",
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-    }
+    name = MovingName(tmp_path)
     routes = {"app": f"host=db.test port={second.port}", "fixed": at(second, "dbname=app")}
-    server = drover(pool_mode="transaction", dns_max_ttl="50ms", databases=routes, env=env)
+    server = drover(pool_mode="transaction", dns_max_ttl="50ms", databases=routes, env=name.env)
     client, bystander = server.connect(), server.connect("app", "fixed")
     pid = bystander.backend_pid()
     assert client.value("select inet_server_addr()") == "127.0.0.1"
-    point_at("127.0.0.2", 2)
+    name.point_at("127.0.0.2")
     eventually(lambda: client.value("select inet_server_addr()"), "127.0.0.2")
     assert bystander.backend_pid() == pid
 
