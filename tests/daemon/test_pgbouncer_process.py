@@ -196,6 +196,14 @@ def test_who_waits_for_a_server_that_refuses_connections(home, postgres, pooler,
         later = threads.submit(ask)
         return futures.wait([later], 0.5).done and later.exception()
 
+    def has_lost_its_servers():
+        on_socket = "client_port = -1 and pid <> pg_backend_pid()"
+        postgres.ask(
+            f"select pg_terminate_backend(pid, 30000) from pg_stat_activity where {on_socket}"
+        )
+        with server.console() as console:
+            return not console.rows("show servers")
+
     hand_over(home)
     link, databases = home / "late", {"app": f"host={home}/late port={postgres.port}"}
     settings = {"server_login_retry": 1, "pool_mode": "transaction"} | lookup
@@ -212,12 +220,7 @@ def test_who_waits_for_a_server_that_refuses_connections(home, postgres, pooler,
         assert {each.result() for each in at_boot} == {"1"}
 
         link.unlink()
-        console = server.console()
-        postgres.ask(
-            "select pg_terminate_backend(pid, 30000) from pg_stat_activity"
-            " where client_port = -1 and pid <> pg_backend_pid()"
-        )
-        wait_for(lambda: not console.rows("show servers"), "the servers to be closed")
+        wait_for(has_lost_its_servers, "the servers to be closed")
         first = threads.submit(ask)
         assert not futures.wait([first], 0.3).done
         wait_for(is_refused, "a later client to be refused")

@@ -31,7 +31,9 @@ def last_words(client, sql="select 1"):
 @pytest.fixture(scope="module")
 def second():
     """Another server, on two addresses, which has a database app too."""
-    with Database({"listen_addresses": "127.0.0.1,127.0.0.2"}, hba=["host all all all trust"]) as it:
+    with Database(
+        {"listen_addresses": "127.0.0.1,127.0.0.2"}, hba=["host all all all trust"]
+    ) as it:
         yield it
 
 
@@ -65,7 +67,9 @@ def test_an_unlisted_name_is_told_only_to_who_has_logged_in(drover):
 
 
 def test_modes_mix_in_one_daemon(drover):
-    routes = {mode: f"dbname=app pool_mode={mode} pool_size=1" for mode in ("session", "transaction")}
+    routes = {
+        mode: f"dbname=app pool_mode={mode} pool_size=1" for mode in ("session", "transaction")
+    }
     server = drover(databases=routes, users={"other": "pool_mode=transaction"})
     assert len({server.connect("app", "transaction").backend_pid() for _ in range(3)}) == 1
     assert len({server.connect("other", "session").backend_pid() for _ in range(3)}) == 1
@@ -78,7 +82,9 @@ def test_modes_mix_in_one_daemon(drover):
     assert first.value("execute mine") == "1"
     assert not waiting.has_input()
     first.terminate()
-    left = "select pg_backend_pid(), current_setting('work_mem'), count(*) from pg_prepared_statements"
+    left = (
+        "select pg_backend_pid(), current_setting('work_mem'), count(*) from pg_prepared_statements"
+    )
     assert waiting.finish_login().rows(left) == [(str(pid), "4MB", "0")]
 
 
