@@ -76,7 +76,7 @@ static void turn_away_newcomers(struct pool *pool)
     for (; pool->newcomers && pool->queue.waiter_count && has_too_many_waiters(pool);
          pool->newcomers--) {
         static const char text[] = "sorry, too many clients already: every backend is busy, and "
-                                   "max_waiting_clients are waiting";
+                                   "the queue has reached max_waiting_clients";
         shared_note_refusal(pool->owner.process->shared, text);
         turn_away(pool, container_of(pool->queue.waiters.prev, struct waiter, place.link), text);
     }

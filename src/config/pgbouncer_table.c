@@ -353,7 +353,7 @@ static void verbose(const struct translation *it)
 #define RESTART .needs_restart = true
 
 static const char sslmodes[] = "disable allow prefer require verify-ca verify-full";
-static const char own_buffers[] = "droverd sizes its buffers and turns itself";
+static const char own_buffers[] = "droverd sizes its buffers itself";
 static const char own_resolver[] = "droverd asks the system's resolver, every dns_max_ttl";
 
 

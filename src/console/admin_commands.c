@@ -56,7 +56,7 @@ static bool await_reload(const struct task *task)
     if (posted->reloads_ended < awaited) {
         int64_t timeout = posted->reloads_begun >= awaited ? RELOAD_TIMEOUT_US : TASK_TIMEOUT_US;
         if (now - progress[RELOAD_ASKED_AT] >= timeout)
-            answer_fail(answer, "55000", "the supervisor has not reloaded: its log says why");
+            answer_fail(answer, "55000", "the reload has not finished in time: see droverd's log");
         return answer->sqlstate != NULL;
     }
     if (posted->last_good_reload < awaited) {

@@ -138,7 +138,7 @@ static void search(struct primary_watch *watch)
             probe_schedule(watch->nodes[i].probe, SEARCH_PERIOD);
     if (watch->current == NO_NODE) {
         const struct watched *up = first_with(watch, NODE_STATUS_UP);
-        move_to(watch, up ? up : watch->nodes, "because there is no primary");
+        move_to(watch, up ? up : watch->nodes, "although no node is a primary");
     }
 }
 

@@ -412,7 +412,7 @@ static void on_granted(struct waiter *waiter, struct backend *backend)
         client_fail(client, "28000", "PostgreSQL now demands %s: log in again",
                     server_auth_needs_password(backend->login.method)
                         ? "a password of this user"
-                        : "more of this user than an address");
+                        : "a stricter login of this user");
     } else if (!batch_start(client, backend)) {
         lease_begin(client, backend);
     }
