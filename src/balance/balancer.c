@@ -27,6 +27,7 @@ static struct read_client *reader_of(struct client *client)
         &container_of(client->relay->balancer, struct read_balancer, balancer)->waits;
     /* It may be in the midst of a transaction, if a reload has just turned balancing on. */
     client->reader->block.access = ACCESS_NEEDS_PRIMARY;
+    client->reader->has_bound = client->backend && client->backend->pending.group_open;
     return client->reader;
 }
 
@@ -37,6 +38,21 @@ static bool is_at_rest(const struct client *client)
     const struct backend *backend = client->backend;
     return client->lease->state == LEASE_RELAYING && pending_is_empty(&backend->pending) &&
            !backend->pending.group_open && !buffer_size(&backend->stream.in);
+}
+
+/* Whether this is a Bind, and the primary has answered every Parse that came before it. */
+static bool binds_what_is_prepared(const struct client *client, uint8_t type)
+{
+    const struct pending *pending = &client->backend->pending;
+    return type == 'B' && !pending->named_changes && !pending->unnamed_changes;
+}
+
+/* Whether the open group has run nothing, and nothing else is under way. */
+static bool has_only_prepared(const struct read_client *reader)
+{
+    const struct pending *pending = &reader->client->backend->pending;
+    return pending->group_open && reader->is_within_statement && !reader->has_bound &&
+           !pending_count_requests(pending);
 }
 
 /* A later login has found other defaults, which the standbys' backends will have too. */
@@ -81,20 +97,31 @@ static bool suits(const struct read_request *request, bool in_block)
 }
 
 /*
- * Drivers send BEGIN along with the first statement. That one waits until the primary has answered,
- * and its group is ended for it: within a block, a Sync does nothing.
+ * Drivers send BEGIN, or the Parse that a Bind needs, in one group with the read. The read waits
+ * until the primary has answered those, and the group is ended for it: a Sync does nothing within a
+ * block, nor where nothing has run. Returns whether the read is to wait.
  */
-static void bring_to_rest(struct read_client *reader)
+static bool bring_to_rest(struct read_client *reader, const struct read_request *request,
+                          bool in_block)
 {
     struct lease *lease = reader->client->lease;
     struct backend *backend = reader->client->backend;
+    if (read_names_need_primary(&reader->client->pool->catalog, &request->names, in_block))
+        return false;
+    /* Outside a block, the status after our Sync would not show an error. */
+    if (!in_block && !backend_await(backend))
+        return true;
     if (backend->pending.group_open) {
         internal_query_send(backend, NULL, NULL);
         backend->pending.group_open = false;
-        reader->has_split_group = true;
+        reader->has_split_group = in_block;
+        reader->is_within_statement = reader->has_bound = false;
         lease_note_sync(lease);
     }
+    if (!in_block)
+        lease->request_at = lease->run.started_at = 0; /* the read is timed where it runs */
     lease_step(lease, LEASE_HOLD_REQUESTS);
+    return true;
 }
 
 /* Where it goes */
@@ -183,7 +210,8 @@ static bool take(struct client *client, struct span unread)
         return false;
     bool is_free = !client->backend || is_at_rest(client);
     uint8_t status = client->backend ? client->backend->pending.status : 'I';
-    bool in_block = !is_free || status != 'I';
+    bool is_prepared = !is_free && binds_what_is_prepared(client, unread.data[0]);
+    bool in_block = status != 'I' || !(is_free || (is_prepared && has_only_prepared(reader)));
     if (is_free && reader->has_split_group) {
         reader->has_split_group = false;
         client->skip = status == 'T' ? client->skip : SKIP_TO_SYNC;
@@ -198,15 +226,16 @@ static bool take(struct client *client, struct span unread)
     }
     if (!strchr("QPB", unread.data[0]) || status == 'E' ||
         (in_block && !read_only_block_is_likely(&reader->block, &client->session)) ||
-        (!is_free && (client->lease->state != LEASE_RELAYING || reader->is_within_statement ||
-                      (unread.data[0] == 'Q' && client->backend->pending.group_open))) ||
+        (!is_free &&
+         (client->lease->state != LEASE_RELAYING || (reader->is_within_statement && !is_prepared) ||
+          (unread.data[0] == 'Q' && client->backend->pending.group_open))) ||
         !may_read_elsewhere(client) || (client->backend && !may_leave_home(client, in_block)))
         return false;
 
     struct read_request request;
     bool is_taken = read_request_examine(client, unread, &request) && suits(&request, in_block);
     if (is_taken && !is_free)
-        bring_to_rest(reader);
+        is_taken = bring_to_rest(reader, &request, in_block);
     else if (is_taken)
         is_taken = send_elsewhere(reader, &request, unread, in_block, since);
     name_set_clear(&request.names);
@@ -221,6 +250,8 @@ static void note_sent(struct client *client, const struct message *request)
     if (reader->has_stand_in)
         detour_hide_stand_in(reader, request);
     reader->is_within_statement = strchr("PBD", request->type) != NULL;
+    reader->has_bound =
+        client->backend->pending.group_open && (reader->has_bound || !strchr("PDC", request->type));
     if (strchr("QBF", request->type) && read_only_block_note(&reader->block, client, request))
         standbys_record(client->process->shared, client->backend->login.destination.address)
             ->reads++;

@@ -21,6 +21,7 @@ struct read_client {
     bool has_stand_in;         /* the next request is ours: see detour_end.h */
     bool has_split_group;      /* we have ended a group for it, whose rest is still to come */
     bool is_within_statement;  /* the last message sent was a Parse, a Bind or a Describe */
+    bool has_bound;            /* on the primary, in the group that is open */
     int64_t home_woken_at;
 
     const struct redirect *redirect; /* or NULL */

@@ -24,10 +24,14 @@
     "|timeofday|age|pg_sleep|pg_sleep_for|pg_sleep_until|pg_typeof|pg_has_role|pg_column_size" \
     "|current_setting|set_config)$')"
 
-/* Nobody can read these. A stable function in C is taken at its word, as the planner takes it. */
-#define IS_UNREADABLE                                                                          \
-    "(p.oid >= 16384 AND CASE lanname WHEN 'c' THEN provolatile = 'v'"                         \
-    " AND probin !~ '(^|/)(pgcrypto|uuid-ossp)$' WHEN 'internal' THEN provolatile <> 'i' ELSE" \
+/*
+ * Nobody can read these. A stable function in C is taken at its word, as the planner takes it,
+ * unless it is known to run a query that it is given as text.
+ */
+#define IS_UNREADABLE                                                                   \
+    "(p.oid >= 16384 AND CASE lanname WHEN 'c' THEN provolatile = 'v'"                  \
+    " AND probin !~ '(^|/)(pgcrypto|uuid-ossp)$' OR probin ~ '(^|/)(tablefunc|pgxml)$'" \
+    " AND provolatile = 's' WHEN 'internal' THEN provolatile <> 'i' ELSE"               \
     " lanname NOT IN ('sql', 'plpgsql') END)"
 
 void catalog_reads_ask_fingerprint(struct backend *backend)

@@ -41,6 +41,8 @@ struct read_record {
     _Atomic int64_t known_at;   /* all that is said here was found out after this time */
     _Atomic int64_t current_at; /* it has every commit that was acknowledged before this time */
     _Atomic int64_t delay_bytes, delay_us;
+    /* While its replay stands still: bit `pid % 63` for each backend that waits for a table. */
+    _Atomic int64_t lock_waiters;
     /* Of a primary too: when it has read its files, as it says; and when that was seen to change.
      */
     _Atomic int64_t load_time, reloaded_at;

@@ -1,5 +1,8 @@
 """What may run on a standby, and what follows a client there."""
 
+import asyncio
+
+import asyncpg
 import psycopg
 import pytest
 import wire
@@ -52,6 +55,7 @@ SCHEMA = """
 def cluster():
     with Cluster() as cluster:
         cluster.primary.sql("grant other to app")
+        cluster.primary.sql("create extension tablefunc", database="app")
         with cluster.primary.connect() as owner:
             owner.rows(SCHEMA)
         yield cluster
@@ -144,6 +148,7 @@ STAYS = (
     "select builds('1')",
     "select becomes('a')",
     "select query_to_xml('select 1', true, true, '')",
+    "select * from crosstab('select 1, 1, inet_server_port()') as (row int, port int)",
     "/*NO LOAD BALANCE*/ select 1",
     " /*no load balance*/select 1",
     "begin; select 1; commit",
