@@ -8,6 +8,7 @@
 #include "balance/node_draw.h"
 #include "balance/standby_pools.h"
 #include "relay/lease.h"
+#include "relay/request.h"
 #include "session/read_state.h"
 #include "wire/pairs.h"
 
@@ -114,7 +115,8 @@ static bool bring_to_rest(struct read_client *reader, const struct read_request 
     if (backend->pending.group_open) {
         internal_query_send(backend, NULL, NULL);
         backend->pending.group_open = false;
-        reader->has_split_group = in_block;
+        reader->split = in_block ? SPLIT_IN_BLOCK : SPLIT_AFTER_PARSE;
+        reader->is_rest_cancelled = false;
         reader->is_within_statement = reader->has_bound = false;
         lease_note_sync(lease);
     }
@@ -122,6 +124,18 @@ static bool bring_to_rest(struct read_client *reader, const struct read_request 
         lease->request_at = lease->run.started_at = 0; /* the read is timed where it runs */
     lease_step(lease, LEASE_HOLD_REQUESTS);
     return true;
+}
+
+/* The rest of such a group is skipped if its first part has failed, or a cancel has come since. */
+static void resume_split_group(struct read_client *reader, uint8_t type, uint8_t status)
+{
+    static const struct refusal cancelled = { "57014", "canceling statement due to user request",
+                                              NULL };
+    if (reader->split == SPLIT_IN_BLOCK && status != 'T')
+        reader->client->skip = SKIP_TO_SYNC;
+    else if (reader->is_rest_cancelled)
+        request_refuse(reader->client, type, &cancelled);
+    reader->split = NOT_SPLIT;
 }
 
 /* Where it goes */
@@ -212,10 +226,8 @@ static bool take(struct client *client, struct span unread)
     uint8_t status = client->backend ? client->backend->pending.status : 'I';
     bool is_prepared = !is_free && binds_what_is_prepared(client, unread.data[0]);
     bool in_block = status != 'I' || !(is_free || (is_prepared && has_only_prepared(reader)));
-    if (is_free && reader->has_split_group) {
-        reader->has_split_group = false;
-        client->skip = status == 'T' ? client->skip : SKIP_TO_SYNC;
-    }
+    if (is_free && reader->split != NOT_SPLIT)
+        resume_split_group(reader, unread.data[0], status);
     if (!in_block && !client->session.undone_begin)
         read_only_block_clear(&reader->block);
     int64_t since = reader->second_draw_since;
@@ -259,7 +271,9 @@ static void note_sent(struct client *client, const struct message *request)
 
 static bool cancel(struct client *client)
 {
-    return detour_cancel(client->reader->detour);
+    struct read_client *reader = client->reader;
+    reader->is_rest_cancelled = reader->split != NOT_SPLIT;
+    return reader->detour && detour_cancel(reader->detour);
 }
 
 static void settings_refused(struct client *client)

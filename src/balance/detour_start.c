@@ -77,14 +77,24 @@ static void leave_home(struct detour *detour)
     client->backend = NULL;
 }
 
-/* A standby that has stopped may never answer, and one that is paused never release a lock. */
+/* The commit that would release its lock may not be replayed for hours. */
+static bool is_blocked_by_replay(const struct detour *detour)
+{
+    return detour->record->lock_waiters >> (uint32_t)detour->backend->record->server_pid % 63 & 1;
+}
+
 static void look_after_run(struct detour *detour, int64_t now)
 {
-    uint32_t state = detour->record->state;
-    if ((state == STANDBY_DOWN || state == STANDBY_PAUSED) && detour_may_run_again(detour) &&
-        !detour->is_answered) {
+    bool may_give_up = detour_may_run_again(detour) && !detour->is_answered;
+    bool is_blocked = may_give_up && is_blocked_by_replay(detour);
+    if (may_give_up &&
+        (detour->record->state == STANDBY_DOWN || (is_blocked && detour->stage != RUNNING))) {
         backend_fail(detour->backend, "its standby has stopped", span_of(NULL, 0));
         return;
+    }
+    if (is_blocked) {
+        detour->failure = FALLBACK_CONFLICT;
+        backend_cancel(detour->backend, -1);
     }
     detour_pass_on_if_due(detour, true);
     keep_home_awake(detour, now);

@@ -19,9 +19,11 @@ struct read_client {
     bool has_fallen_back; /* the next request has been on a detour, and now goes to the primary */
     int64_t second_draw_since; /* or it draws once more, as a read that came then; otherwise 0 */
     bool has_stand_in;         /* the next request is ours: see detour_end.h */
-    bool has_split_group;      /* we have ended a group for it, whose rest is still to come */
-    bool is_within_statement;  /* the last message sent was a Parse, a Bind or a Describe */
-    bool has_bound;            /* on the primary, in the group that is open */
+    /* We have ended a group for it, whose rest is still to come. */
+    enum { NOT_SPLIT, SPLIT_IN_BLOCK, SPLIT_AFTER_PARSE } split;
+    bool is_rest_cancelled;
+    bool is_within_statement; /* the last message sent was a Parse, a Bind or a Describe */
+    bool has_bound;           /* on the primary, in the group that is open */
     int64_t home_woken_at;
 
     const struct redirect *redirect; /* or NULL */

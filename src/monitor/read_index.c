@@ -25,8 +25,6 @@
 #define GATHERING_PER_READER_US 50
 #define LONGEST_GATHERING_US 800
 
-#define NUMBER(lsn) "pg_wal_lsn_diff(" lsn ", '0/0')::int8"
-
 /* One that is neither open nor being opened is tried again then. */
 struct link {
     struct node_session session;
@@ -212,6 +210,7 @@ static void on_standby_answered(struct node_session *session, struct reader row)
     standby->is_in_recovery = mode != 0;
     standby->is_paused = mode == 2;
     note_load_time(&standby->link, node_session_read(&row));
+    standby->record->lock_waiters = node_session_read(&row);
 
     judge(standby);
     advance(standby->link.cluster);
@@ -285,27 +284,34 @@ static void on_primary_changed(struct node_session *session, const char *reason)
 }
 
 static const struct node_session_ops primary_ops = {
-    "SELECT " NUMBER(
-        "pg_current_wal_insert_lsn()") ", current_setting('wal_block_size')::int8,"
-                                       " hashtextextended(txid_current_snapshot()::text, 0),"
-                                       " txid_snapshot_xmax(txid_current_snapshot()), "
-                                       "pg_conf_load_time()",
-    on_primary_answered, on_primary_changed
+    .question = "SELECT pg_wal_lsn_diff(pg_current_wal_insert_lsn(), '0/0')::int8,"
+                " current_setting('wal_block_size')::int8,"
+                " hashtextextended(txid_current_snapshot()::text, 0),"
+                " txid_snapshot_xmax(txid_current_snapshot()), pg_conf_load_time()",
+    .answered = on_primary_answered,
+    .changed = on_primary_changed,
 };
 
-/* The order counts: the timeline and the role are those of a moment after the position. */
+/*
+ * The order counts: the timeline and the role are those of a moment after the position. The locks
+ * are dear to list, so that is done only if replay is stuck, or a second behind.
+ */
 static const struct node_session_ops standby_ops = {
-    "SELECT " NUMBER("pg_last_wal_replay_lsn()") ", " NUMBER(
-        "pg_last_wal_receive_lsn()") ","
-                                     " txid_snapshot_xmin(txid_current_snapshot()),"
-                                     " coalesce(nullif((pg_stat_get_wal_receiver()).received_tli, "
-                                     "0),"
-                                     " -greatest((pg_control_checkpoint()).timeline_id,"
-                                     " (pg_control_recovery()).min_recovery_end_timeline))::int8,"
-                                     " CASE WHEN pg_is_in_recovery() THEN 1 + "
-                                     "pg_is_wal_replay_paused()::int ELSE 0 END::int8, "
-                                     "pg_conf_load_time()",
-    on_standby_answered, on_standby_changed
+    .question =
+        "SELECT pg_wal_lsn_diff(pg_last_wal_replay_lsn(), '0/0')::int8,"
+        " pg_wal_lsn_diff(pg_last_wal_receive_lsn(), '0/0')::int8,"
+        " txid_snapshot_xmin(txid_current_snapshot()),"
+        " coalesce(nullif((pg_stat_get_wal_receiver()).received_tli, 0),"
+        " -greatest((pg_control_checkpoint()).timeline_id,"
+        " (pg_control_recovery()).min_recovery_end_timeline))::int8,"
+        " CASE WHEN pg_is_in_recovery() THEN 1 + pg_is_wal_replay_paused()::int ELSE 0 END::int8,"
+        " pg_conf_load_time(),"
+        " CASE WHEN now() - pg_last_xact_replay_timestamp() < '1 s' OR pg_last_wal_replay_lsn() >="
+        " pg_last_wal_receive_lsn() AND (pg_stat_get_wal_receiver()).pid > 0 THEN 0"
+        " ELSE (SELECT bit_or(1::int8 << pid % 63) FROM pg_lock_status()"
+        " WHERE NOT granted AND mode = 'AccessShareLock') END",
+    .answered = on_standby_answered,
+    .changed = on_standby_changed,
 };
 
 /* Questions */

@@ -87,7 +87,7 @@ void cancel_receive(struct relay *relay, const struct ipc_message *message, int 
     }
     shared->cancels++;
     stream_read(&client->stream); /* the statement may have been sent just before the cancel */
-    if (client->is_on_detour && relay->balancer->cancel(client)) {
+    if (client->reader && relay->balancer->cancel(client)) {
         close_ack(ack);
         return;
     }

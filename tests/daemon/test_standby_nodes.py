@@ -135,6 +135,28 @@ def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(
     cluster.wait_for_reads(reader)
 
 
+@pytest.mark.parametrize("hold", ["delayed", "paused"])
+def test_a_read_that_waits_for_a_lock_which_is_not_replayed_runs_again(cluster, drover, mode, hold):
+    server = drover(None, **cluster.settings(0, 1))
+    reader, sleeper, writer = server.connect(), server.connect(), cluster.primary.connect()
+    cluster.wait_for_reads(reader, sql=READ)
+    sleeper.send(wire.query("select pg_sleep(60)"))
+    cluster.standby.wait_for_sleepers()
+    written = writer.value(f"begin; lock counter; {WRITE}")
+    cluster.primary.sql("select pg_logical_emit_message(true, 'to flush', 'the lock')")
+    catch_up(cluster.primary, cluster.standby)
+    reader.send(wire.query(READ))
+    wait_for(lambda: cluster.standby.backends("wait_event = 'relation'"), "the read to wait")
+    with delayed(cluster, cluster.standby) if hold == "delayed" else paused(cluster.standby):
+        writer.rows("commit")
+        assert reader.read_until().rows == [(written,)]
+        assert not cluster.standby.backends("wait_event = 'relation'")
+        # A read that needs no replay goes on there.
+        assert not cluster.primary.backends("wait_event = 'PgSleep'")
+        sleeper.cancel()
+        assert sleeper.read_until().sqlstates == ["57014"]
+
+
 def test_a_read_on_a_standby_that_freezes_runs_again(cluster, drover):
     server = drover(None, **cluster.settings(0, 1))
     reader, writer = server.connect(), cluster.primary.connect()

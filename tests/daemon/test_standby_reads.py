@@ -6,6 +6,7 @@ import asyncpg
 import psycopg
 import pytest
 import wire
+from observe import wait_until_read
 from roads import ROADS, common_schema
 from servers import MODES, Drover
 from standbys import Cluster, catch_up, mark
@@ -209,6 +210,71 @@ def test_extended_and_prepared_reads_go(cluster, server):
     connection.exchange(wire.extended("select 7") + wire.SYNC)
     both = wire.run("") + wire.parse("select pg_backend_pid()") + wire.SYNC
     assert connection.exchange(both).rows == [("7",)]
+
+
+@pytest.mark.parametrize("opening", ["", "begin read only"])
+def test_a_read_that_comes_with_its_named_parse_goes(cluster, server, opening):
+    connection, direct = server.connect(), cluster.primary.connect()
+    for name, sql, more, expected in (
+        ("a", "table t", b"", STANDBY),
+        ("b", "table t", wire.describe_statement("b"), STANDBY),
+        ("c", "select pg_is_in_recovery()", b"", PRIMARY),
+        ("d", "select 1 / (id - 1) from t", b"", PRIMARY + STANDBY),
+        ("e", "table t", wire.describe_statement("missing"), []),
+        ("f", "table missing", b"", PRIMARY),
+    ):
+        assert connection.query(opening) == direct.query(opening)
+        token = mark()
+        request = wire.parse(f"{sql} {token}", name) + more + wire.run(name) + wire.SYNC
+        reply = connection.exchange(request)
+        assert cluster.nodes_that_saw(token) == expected, name
+        assert reply == direct.exchange(request), name
+        assert connection.query("commit") == direct.query("commit")
+
+
+def test_a_group_that_has_written_is_not_split(server):
+    connection = server.connect()
+    before = int(connection.value("table counter"))
+    write = wire.extended("update counter set n = n + 1")
+    read = wire.parse("table counter", "read") + wire.run("read")
+    reply = connection.exchange(write + read + wire.extended("select 1 / 0") + wire.SYNC)
+    assert (reply.rows, reply.sqlstates) == ([(str(before + 1),)], ["22012"])
+    assert connection.value("table counter") == str(before)
+
+
+@pytest.mark.parametrize(("opening", "status"), [("", "I"), ("begin read only", "E")])
+def test_a_cancel_between_a_parse_and_its_read_is_kept(cluster, server, opening, status):
+    connection = server.connect()
+    connection.query(opening)
+    connection.send(wire.parse("select pg_sleep(60)") + wire.FLUSH)
+    connection.read_until("1")
+    with cluster.primary.frozen():
+        connection.send(wire.run("") + wire.SYNC)
+        wait_until_read(connection)
+        connection.cancel()
+    reply = connection.read_until()
+    assert (reply.kinds, reply.sqlstates, reply.status) == ("EZ", ["57014"], status)
+    connection.rows("rollback")
+    cluster.wait_for_reads(connection)
+
+
+@pytest.mark.parametrize("cache_size", [0, 100])
+def test_asyncpgs_first_execution_goes(cluster, server, cache_size):
+    async def read(connection):
+        token = mark()
+        rows = await connection.fetch(f"select v from t where id = $1 {token}", 2)
+        assert (rows[0]["v"], cluster.nodes_that_saw(token)) == ("two", STANDBY)
+
+    async def run():
+        connection = await asyncpg.connect(
+            host=server.host, port=server.port, user="app", statement_cache_size=cache_size
+        )
+        await read(connection)
+        async with connection.transaction(readonly=True):
+            await read(connection)
+        await connection.close()
+
+    asyncio.run(run())
 
 
 def test_a_read_in_a_pipeline_sees_the_write_before_it(server):
