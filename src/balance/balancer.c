@@ -297,7 +297,7 @@ static void closing(struct client *client)
 
 void read_balancer_init(struct read_balancer *balancer)
 {
-    balancer->balancer = (struct balancer){ take, note_sent, cancel, settings_refused, closing };
+    balancer->balancer = (struct balancer){ take, note_sent, settings_refused, cancel, closing };
     list_init(&balancer->waits.detours);
 }
 

@@ -87,10 +87,10 @@ struct balancer {
     bool (*take)(struct client *client, struct span unread);
     /* The message has gone to the client's own backend. */
     void (*sent)(struct client *client, const struct message *request);
-    /* These two on a detour. The first returns false if the cancel is to go on as usual. */
-    bool (*cancel)(struct client *client);
+    /* On a detour. */
     void (*settings_refused)(struct client *client);
-    /* For a client whose `reader` it has set. */
+    /* For a client whose `reader` it has set. False if the cancel is to go on as usual. */
+    bool (*cancel)(struct client *client);
     void (*closing)(struct client *client);
 };
 
