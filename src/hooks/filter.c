@@ -120,7 +120,9 @@ static bool take_statement(struct filter *filter, const struct message *request)
     filter->is_charge_due = false;
     filter->drops_rest = refusal_is_made(&statement.refusal);
     if (filter->drops_rest)
-        statement_write_stand_in(&statement, &stream_of(filter)->in);
+        statement_write_stand_in(
+            &statement, filter->session->client->record->replication != REPLICATION_PHYSICAL,
+            &stream_of(filter)->in);
     progress_note_statement(&filter->progress, &statement, &filter->options);
     return true;
 }

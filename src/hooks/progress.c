@@ -260,6 +260,7 @@ static void begin_copy(struct progress *progress)
         }
     }
     progress->in_copy = !request;
+    progress->group_has_run |= !progress->awaited_readies; /* its Sync no longer counts */
     if (request)
         request->type = progress->last_type = 0;
 }

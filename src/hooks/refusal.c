@@ -40,22 +40,23 @@ void refusal_make(struct hook_refusal *refusal, const char *sqlstate, const char
     make_decodable(refusal->message, true);
 }
 
-void refusal_write_command(struct buffer *sql, const struct hook_refusal *refusal)
+void refusal_write_command(struct buffer *sql, const struct hook_refusal *refusal, bool takes_sql)
 {
-    buffer_printf(sql, "SELECT '" MARK "%s ", refusal->sqlstate);
+    buffer_printf(sql, "%s '" MARK "%s ", takes_sql ? "SELECT" : "BASE_BACKUP (CHECKPOINT",
+                  refusal->sqlstate);
     for (const char *at = refusal->message; *at; at++) {
         if (strchr(PLAIN, *at))
             buffer_append_byte(sql, (uint8_t)*at);
         else
             buffer_printf(sql, "%%%02X", (uint8_t)*at);
     }
-    write_text(sql, "!'::pg_catalog.int4");
+    write_text(sql, takes_sql ? "!'::pg_catalog.int4" : "!')");
 }
 
 bool refusal_read_error(struct span fields, bool in_utf8, struct hook_refusal *out)
 {
-    const char *at = strstr(error_field(fields, 'M'), MARK);
-    if (!at || strcmp(error_field(fields, 'C'), "22P02") != 0)
+    const char *at = strstr(error_field(fields, 'M'), MARK), *code = error_field(fields, 'C');
+    if (!at || (strcmp(code, "22P02") != 0 && strcmp(code, "42601") != 0))
         return false;
     at += strlen(MARK);
     if (strspn(at, CAPITALS_AND_DIGITS) != SQLSTATE_LENGTH || at[SQLSTATE_LENGTH] != ' ')

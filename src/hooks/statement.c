@@ -16,14 +16,14 @@ void statement_open(drover_statement *statement, const struct message *request,
     sql_split_init(&statement->split, statement->text, options);
 }
 
-void statement_write_stand_in(const drover_statement *statement, struct buffer *out)
+void statement_write_stand_in(const drover_statement *statement, bool takes_sql, struct buffer *out)
 {
     size_t mark = message_begin(out, statement->type);
     if (statement->type == 'P')
         write_text(out, statement->name);
     else
         buffer_append(out, statement->text.data, statement->allowed_size);
-    refusal_write_command(out, &statement->refusal);
+    refusal_write_command(out, &statement->refusal, takes_sql);
     if (statement->type == 'P')
         write_u16(out, 0); /* no types of parameters */
     message_end(out, mark);

@@ -22,4 +22,5 @@ void statement_open(drover_statement *statement, const struct message *request,
                     const struct sql_scan_options *options);
 
 /* Appends the message that the server is to get in place of a refused one. */
-void statement_write_stand_in(const drover_statement *statement, struct buffer *out);
+void statement_write_stand_in(const drover_statement *statement, bool takes_sql,
+                              struct buffer *out);

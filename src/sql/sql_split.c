@@ -1,7 +1,5 @@
 #include "sql/sql_split.h"
 
-#include "base/utf8.h"
-
 #include <sys/param.h>
 
 /* The kind of a command */
@@ -195,11 +193,16 @@ bool sql_split_next(struct sql_split *split)
     return false;
 }
 
-/* No encoding hides a comment's marks in a character, so a lone command has the same first words.
+/*
+ * The options matter only from the first backslash or byte beyond ASCII, and no encoding hides a
+ * comment's marks in a character. So they matter only if another command could begin after that.
  */
 bool sql_split_depends_on_options(struct span text)
 {
-    return text.size > 1 && memchr(text.data, ';', text.size - 1) &&
-           (memchr(text.data, '\\', text.size) ||
-            !utf8_is_ascii((const char *)text.data, text.size));
+    size_t at = 0;
+    while (text.size && strchr("; \t\r\n", text.data[text.size - 1]))
+        text.size--;
+    while (at < text.size && text.data[at] != '\\' && text.data[at] < 0x80)
+        at++;
+    return at < text.size && memchr(text.data + at, ';', text.size - at);
 }

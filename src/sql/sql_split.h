@@ -6,7 +6,7 @@
 
 #include "sql/sql_scan.h"
 
-enum { SQL_KIND_WORDS = 8, SQL_KIND_WORD_SIZE = 16 };
+enum { SQL_KIND_WORDS = 8, SQL_KIND_WORD_SIZE = sizeof "CREATE_REPLICATION_SLOT" };
 
 struct sql_split {
     struct span command; /* the present one, with the comments before it and its semicolon */

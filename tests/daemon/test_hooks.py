@@ -208,6 +208,21 @@ def test_a_replication_client_is_no_exception(server):
     assert client.query(f"select '{'x' * 200_000}'; {DROP}").sqlstates == ["42501"]
 
 
+def test_physical_replication_gets_the_hooks_error(server):
+    client = server.connect("postgres", startup={"replication": "true"})
+    (error,) = client.query("DROP_REPLICATION_SLOT forbidden").of("E")
+    assert (error.fields["C"], error.fields["M"]) == ("42P01", BY_HOOK)
+    assert client.query("IDENTIFY_SYSTEM").check().rows
+
+
+@pytest.mark.usefixtures("table")
+def test_a_sync_that_copy_swallows_does_not_end_the_group(server):
+    client = server.connect()
+    change = extended("set standard_conforming_strings = off")
+    client.exchange(change + extended("copy numbers from stdin") + SYNC, "G")
+    assert client.exchange(copy(1) + query(f"select '\\''; {DROP}; --'")).sqlstates == ["0A000"]
+
+
 def test_what_cannot_be_judged_is_refused(server):
     client = server.connect()
     for body in (DROP.encode(), b"select 1\0" + DROP.encode() + b"\0", b""):

@@ -46,9 +46,11 @@ static void test_kinds(void **state)
            "CREATE ROLE,CREATE USER MAPPING,DROP ROLE,DROP OWNED,");
     expect("start transaction; end; abort; rollback work to s; commit prepared 'x'",
            "BEGIN,COMMIT,ROLLBACK,ROLLBACK TO,COMMIT PREPARED,");
+    expect("create_replication_slot s", "CREATE_REPLICATION_SLOT,");
     expect("prepare transaction 'x'; prepare transaction as select",
            "PREPARE TRANSACTION,PREPARE,");
-    expect("1; 'drop'; averyveryverylongword; create or or or or or or or or or", ",,,CREATE,");
+    expect("1; 'drop'; averyveryveryveryverylongword; create or or or or or or or or or",
+           ",,,CREATE,");
 }
 
 static void test_semicolons_that_end_nothing(void **state)
@@ -89,7 +91,8 @@ static void test_options(void **state)
     expect_with((struct sql_scan_options){ .encoding = SQL_ENCODING_SJIS }, wide,
                 "SELECT,DROP TABLE,");
     assert_true(sql_split_depends_on_options(span_of_text(quoted)));
-    assert_false(sql_split_depends_on_options(span_of_text("select '\\';")));
+    assert_true(sql_split_depends_on_options(span_of_text(wide)));
+    assert_false(sql_split_depends_on_options(span_of_text("begin; select '\\';\n")));
     assert_false(sql_split_depends_on_options(span_of_text("select 1; select 2")));
 }
 
