@@ -175,6 +175,7 @@ static void take_login(struct backend *backend, const struct dial_result *result
     backend->record->server_pid = (int32_t)(result->cancel_key >> 32);
     backend->record->tls = backend->stream.tls != NULL;
     backend->record->socket = socket_facts_of(&backend->stream);
+    atom_assign(&backend->login.parameters, result->parameters);
     backend_set_parameters(backend, result->parameters);
     shared_add(backend->owner->record->backends_opened, 1);
     backend_start(backend);
@@ -411,6 +412,7 @@ void backend_free(struct backend *backend)
     atom_assign(&backend->state.settings, NULL);
     atom_assign(&backend->state.settings_before, NULL);
     atom_assign(&backend->defaults, NULL);
+    atom_assign(&backend->login.parameters, NULL);
     atom_assign(&backend->parameters, NULL);
     atom_assign(&backend->reported, NULL);
     buffer_free(&backend->login_notices);

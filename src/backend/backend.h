@@ -69,6 +69,7 @@ struct backend_login {
     enum server_auth method;
     bool has_login_trigger;
     int64_t idle_session_timeout; /* its default; or 0 */
+    struct atom *parameters;      /* pairs */
 };
 
 /* What clients have left on it. The session layer keeps this up to date. */

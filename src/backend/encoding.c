@@ -1,6 +1,6 @@
 #include "backend/encoding.h"
 
-enum { BACKEND_ENCODING_VERSION = 1 };
+enum { BACKEND_ENCODING_VERSION = 2 };
 
 void backend_encode(const struct backend *backend, struct buffer *out)
 {
@@ -24,6 +24,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_u16(out, login->method);
     buffer_append_byte(out, login->has_login_trigger);
     write_u64(out, (uint64_t)login->idle_session_timeout);
+    write_value(out, atom_span(login->parameters));
     write_u64(out, (uint64_t)backend->free_since);
     write_u64(out, state->last_client);
     write_u64(out, state->last_lease);
@@ -62,7 +63,7 @@ static bool decode_login(struct backend_login *login, struct reader *in)
     login->method = read_u16(in);
     login->has_login_trigger = read_u8(in);
     login->idle_session_timeout = (int64_t)read_u64(in);
-    return true;
+    return atom_set(&login->parameters, read_value(in));
 }
 
 bool backend_decode(struct backend *backend, struct span bytes)

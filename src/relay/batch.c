@@ -89,9 +89,11 @@ static bool judge_request(struct batch_member *member, struct backend *backend)
 /* Not a client that has statements of droverd's own: its request might name one. */
 static bool judge(struct batch_member *member, struct backend *backend)
 {
-    const struct client *client = member->client;
-    return client_is(client, CLIENT_STATE_RELAY) &&
-           client->session.settings == backend->state.settings &&
+    struct client *client = member->client;
+    if (!client_is(client, CLIENT_STATE_RELAY))
+        return false;
+    session_keep_lexing(&client->session, backend);
+    return client->session.settings == backend->state.settings &&
            client->waiter.defaults == backend->defaults && !client->session.undone_begin &&
            client_may_use(client, backend) && !client->skip && !client->intercepted &&
            !client->stream.offering && !stream_is_congested(&client->stream) &&

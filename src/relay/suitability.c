@@ -19,7 +19,7 @@ struct subject {
     struct span text;              /* empty if it is not at hand */
     const struct sql_result *scan; /* NULL if it is unknown */
     const struct message *bind;
-    bool is_unnamed;
+    bool is_query, is_unnamed;
 };
 
 static struct span text_in(struct span body)
@@ -36,7 +36,8 @@ static struct subject subject_of(const struct tracker *tracker, const struct mes
     if (request->type != 'B') {
         bool has_text =
             request->type != 'F' && message_is_whole(request) && request->size <= MAX_TEXT_TO_JUDGE;
-        return (struct subject){ .text = text_in(has_text ? reader.rest : span_of(NULL, 0)) };
+        return (struct subject){ .text = text_in(has_text ? reader.rest : span_of(NULL, 0)),
+                                 .is_query = request->type == 'Q' };
     }
     const char *name = read_text(&reader);
     const struct prepared *prepared = name[0] ? prepared_find(tracker->session, name) : NULL;
@@ -252,7 +253,8 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject,
     uint64_t mask = resets->plain;
     if (tracker_tracks_state(tracker) || !tracker->changes.wrote)
         mask |= defaults_wanted(tracker->session, pool_of(tracker->backend));
-    else if (scan->may_stand_alone)
+    else if (startup_resets_cannot_guard(tracker, scan) ||
+             (scan->flags & SQL_COPY && !subject->is_query))
         mask |= resets->perhaps;
     if (lease->fitting.is_stuck)
         mask = resets->plain;
@@ -263,6 +265,8 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject,
     }
     startup_resets_guard(tracker, scan, resets->perhaps,
                          has_new_object && !lease->fitting.checked_since);
+    if (scan->flags & SQL_COPY && !subject->is_query)
+        tracker->guard.statement = 0; /* as a message of its own, it would be taken for data */
     return true;
 }
 
@@ -280,8 +284,11 @@ enum suitability suitability_judge(struct client *client, const struct message *
         return SUITS;
     struct subject subject = subject_of(&lease->tracker, request);
     struct sql_result scan = { 0 };
-    if (!subject.bind && subject.text.size &&
-        (client->session.has_own_defaults || may_be_begin(subject.text))) {
+    if (request->type == 'F') {
+        scan = tracker_scan_call(request);
+        subject.scan = &scan;
+    } else if (!subject.bind && subject.text.size &&
+               (client->session.has_own_defaults || may_be_begin(subject.text))) {
         scan = sql_scan_text(subject.text, &client->backend->scan_options);
         subject.scan = &scan;
     }

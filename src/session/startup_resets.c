@@ -28,13 +28,13 @@ bool startup_resets_is_guard_error(struct span fields)
            strstr(error_field(fields, 'M'), GUARD_NAME);
 }
 
-/* Nothing may take the snapshot of a transaction that has yet to, nor be taken for COPY's data. */
+/* Nothing may take the snapshot of a transaction that has yet to. */
 static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_result *scan,
                               uint64_t mask)
 {
     if (scan->flags & (SQL_WRITES | SQL_BATCHABLE))
         mask |= tracker->guard.has_new_objects ? SQL_MASK_OF_ALL : tracker->guard.defined;
-    return scan->flags & SQL_COPY || scan->ends_block ? 0 : mask;
+    return scan->ends_block ? 0 : mask;
 }
 
 void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
@@ -134,9 +134,7 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-    /* A statement that commits can do so only if it stays alone. */
-    bool stays_alone = scan->is_single && scan->may_stand_alone &&
-                       (!scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS);
+    bool stays_alone = scan->is_single && startup_resets_cannot_guard(tracker, scan);
     bool may_follow_code = tracker->session->has_own_defaults &&
                            (!stays_alone || (tracker->backend->pending.status == 'T' &&
                                              pending_is_all_internal(&tracker->backend->pending)));

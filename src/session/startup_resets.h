@@ -13,6 +13,14 @@
 extern const struct refusal startup_reset_refusal;
 bool startup_resets_is_guard_error(struct span fields);
 
+/* Whether nothing can follow it in its transaction: a statement can commit only if it is alone. */
+static inline bool startup_resets_cannot_guard(const struct tracker *tracker,
+                                               const struct sql_result *scan)
+{
+    return scan->may_stand_alone &&
+           (!scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS);
+}
+
 /* For a statement that is about to be sent, and may reset what is in that mask. */
 void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
                           bool has_new_objects);

@@ -23,6 +23,28 @@ void session_note_arrival(struct session *session, struct backend *backend)
     }
     state->last_client = session->id;
     state->last_lease = ++session->lease_count;
+    session_keep_lexing(session, backend);
+}
+
+void session_keep_lexing(struct session *session, struct backend *backend)
+{
+    static const char *const names[] = { "standard_conforming_strings", "client_encoding" };
+    if (backend->parameters == session->parameters && backend->state.settings == session->settings)
+        return;
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+        bool is_set = pairs_find(atom_span(backend->state.settings), names[i]);
+        const char *usual = pairs_find(
+            atom_span(is_set ? backend->login.parameters : backend->parameters), names[i]);
+        const char *told = pairs_find(atom_span(session->parameters), names[i]);
+        if (!usual || !told || strcmp(usual, told) == 0 ||
+            pairs_find(atom_span(session->settings), names[i]))
+            continue;
+        struct buffer settings = { 0 };
+        buffer_append_span(&settings, atom_span(session->settings));
+        pairs_set(&settings, names[i], told);
+        if (!atom_take(&session->settings, &settings))
+            backend_out_of_memory(backend);
+    }
 }
 
 /* It comes before the client hears of the commit, so what it does next finds the change. */
@@ -400,17 +422,36 @@ static bool is_large_object_function(uint32_t oid)
            (oid >= 3170 && oid <= 3172);
 }
 
-static void note_called_set_config(struct tracker *tracker, struct reader *arguments)
+/* The first argument of a FunctionCall, into zeroed memory. False if it cannot be a name. */
+static bool read_called_name(struct reader *arguments, char name[MAX_BOUND_NAME + 1])
 {
-    char name[MAX_BOUND_NAME + 1] = "";
     read_bytes(arguments, (size_t)read_u16(arguments) * 2);
     read_u16(arguments);
     struct span text = read_value(arguments);
-    if (arguments->overran || !text.data || text.size > MAX_BOUND_NAME) {
+    if (arguments->overran || !text.data || text.size > MAX_BOUND_NAME)
+        return false;
+    memcpy(name, text.data, text.size);
+    return true;
+}
+
+struct sql_result tracker_scan_call(const struct message *call)
+{
+    char name[MAX_BOUND_NAME + 1] = "";
+    struct reader reader = reader_over(call->body);
+    uint32_t oid = read_u32(&reader);
+    if (oid == OID_SET_CONFIG && read_called_name(&reader, name) && read_u32(&reader) == UINT32_MAX)
+        return (struct sql_result){ .resets = sql_setting_mask(name) };
+    return (struct sql_result){ .may_reset = oid >= FIRST_USER_OID ? SQL_MASK_OF_ALL : 0,
+                                .may_stand_alone = true };
+}
+
+static void note_called_set_config(struct tracker *tracker, struct reader *arguments)
+{
+    char name[MAX_BOUND_NAME + 1] = "";
+    if (!read_called_name(arguments, name)) {
         doubt(tracker);
         return;
     }
-    memcpy(name, text.data, text.size);
     note_set(tracker, name, false);
     tracker->changes.flags |= SQL_SETTINGS;
     if (strcasecmp(name, "seed") == 0)

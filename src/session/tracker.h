@@ -114,6 +114,12 @@ static inline uint32_t tracker_flags_of(const struct tracker *tracker,
 /* The session is about to run something on a backend that may have served others since. */
 void session_note_arrival(struct session *session, struct backend *backend);
 
+/*
+ * A client quotes and encodes its text as it has been told to. If the backend's defaults would have
+ * it read otherwise, as after an ALTER ROLE, what it was told becomes a setting of the session.
+ */
+void session_keep_lexing(struct session *session, struct backend *backend);
+
 /* Adds to `resets` the startup settings that such a RESET takes away, as pairs. */
 void tracker_list_reset(const struct tracker *tracker, const char *name, bool is_local,
                         struct buffer *resets);
@@ -129,6 +135,9 @@ void tracker_clear(struct tracker *tracker);
 void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind);
 void tracker_note_call(struct tracker *tracker, const struct message *call);
+
+/* What a FunctionCall may reset, as the scanner would say it of a text. It needs no freeing. */
+struct sql_result tracker_scan_call(const struct message *call);
 
 /* After tracker_note() for a Bind. */
 void tracker_note_bind(struct tracker *tracker, const struct sql_result *scan, uint64_t portal);

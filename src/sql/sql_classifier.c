@@ -82,9 +82,9 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
             findings->result.block = SQL_BLOCK_ENDS;
         findings->pool_command |= verb->keyword == KW_PGPOOL;
         findings->unbatchable |= !(verb->traits & TRAIT_QUERY_VERB);
-        findings->result.may_stand_alone |= !(verb->traits & TRAIT_QUERY_VERB) &&
-                                            verb->keyword != KW_MODIFY &&
-                                            verb->keyword != KW_UPDATE;
+        findings->result.may_stand_alone |=
+            !(verb->traits & TRAIT_QUERY_VERB) && !(verb->verb_flags & SQL_COPY) &&
+            verb->keyword != KW_MODIFY && verb->keyword != KW_UPDATE;
     }
 }
 
@@ -206,8 +206,11 @@ static void see_name(struct sql_classifier *classifier, const struct sql_term *t
         sql_flag(classifier, SQL_TEMP);
     if ((meaning->traits & TRAIT_PG_SETTINGS) && classifier->statement.in_update_target) {
         sql_flag(classifier, SQL_SETTINGS);
+        sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false); /* by a value of NULL */
         classifier->findings->is_inexact = true;
     }
+    if (meaning->traits & TRAIT_RESET_VAL) /* to read the defaults needs them, as a reset does */
+        sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false);
     if ((meaning->traits & TRAIT_LOGIN_OBJECT) && classifier->statement.in_update_target)
         sql_flag(classifier, SQL_LOGINS);
     classifier->findings->result.may_draw |= (meaning->traits & TRAIT_DRAWS) != 0;

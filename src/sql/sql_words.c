@@ -87,6 +87,7 @@ static const struct group {
       { .traits = TRAIT_LOSSLESS_CAST } },
     { "pg_catalog", { .traits = TRAIT_PG_CATALOG } },
     { "pg_settings", { .traits = TRAIT_PG_SETTINGS } },
+    { "reset_val", { .traits = TRAIT_RESET_VAL } },
     { "set_config", { .traits = TRAIT_SET_CONFIG } },
     { "currval", { .traits = TRAIT_CURRVAL } },
     { "pg_get_serial_sequence", { .traits = TRAIT_SERIAL } },

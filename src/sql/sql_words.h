@@ -49,6 +49,7 @@ enum sql_trait {
     TRAIT_DRAWS = 1 << 25,
     TRAIT_CALLS = 1 << 26,   /* as a verb */
     TRAIT_COMMITS = 1 << 27, /* likewise, and in a body of code too, unlike END */
+    TRAIT_RESET_VAL = 1 << 28,
     TRAIT_OF_LOCK = TRAIT_LOCKS | TRAIT_UNLOCKS | TRAIT_UNLOCKS_ALL,
     TRAITS_OF_KEYWORDS = TRAIT_LOSSLESS_CAST - 1,
 };

@@ -130,6 +130,18 @@ def test_new_defaults_reach_the_next_login(tenant):
             client.terminate()
 
 
+@pytest.mark.parametrize("mode", ["transaction"])
+def test_new_defaults_do_not_change_how_a_connected_clients_text_is_read(tenant):
+    first, second = tenant.connect(), tenant.connect()
+    tenant.change(
+        "alter role NAME set standard_conforming_strings = off;"
+        "alter role NAME set client_encoding = latin1"
+    )
+    look = r"select 'a\tb' || length('é')"
+    assert tenant.value(look) == "a\tb2"
+    assert [client.value(look) for client in (first, second)] == [r"a\tb1"] * 2
+
+
 def test_a_role_of_the_same_name_is_another_role(tenant):
     tenant.change(
         "alter role NAME rename to NAME_old; "

@@ -14,6 +14,7 @@ SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}')" for na
 RIGHT = "tenant a app Asia/Tokyo"
 NOTE = f"insert into public.seen select {SEEN}"
 REFUSED = ["0A000"]
+SET_CONFIG = 2078  # its OID
 
 RESETS = [
     "reset search_path",
@@ -164,6 +165,28 @@ def test_other_resets_that_nothing_can_follow(server, postgres):
         assert seen(postgres) == [RIGHT, RIGHT]
 
 
+def test_resets_without_the_word(drover, mode, postgres, code):
+    change = "update pg_settings set setting = {} where name = 'search_path'"
+    for requests in (
+        simple(change.format("reset_val")),
+        simple(change.format("null")),
+        simple("select reset_val from pg_settings where name = 'search_path'"),
+        [wire.function_call(SET_CONFIG, ["search_path", None, "f"])],
+    ):
+        server = drover(num_init_children=1, num_workers=1)
+        requests = [*simple("set search_path = other"), *requests, *simple("show search_path")]
+        assert run(server, requests) == run(postgres, requests)
+
+
+def test_harmless_dynamic_code_leaves_a_session_its_sequences(drover, postgres, code):
+    postgres.ask("create sequence code.numbers")
+    harmless = "execute lower('SELECT')"
+    server = drover(pool_mode="session")
+    for sql in (code(harmless), f"do {body(harmless)}"):
+        requests = simple("select nextval('code.numbers') > 0", sql, "select lastval() > 0")
+        assert run(server, requests) == run(postgres, requests)
+
+
 def test_a_reset_that_a_parse_made_and_sql_executes(drover, postgres, code):
     requests = [wire.parse("reset search_path", "s") + SYNC, *simple(f"execute s; {NOTE}")]
     assert run(drover(pool_mode="transaction"), requests) == run(postgres, requests)
@@ -202,6 +225,24 @@ def test_dynamic_code_of_a_pinned_client_is_checked_and_may_commit(server, postg
     replies = run(server, requests)
     assert [sqlstates for _, sqlstates, _ in replies] == [[], REFUSED, REFUSED, [], [], []]
     assert seen(postgres) == [RIGHT] * 3
+
+
+def test_a_trigger_that_copy_fires_is_checked(server, postgres, code):
+    postgres.ask(
+        "set role app; create table code.loaded (name text);"
+        "create function code.fire() returns trigger language plpgsql as"
+        f" $$ begin execute reverse(' teser') || new.name; {NOTE}; return new; end $$;"
+        "create trigger fire before insert on code.loaded for each row execute function code.fire()"
+    )
+    client = server.connect("postgres", startup=STARTUP)
+    client.rows("listen news")
+    for name, sqlstates in (("work_mem", []), ("search_path", REFUSED)):
+        client.exchange(wire.query("copy code.loaded from stdin"), "G")
+        assert client.exchange(wire.copy_data(name) + wire.COPY_DONE).sqlstates == sqlstates
+    client.exchange(extended("copy code.loaded from stdin")[0], "G")
+    assert client.exchange(wire.copy_data("work_mem") + wire.COPY_DONE + SYNC).tags == ["COPY 1"]
+    assert client.query("copy code.loaded to stdout").kinds == "HddcCZ"
+    assert seen(postgres) == [RIGHT] * 2
 
 
 def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
