@@ -11,14 +11,13 @@ static struct statement *find(const struct statement_table *table, uint64_t hash
     return statement;
 }
 
-struct statement *statement_of_scan(struct statement_table *table, uint64_t hash, struct span body,
-                                    struct sql_result *scan)
+static struct statement *statement_new(struct statement_table *table, uint64_t hash,
+                                       struct span body, struct sql_result *scan)
 {
-    struct statement *known = find(table, hash);
-    struct statement *statement = known ? NULL : malloc(sizeof *statement + body.size);
+    struct statement *statement = malloc(sizeof *statement + body.size);
     if (!statement) {
         sql_result_free(scan);
-        return known;
+        return NULL;
     }
     *statement = (struct statement){
         .table = table, .hash = hash, .references = 1, .scan = *scan, .size = body.size
@@ -37,6 +36,11 @@ struct statement *statement_of_scan(struct statement_table *table, uint64_t hash
     return statement;
 }
 
+struct statement *statement_of_scan(struct statement_table *table, struct sql_result *scan)
+{
+    return statement_new(table, 0, span_of(NULL, 0), scan);
+}
+
 /* The same bytes may be another text to a client with another encoding or kind of string. */
 static uint64_t identify(struct span body, const struct sql_scan_options *options)
 {
@@ -53,7 +57,10 @@ struct statement *statement_intern(struct statement_table *table, struct span bo
     if (statement)
         return statement;
     struct sql_result scan = sql_scan_text(span_of_text((const char *)body.data), options);
-    return statement_of_scan(table, hash, body, &scan);
+    statement = statement_new(table, hash, body, &scan);
+    if (statement)
+        statement->options = *options;
+    return statement;
 }
 
 void statement_assign(struct statement **slot, struct statement *statement)

@@ -22,6 +22,7 @@ struct statement {
     struct statement_table *table;
     uint64_t hash; /* 0 if it is in no table */
     size_t references;
+    struct sql_scan_options options; /* by which its text was read */
     struct sql_result scan;
     uint32_t access; /* see sql_access.h; 0 until that is asked */
     size_t size;
@@ -33,11 +34,10 @@ struct statement *statement_intern(struct statement_table *table, struct span bo
                                    const struct sql_scan_options *options);
 
 /*
- * From a scan that has been made already, which it takes over. With no `hash` it is not shared, and
- * needs no `body`: a session that never changes backends never has to send one again.
+ * One without a text, from a scan that it takes over: a session that never changes backends never
+ * has to send the text again.
  */
-struct statement *statement_of_scan(struct statement_table *table, uint64_t hash, struct span body,
-                                    struct sql_result *scan);
+struct statement *statement_of_scan(struct statement_table *table, struct sql_result *scan);
 
 /* Replaces *slot by another reference to `statement`. With NULL, that releases it. */
 void statement_assign(struct statement **slot, struct statement *statement);

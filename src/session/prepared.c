@@ -96,8 +96,7 @@ void prepared_remember_scan(struct session *session, const char *name, struct sq
     bool fits =
         !name[0] || session->statement_bytes <
                         (size_t)session->table->process->settings->max_prepared_bytes_per_client;
-    struct statement *statement =
-        matters && fits ? statement_of_scan(session->table, 0, span_of(NULL, 0), scan) : NULL;
+    struct statement *statement = matters && fits ? statement_of_scan(session->table, scan) : NULL;
     if (!name[0])
         prepared_set_unnamed(session, statement);
     else if (statement)

@@ -1,6 +1,7 @@
 #include "session/session.h"
 
 #include "session/prepared.h"
+#include "wire/fields.h"
 #include "wire/pairs.h"
 
 #include <ctype.h>
@@ -101,29 +102,34 @@ static void encode_names(struct buffer *out, const struct name_set *names)
         write_u32(out, entry);
 }
 
-/*
- * The scan goes along: it depends on the encoding of that moment, and there may be no text. It no
- * longer counts as exact, so the server will be asked what the statement has done.
- */
-static void encode_statement(struct buffer *out, const char *name, uint64_t key,
-                             const struct statement *statement,
-                             const struct description *description)
+/* Not is_exact, since the facts' values stay behind: the server will be asked what it has done. */
+static const struct member scan_members[] = {
+    MEMBER(struct sql_result, flags),
+    MEMBER(struct sql_result, fingerprint),
+    MEMBER(struct sql_result, resets),
+    MEMBER(struct sql_result, may_reset),
+    MEMBER(struct sql_result, block),
+    MEMBER(struct sql_result, is_single),
+    MEMBER(struct sql_result, ends_block),
+    MEMBER(struct sql_result, rolls_back),
+    MEMBER(struct sql_result, may_draw),
+    MEMBER(struct sql_result, is_nested),
+    MEMBER(struct sql_result, may_stand_alone),
+    MEMBER(struct sql_result, is_call),
+    { 0 },
+};
+
+static void encode_scan(struct buffer *out, const struct sql_result *scan)
 {
-    write_text(out, name);
-    write_u64(out, key);
-    write_u64(out, statement->hash);
-    write_value(out, span_of(statement->body, statement->size));
-    write_u32(out, statement->scan.flags);
-    write_u64(out, statement->scan.fingerprint);
-    write_u64(out, statement->scan.resets);
-    write_u64(out, statement->scan.may_reset);
-    buffer_append_byte(out, statement->scan.block);
-    buffer_append_byte(out, statement->scan.ends_block);
-    buffer_append_byte(out, statement->scan.rolls_back);
-    encode_names(out, &statement->scan.names);
-    write_u16(out, (uint16_t)statement->scan.fact_count);
-    for (uint32_t i = 0; i < statement->scan.fact_count; i++) {
-        const struct sql_fact *fact = &statement->scan.facts[i];
+    struct buffer fields = { 0 };
+    fields_put_members(&fields, scan_members, scan);
+    write_value(out, buffer_span(&fields));
+    out->failed |= fields.failed;
+    buffer_free(&fields);
+    encode_names(out, &scan->names);
+    write_u16(out, (uint16_t)scan->fact_count);
+    for (uint32_t i = 0; i < scan->fact_count; i++) {
+        const struct sql_fact *fact = &scan->facts[i];
         const uint16_t numbers[] = { fact->kind,
                                      fact->is_local,
                                      fact->name_parameter,
@@ -133,6 +139,22 @@ static void encode_statement(struct buffer *out, const char *name, uint64_t key,
         for (size_t n = 0; n < ARRAY_LENGTH(numbers); n++)
             write_u16(out, numbers[n]);
         write_text(out, fact->name);
+    }
+}
+
+/* A text is scanned again, since other clients will share it. Without one, its scan goes along. */
+static void encode_statement(struct buffer *out, const char *name, uint64_t key,
+                             const struct statement *statement,
+                             const struct description *description)
+{
+    write_text(out, name);
+    write_u64(out, key);
+    write_value(out, span_of(statement->body, statement->size));
+    if (statement->size) {
+        write_u16(out, statement->options.encoding);
+        buffer_append_byte(out, statement->options.backslash_escapes);
+    } else {
+        encode_scan(out, &statement->scan);
     }
     write_u64(out, description->result_hash);
     write_value(out, atom_span(description->types));
@@ -155,17 +177,10 @@ void session_encode(const struct session *session, struct buffer *out)
         encode_statement(out, each->name, each->key, each->statement, &each->description);
 }
 
-static struct statement *decode_text(struct statement_table *table, struct reader *in)
+static struct statement *decode_scan(struct statement_table *table, struct reader *in)
 {
-    uint64_t hash = read_u64(in);
-    struct span body = read_value(in);
-    struct sql_result scan = { .flags = read_u32(in) };
-    scan.fingerprint = read_u64(in);
-    scan.resets = read_u64(in);
-    scan.may_reset = read_u64(in);
-    scan.block = read_u8(in);
-    scan.ends_block = read_u8(in);
-    scan.rolls_back = read_u8(in);
+    struct sql_result scan = { 0 };
+    fields_get_members(read_value(in), scan_members, &scan);
     for (uint32_t count = read_u32(in); count > 0 && !in->overran; count--)
         name_set_add(&scan.names, read_u32(in));
     scan.fact_count = read_u16(in);
@@ -184,7 +199,18 @@ static struct statement *decode_text(struct statement_table *table, struct reade
         fact->value_is_null = read_u16(in);
         strncpy(fact->name, read_text(in), sizeof fact->name - 1);
     }
-    return statement_of_scan(table, hash, body, &scan);
+    return statement_of_scan(table, &scan);
+}
+
+static struct statement *decode_text(struct statement_table *table, struct reader *in)
+{
+    struct span body = read_value(in);
+    if (!body.size)
+        return decode_scan(table, in);
+    struct sql_scan_options options = { .encoding = read_u16(in) };
+    options.backslash_escapes = read_u8(in);
+    return memchr(body.data, 0, body.size) && !in->overran ? statement_intern(table, body, &options)
+                                                           : NULL;
 }
 
 static bool decode_statement(struct session *session, struct reader *in)

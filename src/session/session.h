@@ -1,7 +1,7 @@
 /*
  * session.h - all that a client has set up and that must outlast any one backend: its settings and
  * role, the parameters that it has been told, its prepared statements and its pins. It is one
- * value, which can be encoded and restored; nothing moves a client to another process yet.
+ * value, which can be encoded and restoredin another process.
  */
 #pragma once
 

@@ -33,6 +33,12 @@ static struct buffer encoded_sample(void)
     prepare(&session, "enter", BYTES("select set_config('app.tenant', $1, false)\0\0"));
     prepare(&session, "same", BYTES("select 1\0\0"));
     prepare(&session, "", BYTES("select 1\0\0"));
+    prepare(&session, "draw", BYTES("select nextval('s')\0\0"));
+    struct sql_result scan =
+        sql_scan_text(span_of_text("call p(nextval('s'))"), &(struct sql_scan_options){ 0 });
+    struct statement *textless = statement_of_scan(&here, &scan);
+    prepared_add(&session, "textless", textless, 0);
+    statement_assign(&textless, NULL);
     atom_set(&session.unnamed_description.types, BYTES("\0"));
     session_encode(&session, &bytes);
     session_clear(&session);
@@ -55,6 +61,11 @@ static void a_restored_session_is_the_same(void **unused)
     assert_int_equal(enter->statement->scan.facts[0].value_parameter, 1);
     assert_ptr_equal(session.unnamed, prepared_find(&session, "same")->statement);
     assert_string_equal((const char *)session.unnamed->body, "select 1");
+
+    const struct sql_result *draw = &prepared_find(&session, "draw")->statement->scan;
+    const struct sql_result *textless = &prepared_find(&session, "textless")->statement->scan;
+    assert_true(draw->may_draw && draw->is_single);
+    assert_true(textless->may_draw && textless->is_single && textless->is_call);
 
     session_encode(&session, &again);
     assert_true(span_equal(buffer_span(&again), buffer_span(&bytes)));
