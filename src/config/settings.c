@@ -245,11 +245,13 @@ static void resolve_process_model(struct settings_loader *loader, const struct s
             needs_workers || prefers_workers ? PROCESS_MODEL_WORKERS : PROCESS_MODEL_CHILDREN;
 
     if (needs_workers && settings->process_model == PROCESS_MODEL_CHILDREN)
-        problems_error(loader->problems, origin.file, origin.line,
-                       "these settings need workers, because children serve only session mode and "
-                       "have no sizes or limits for a database or a user: %s",
-                       wanted == PROCESS_MODEL_CHILDREN ? "set process_model to auto or workers"
-                                                        : "restart droverd, to run it on workers");
+        problems_error(
+            loader->problems, origin.file, origin.line,
+            "these settings need workers, because children serve only session mode and "
+            "have no sizes or limits for a database or a user: %s",
+            wanted == PROCESS_MODEL_CHILDREN
+                ? "set process_model to auto or workers"
+                : "run \"droverd upgrade\" to move the clients to workers, or restart droverd");
     else if (wanted != PROCESS_MODEL_AUTO && wanted != settings->process_model)
         problems_needs_restart(loader->problems, origin.file, origin.line, "process_model",
                                wanted == PROCESS_MODEL_WORKERS ? "workers" : "children",

@@ -235,7 +235,7 @@ const struct setting setting_table[] = {
       .description = "A child serves one client at a time, in session mode only. A worker serves "
                      "thousands, in any mode. auto chooses workers if a mode, a size or a limit "
                      "needs them, or if there is a [databases] section and num_init_children is "
-                     "not set. A change needs a restart." },
+                     "not set. A change needs an upgrade or a restart." },
     { GLOBAL(reset_query_list), IS_LIST(';'), .default_value = "ABORT; DISCARD ALL",
       .description = "In session mode, the statements that clean a backend for its next client. "
                      "ABORT is run only inside a transaction." },

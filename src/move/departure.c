@@ -12,6 +12,9 @@
 #define SWEEP_US (20 * US_PER_MS)
 /* A client that has just logged in has come to run something, and may. */
 #define FIRST_REQUEST_US (250 * US_PER_MS)
+/* One that says nothing in its login, such as a probe of the port, holds up a stop for no longer.
+ */
+#define SILENT_LOGIN_US (2 * US_PER_S)
 /* A client that has something to say or to hear waits this long for another process. */
 #define OFFER_TIMEOUT_US (2 * US_PER_S)
 /* After an offer that has come to nothing, clients are served here for a while. */
@@ -73,6 +76,17 @@ static bool waits_to_begin(const struct client *client)
     return waiter_is_queued(&client->waiter) && !client->session.undone_begin;
 }
 
+/* The console has gone with the port, so nobody can end a pause. */
+static bool will_never_begin(const struct client *client)
+{
+    if (!client_is(client, CLIENT_STATE_LOGIN))
+        return waits_to_begin(client) && pool_is_paused(client->pool);
+    if (!login_awaits_client(client))
+        return login_is_paused(client);
+    return !login_of(client)->chore.is_due &&
+           clock_now_us() - client->record->since > SILENT_LOGIN_US;
+}
+
 /* PgBouncer waits for each backend to be released, so for sessions too, and for no waiter. */
 static bool is_due_to_end(const struct client *client, struct span unread)
 {
@@ -81,7 +95,7 @@ static bool is_due_to_end(const struct client *client, struct span unread)
         return !has_session(client);
     bool is_new = !client->has_asked &&
                   (unread.size || clock_now_us() - client->record->since < FIRST_REQUEST_US);
-    return !is_new && is_between_transactions(client);
+    return (!is_new && is_between_transactions(client)) || will_never_begin(client);
 }
 
 static bool end(struct client *client, struct span unread)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 import wire
-from observe import named_shared_memory, on_each_worker, process_of, semaphores
+from observe import named_shared_memory, on_each_worker, process_of, semaphores, wait_until_read
+from operator_tools import ADMIN, console
 from traffic import ONE_AT_A_TIME, SLEEP, Load, Waiter, hold, is_dropped
 
 from harness import droverd_binary, free_port, is_listening, wait_for
@@ -164,6 +165,20 @@ def test_a_drain_ends_each_client_between_transactions(drover, mode, postgres, t
         assert (end.tags, end.sqlstates) == (["COMMIT"], ["57P01"])
     assert server.process.wait_until_gone(10) == 0
     assert postgres.ask(f"table {table}") == [("1",)]
+
+
+def test_a_drain_waits_for_no_silent_login_and_no_pause(drover, mode):
+    server = drover(shutdown_timeout=0, authentication_timeout=0, **ADMIN)
+    silent, admin = server.dial(), console(server)
+    ended = [server.connect()] if mode == "transaction" else []
+    admin.rows("PAUSE")
+    ended = [each.send(wire.query("select 1")) for each in ended] + [server.begin_login("other")]
+    for each in ended:
+        wait_until_read(each)
+    process_of(server, silent)
+    assert server.stop(signal.SIGTERM, timeout=20) == 0
+    for each in (silent, *ended):
+        assert each.read_to_end().sqlstates == ["57P01"]
 
 
 def test_a_drain_does_not_wait_for_those_whom_the_lobby_relays(drover, tls_settings):

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
-from built import build_beside_droverd
 from bouncers import IniDrover, route
+from built import build_beside_droverd
 from cluster import nodes, reached
 from logins import PASSWORD, SCRAM, Guarded, by
 from observe import descriptors, eventually, on_each_worker, process_of
@@ -344,6 +344,22 @@ def test_a_client_outlives_the_process_that_was_to_take_it(upgradable, mode):
         server.kill(taker)
     wait_until_gone(server, old)
     assert client.value("table t") == "7"
+
+
+@only(("same", "session"))
+def test_an_upgrade_goes_from_children_to_workers_and_back(upgradable, mode, tls_settings):
+    server = upgradable(num_init_children=2, **tls_settings)
+    checks = [with_state(server.connect(tls=tls), 5) for tls in (False, True)]
+    waiter = Waiter(server, tls=True)
+    server.configure({"max_db_connections": 10})
+    assert '"droverd upgrade"' in server.control("reload").stderr
+    server.upgrade()
+    assert waiter.rows() == [("1",)]
+    server.configure({"max_db_connections": None, "num_init_children": 3})
+    server.upgrade()
+    for check in checks:
+        check()
+    assert waiter.client.value("select 2") == "2"
 
 
 def test_on_a_pgbouncer_ini_sessions_move_with_or_without_a_backend(postgres):
