@@ -86,6 +86,9 @@ void routes_complete(struct settings *settings)
     if (!routes->has_section &&
         (routes->entries = settings_allocate(settings, sizeof *routes->entries)))
         routes->entries[routes->entry_count++] = routes_blank_entry(settings, ANY_DATABASE);
+    routes->home = routes_blank_entry(settings, HOME_ROUTE);
+    routes->home.dbname = "postgres";
+    struct cluster *first_in_file = routes->entry_count ? routes->entries[0].cluster : NULL;
     if (routes->entry_count)
         qsort(routes->entries, routes->entry_count, sizeof *routes->entries, compare_names);
     if (routes->user_count)
@@ -104,10 +107,8 @@ void routes_complete(struct settings *settings)
         if (*entry->user && !entry->cluster->forced && entry->cluster != &settings->numbered)
             entry->cluster->forced = entry;
     }
-    routes->home = routes_blank_entry(settings, HOME_ROUTE);
-    routes->home.dbname = "postgres";
-    if (routes->cluster_count)
-        routes->home.cluster = routes->clusters[0];
+    if (first_in_file && routes->clusters[0] != &settings->numbered)
+        routes->home.cluster = enter_cluster(settings, first_in_file);
 }
 
 static bool needs_workers(const struct pool_overrides *overrides)

@@ -16,7 +16,11 @@ enum {
 };
 
 #define ANY_DATABASE "*"
-/* A name that no client can ask for. It leads to the database postgres of the first cluster. */
+/*
+ * A name that no client can ask for, by which the console's users are judged. It leads to the
+ * database postgres on the numbered nodes if a route uses them, or else where the file's first
+ * route leads.
+ */
 #define HOME_ROUTE ""
 
 struct settings;

@@ -183,11 +183,19 @@ static bool take_parameter(const struct entry_reader *reader, const struct key *
                            const char *value, struct draft *draft)
 {
     void *field = (char *)draft + key->offset;
+    /* Unlike a password or a query, these values are shown in messages and views. */
+    bool is_host = strcmp(key->name, "host") == 0;
+    bool is_shown = strcmp(key->name, "password") != 0 && !strstr(key->name, "_query");
+    if (is_shown && strcasestr(value, "password="))
+        return refuse(reader, "the value of %s runs on into a password; blanks go between the keys",
+                      key->name);
+    if (is_host && strstr(value, "://"))
+        return refuse(reader, "host is not a URL; give its parts as host=, port= and dbname=");
     if (key->kind == KEY_OVERRIDE)
         return take_override(reader, key, value, field);
     if (key->kind == KEY_NAME && strlen(value) >= NAME_SIZE)
         return refuse(reader, "%s is longer than PostgreSQL's %d bytes", key->name, NAME_SIZE - 1);
-    if (value[0] == '"' && (key->kind != KEY_TEXT || strcmp(key->name, "host") == 0))
+    if (value[0] == '"' && (key->kind != KEY_TEXT || is_host))
         warn(reader, "the double quotes are part of %s; a value goes in single quotes", key->name);
     if (key->kind == KEY_STARTUP)
         pairs_set(&draft->startup, key->name, value);

@@ -118,13 +118,11 @@ static void find_secret(struct client *client, enum hba_method method)
     const struct secret *stored = passwd_find(login->config->passwords, login->startup.user);
     login->method = method;
     login->step = LOGIN_PENDING;
-    if (settings->is_pgbouncer && login->was_looked_up) {
-        on_secret_found(client); /* under its new name */
-        return;
-    }
-    if (stored)
-        login->has_secret = credentials_copy_secret(&login->secret, stored);
-    if (needs_lookup(client) && auth_query_is_possible(client))
+    /* The file wins over what auth_query has said under another name: the pool logs in by it. */
+    if (passwd_lists(login->config->passwords, login->startup.user))
+        login->has_secret = stored && credentials_copy_secret(&login->secret, stored);
+    bool is_renamed = settings->is_pgbouncer && login->was_looked_up;
+    if (!is_renamed && needs_lookup(client) && auth_query_is_possible(client))
         auth_query_begin(client, on_secret_found);
     /* A user who could not be looked up for want of a route must not hear of a wrong password. */
     else if (stored || settings->is_pgbouncer || !*settings->auth_user || login_has_route(client))

@@ -161,6 +161,15 @@ def test_auth_query_runs_in_the_clients_own_database(both, guarded):
     assert "function public.find(unknown) does not exist" in both.drover.log()
 
 
+@pytest.mark.parametrize("auth_type", ["plain", SCRAM])
+def test_auth_query_cannot_lend_a_client_the_password_in_auth_file(both, guarded, auth_type):
+    query = "select lower($1::text), 'chosen'"
+    both.start({"app": route(guarded)}, auth_type=auth_type, auth_user="finder", auth_query=query)
+    both.expect(REFUSED, "PLAIN", password="chosen")
+    assert landing(both.drover, "BLANK", password="chosen") == REFUSED
+    assert landing(both.drover, "PLAIN") == f"plain@app:{guarded.port}"
+
+
 def test_trust_needs_a_user_that_auth_query_finds(both, guarded):
     databases = {"app": route(guarded, f"user=owner password='{PASSWORD}'")}
     query = "select rolname, rolpassword from pg_authid where rolname = $1"

@@ -108,6 +108,15 @@ def test_users_are_looked_up_on_their_routes_cluster(drover, mode, guarded, seco
     assert who(server, user, PASSWORD, "missing") == "3D000"
 
 
+def test_the_first_route_in_the_file_judges_the_consoles_users(drover, guarded, second):
+    user = new_user(guarded)
+    second.add_role(user, secret=verifier("second"))
+    databases = {"ours": route(guarded), "a_tenants": route(second)}
+    server = drover(databases=databases, auth_user="finder", admin_users=user, **by(SCRAM))
+    assert who(server, user, "second", "drover") == "28P01"
+    assert server.connect(user, "drover", PASSWORD).rows("show databases")
+
+
 def test_one_clusters_answer_does_not_stand_in_while_another_is_down(drover, guarded):
     user = new_user(guarded)
     databases = forced(guarded) | {"down": f"host={guarded.path} port=1"}
