@@ -445,6 +445,9 @@ static void take_connect_query_reply(struct dial *dial, const struct message *re
         if (query->error[0])
             log_about(&(struct log_subject){ .user = dial->user, .database = dial->route.name },
                       LEVEL_WARNING, "connect_query failed: %s", query->error);
+        /* It may well have succeeded on the primary, if it writes. */
+        if (query->error[0] && dial->inspection.server.role == NODE_ROLE_STANDBY)
+            dial->inspection.defaults_hash = 0;
         take_last_answer(dial);
     }
 }

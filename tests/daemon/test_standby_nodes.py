@@ -241,6 +241,18 @@ def test_each_route_balances_by_itself(cluster, drover):
     assert shares(cluster, server.connect(database="plain"), 30) == [30, 0, 0]
 
 
+def test_a_standby_on_which_the_connect_query_fails_is_not_used(cluster, drover, mode):
+    databases = {
+        "sets": "dbname=app connect_query='set app.k = 1'",
+        "writes": "dbname=app connect_query='set app.k = 1; insert into log values (0)'",
+    }
+    server = drover(None, databases=databases, **cluster.settings(0, 1))
+    cluster.wait_for_reads(server.connect(database="sets"))
+    for database in databases:
+        reader = server.connect(database=database)
+        assert [reader.value("select current_setting('app.k', true)") for _ in range(5)] == ["1"] * 5
+
+
 def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
     server = drover(None, **cluster.settings(0, 1))
     reader, shown = server.connect(), "select '2020-01-01Z'::timestamptz, '\\x41'::bytea"
