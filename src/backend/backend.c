@@ -284,7 +284,7 @@ static void on_cancel_done(void *context, bool may_yet_arrive)
     backend->cancel = NULL;
     shared_set(backend->record->is_cancelled, false);
     if (may_yet_arrive)
-        backend_close_on_release(backend, "a cancel request for it may yet arrive");
+        backend_close_on_release(backend, "a cancel request for it may still arrive");
     backend_check_rest(backend);
 }
 
