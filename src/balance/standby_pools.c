@@ -139,9 +139,9 @@ bool standby_backend_has_same_defaults(struct read_client *reader, struct backen
         backend_close_on_release(backend, "its default settings differ from the primary's");
     if (dialed_at >= primary.defaults_since)
         note_difference(pool,
-                        "a default that shapes results, such as TimeZone or search_path, is "
-                        "not the primary's, connect_query has failed there, or transactions are "
-                        "serializable by default");
+                        "a default setting that affects results, such as TimeZone or search_path, "
+                        "differs from the primary's, connect_query has failed there, or "
+                        "transactions are serializable by default");
     return false;
 }
 

@@ -250,7 +250,9 @@ def test_a_standby_on_which_the_connect_query_fails_is_not_used(cluster, drover,
     cluster.wait_for_reads(server.connect(database="sets"))
     for database in databases:
         reader = server.connect(database=database)
-        assert [reader.value("select current_setting('app.k', true)") for _ in range(5)] == ["1"] * 5
+        assert [reader.value("select current_setting('app.k', true)") for _ in range(5)] == [
+            "1"
+        ] * 5
 
 
 def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
