@@ -49,25 +49,22 @@ static void ask_for_routines(struct backend *backend)
     static const char harmless[] = "(^|/)(pgcrypto|uuid-ossp|pg_stat_statements|moddatetime|"
                                    "insert_username|lo|postgis[-_a-z0-9.]*)$";
     struct buffer sql = { 0 };
-    buffer_printf(
-        &sql,
-        "SELECT DISTINCT kind, " ROUTE_OF_ROUTINE ", " BYTES("proname") ", " BYTES(
-            "CASE kind WHEN %d THEN prosrc ELSE '' END") " FROM (SELECT p.*, CASE"
-                                                         " WHEN p.oid < 16384 THEN CASE "
-                                                         "provolatile WHEN 'v' THEN %d END"
-                                                         " WHEN lanname IN ('sql', 'plpgsql') THEN "
-                                                         "%d"
-                                                         " WHEN provolatile = 'i' OR probin ~ '%s' "
-                                                         "THEN NULL"
-                                                         " WHEN lanname IN ('c', 'internal') THEN "
-                                                         "CASE provolatile WHEN 'v' THEN %d END"
-                                                         " WHEN provolatile = 'v' THEN %d ELSE %d "
-                                                         "END"
-                                                         " AS kind FROM pg_proc p JOIN pg_language "
-                                                         "l ON l.oid = prolang) p WHERE kind IS "
-                                                         "NOT NULL",
-        CATALOG_SOURCE, CATALOG_VOLATILE, CATALOG_SOURCE, harmless, CATALOG_NATIVE,
-        CATALOG_OTHER_LANGUAGE, CATALOG_NATIVE);
+    buffer_printf(&sql,
+                  // clang-format off
+        "SELECT DISTINCT kind, " ROUTE_OF_ROUTINE ", " BYTES("proname") ", "
+        BYTES("CASE kind WHEN %d THEN source ELSE '' END")
+        /* A routine's SET clauses are undone when it returns, except for the seed. */
+        " FROM (SELECT p.*, CASE WHEN proconfig::text ~ '[{,\"]seed='"
+        " THEN prosrc || E'\\n;SELECT setseed(0)' ELSE prosrc END AS source, CASE"
+        " WHEN p.oid < 16384 THEN CASE provolatile WHEN 'v' THEN %d END"
+        " WHEN lanname IN ('sql', 'plpgsql') THEN %d"
+        " WHEN provolatile = 'i' OR probin ~ '%s' THEN NULL"
+        " WHEN lanname IN ('c', 'internal') THEN CASE provolatile WHEN 'v' THEN %d END"
+        " WHEN provolatile = 'v' THEN %d ELSE %d END AS kind"
+        " FROM pg_proc p JOIN pg_language l ON l.oid = prolang) p WHERE kind IS NOT NULL",
+                  // clang-format on
+                  CATALOG_SOURCE, CATALOG_VOLATILE, CATALOG_SOURCE, harmless, CATALOG_NATIVE,
+                  CATALOG_OTHER_LANGUAGE, CATALOG_NATIVE);
     internal_query_add_buffer(backend, &sql);
 }
 

@@ -60,7 +60,8 @@ static const struct group {
     { "nextval setval", { .name_flags = SQL_WRITES } },
     { "set_limit", { .name_flags = SQL_SETTINGS } }, /* pg_trgm's */
     /* These run a query that is given as a string. */
-    { "query_to_xml query_to_xml_and_xmlschema ts_stat ts_rewrite", { .name_flags = SQL_OPAQUE } },
+    { "query_to_xml query_to_xml_and_xmlschema ts_stat ts_rewrite",
+      { .name_flags = SQL_OPAQUE | SQL_DOUBT } },
     /* These leave something that lasts as long as the session, and outlives DISCARD ALL. */
     { "dblink_connect dblink_connect_u pg_backup_start pg_start_backup "
       "pg_replication_origin_session_setup pg_create_physical_replication_slot "

@@ -64,6 +64,18 @@ def test_a_startup_seed_seeds_nobody(server, postgres):
         assert visit(target, "select random()")[1][0][0] != seeded
 
 
+def test_code_that_seeds_out_of_sight_seeds_nobody_else(server, postgres):
+    _, (_, (seeded, _)) = visit(postgres, "set seed = 0.5", "select random()")
+    postgres.ask("create function sow() returns int language sql set seed = 0.5 as 'select 1'")
+    try:
+        for sql in ("select sow()", "select query_to_xml('select setseed(.5)', true, true, '')"):
+            assert visit(server, sql, "select random()")[1][1][0] == seeded
+            visit(server, sql)
+            assert visit(server, "select random()")[1][0][0] != seeded
+    finally:
+        postgres.ask("drop function sow")
+
+
 # temp_buffers
 
 TEMP = "create temp table brief as select 1; drop table brief"

@@ -308,6 +308,7 @@ HIDDEN = {
     ],
     "a query in a string": [
         "select query_to_xml('select set_config(''lock_timeout'', ''3s'', false)', true, true, '')",
+        PINNED,
         B("show lock_timeout"),
         "show lock_timeout",
     ],
