@@ -27,7 +27,9 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(standbys=2, settings={"autovacuum": False, "jit": False}) as cluster:
+    # The case of a backup recycles WAL. A standby that still needed it would never serve again.
+    settings = {"autovacuum": False, "jit": False, "wal_keep_size": "512MB"}
+    with Cluster(standbys=2, settings=settings) as cluster:
         cluster.standbys[1].reload({"recovery_min_apply_delay": "1min"})
 
         def wait_for_a_sleeper():
