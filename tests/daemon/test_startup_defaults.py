@@ -167,14 +167,14 @@ def test_other_resets_that_nothing_can_follow(server, postgres):
 
 def test_resets_without_the_word(drover, mode, postgres, code):
     change = "update pg_settings set setting = {} where name = 'search_path'"
-    for requests in (
+    for reset in (
         simple(change.format("reset_val")),
         simple(change.format("null")),
         simple("select reset_val from pg_settings where name = 'search_path'"),
         [wire.function_call(SET_CONFIG, ["search_path", None, "f"])],
     ):
         server = drover(num_init_children=1, num_workers=1)
-        requests = [*simple("set search_path = other"), *requests, *simple("show search_path")]
+        requests = [*simple("set search_path = other"), *reset, *simple("show search_path")]
         assert run(server, requests) == run(postgres, requests)
 
 
