@@ -324,10 +324,10 @@ static void add_route(const struct entry_reader *reader, struct draft *draft)
         warn(reader, "password is ignored without user");
         route->password = "";
     }
-    size_t size = buffer_size(&draft->startup);
-    void *startup = size ? settings_allocate(settings, size) : NULL;
+    struct span pairs = buffer_span(&draft->startup);
+    void *startup = pairs.data && pairs.size ? settings_allocate(settings, pairs.size) : NULL;
     if (startup)
-        route->startup = span_of(memcpy(startup, buffer_span(&draft->startup).data, size), size);
+        route->startup = span_of(memcpy(startup, pairs.data, pairs.size), pairs.size);
     settings->out_of_memory |= draft->startup.failed;
     settings->routes.entries[settings->routes.entry_count++] = *route;
 }
