@@ -88,15 +88,17 @@ void routes_complete(struct settings *settings)
         routes->entries[routes->entry_count++] = routes_blank_entry(settings, ANY_DATABASE);
     routes->home = routes_blank_entry(settings, HOME_ROUTE);
     routes->home.dbname = "postgres";
-    struct cluster *first_in_file = routes->entry_count ? routes->entries[0].cluster : NULL;
-    if (routes->entry_count)
+    struct cluster *first_in_file = NULL;
+    if (routes->entries && routes->entry_count) {
+        first_in_file = routes->entries[0].cluster;
         qsort(routes->entries, routes->entry_count, sizeof *routes->entries, compare_names);
+    }
     if (routes->user_count)
         qsort(routes->users, routes->user_count, sizeof *routes->users, compare_names);
 
     routes->clusters = (struct cluster **)settings_allocate(settings, (routes->entry_count + 1) *
                                                                           sizeof(struct cluster *));
-    if (!routes->clusters)
+    if (!routes->clusters || !routes->entries)
         return;
     for (size_t i = 0; i < routes->entry_count; i++)
         if (routes->entries[i].cluster == &settings->numbered)
