@@ -30,6 +30,7 @@ static struct shared *start(void **state, int max_backend_connections)
 static struct slot_claim *claim_for(struct slot_claim *claim, int worker, uint64_t pool)
 {
     slot_claim_init(claim, &queues[worker], pool, 0, on_turn);
+    slot_claim_configure(claim, &(struct pool_key){ 0 }, &(struct pool_settings){ 0 });
     return claim;
 }
 
