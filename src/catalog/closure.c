@@ -11,6 +11,7 @@ struct node {
     UT_hash_handle hh;
     uint32_t key;
     struct effects effects[ROUTES_TO_CODE];
+    bool commits; /* by its own source */
     char name[SQL_MAX_IDENTIFIER + 1], reason[REASON_SIZE];
 };
 
@@ -168,6 +169,7 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
     struct effects effects = { .resets = scan.resets | scan.may_reset,
                                .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0) };
     closure->resets |= scan.resets;
+    node->commits |= (scan.flags & SQL_COMMITS) != 0;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)
             effects_add(&effects, effect_of_setting(closure, scan.facts[i].name));
@@ -245,6 +247,15 @@ static uint32_t add_text(struct buffer *texts, const char *text)
     return at;
 }
 
+/* What a procedure has committed cannot be undone, so whatever it might reset counts as reset. */
+static uint64_t unguardable_resets(const struct node *node)
+{
+    struct effects effects = effects_of_use(node->effects, NAME_USES);
+    if (!node->commits)
+        return 0;
+    return effects.flags & SQL_DOUBT ? SQL_MASK_OF_ALL : effects.resets;
+}
+
 void closure_write_table(struct closure *closure, struct buffer *out)
 {
     size_t count = 0, slot_count = 2;
@@ -264,6 +275,7 @@ void closure_write_table(struct closure *closure, struct buffer *out)
         if (!effects_of_use(node->effects, NAME_USES).flags)
             continue;
         struct suspect *slot = &table->slots[suspects_slot_for(table, node->key)];
+        table->resets |= unguardable_resets(node);
         slot->key = node->key;
         slot->name_at = add_text(texts, node->reason[0] ? node->name : "");
         slot->reason_at = add_text(texts, node->reason);

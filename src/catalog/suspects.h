@@ -30,7 +30,7 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
-    uint64_t resets; /* a mask of the settings that any of the code plainly resets */
+    uint64_t resets; /* a mask of the settings that code plainly resets, or may between commits */
     struct suspect slots[];
 };
 

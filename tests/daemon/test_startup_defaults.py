@@ -219,12 +219,19 @@ def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
 
 def test_dynamic_code_of_a_pinned_client_is_checked_and_may_commit(server, postgres, code):
     dynamic = "execute reverse(' teser') || 'search_path'"
-    committing = code(f"commit; {NOTE}; commit; execute lower('SELECT')")
+    committing = "do " + body(f"commit; {NOTE}; commit; execute lower('SELECT')")
     last = f"do $$ begin commit; {dynamic}; end $$"
     requests = simple("listen news", code(dynamic), f"do {body(dynamic)}", committing, last, NOTE)
     replies = run(server, requests)
     assert [sqlstates for _, sqlstates, _ in replies] == [[], REFUSED, REFUSED, [], [], []]
     assert seen(postgres) == [RIGHT] * 3
+
+
+def test_a_procedure_that_commits_finds_the_startup_settings_when_pinned(server, postgres, code):
+    call = code(f"commit; execute reverse(' teser') || 'search_path'; {NOTE}; commit")
+    replies = run(server, simple("select from public.seen", "listen news", call))
+    assert [sqlstates for _, sqlstates, _ in replies] == [[], [], []]
+    assert seen(postgres) == [RIGHT] * 2
 
 
 def test_a_trigger_that_copy_fires_is_checked(server, postgres, code):
