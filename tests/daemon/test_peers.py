@@ -58,7 +58,8 @@ def test_a_cancel_goes_to_its_owner_alone(drover, mode, postgres, silent_peer, t
         assert int.from_bytes(pinned.key[:4]) == pinned.backend_pid()
         for sleeper in (owner.connect(), pinned):
             request = wire.cancel_request(sleeper.key)
-            for manner in ("waits", "hangs up", "uses TLS"):
+            # PostgreSQL signals twice, so a cancel that nobody waits for may hit the next query too.
+            for manner in ("waits", "uses TLS", "hangs up"):
                 sleeper.send(SLEEP)
                 postgres.wait_for_sleepers()
                 line = wrong.dial().start_tls() if manner == "uses TLS" else wrong.dial()

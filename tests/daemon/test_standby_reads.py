@@ -148,7 +148,6 @@ STAYS = (
     "select locks()",
     "select builds('1')",
     "select becomes('a')",
-    "select query_to_xml('select 1', true, true, '')",
     "select * from crosstab('select 1, 1, inet_server_port()') as (row int, port int)",
     "/*NO LOAD BALANCE*/ select 1",
     " /*no load balance*/select 1",

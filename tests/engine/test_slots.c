@@ -116,7 +116,7 @@ static void a_pinned_backend_and_a_fair_share_are_not_evicted(void **state)
     /* A pool with no backend at all takes a busy one. */
     close_backend(shared, own);
     settings.max_backend_connections = 2;
-    assert_int_equal(slot_take(&b, NO_CEILING, true), -1);
+    assert_int_equal(slot_take(claim_for(&b, 1, POOL_B), NO_CEILING, true), -1);
     assert_true(busy->evicted_at && !pinned->evicted_at);
 }
 
