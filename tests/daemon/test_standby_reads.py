@@ -162,6 +162,8 @@ def test_whatever_could_differ_stays_on_the_primary(cluster, server):
     # Twice, since the first use of a name has the catalog checked.
     assert [sql for sql in STAYS * 2 if cluster.where(connection, sql) != PRIMARY] == []
     assert cluster.where(connection) == STANDBY
+    # Last, since it pins its client.
+    assert cluster.where(connection, "select query_to_xml('select 1', true, true, '')") == PRIMARY
 
 
 def test_every_road_to_a_function_that_shows_its_node_is_known(cluster, server):
