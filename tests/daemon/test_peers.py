@@ -58,7 +58,7 @@ def test_a_cancel_goes_to_its_owner_alone(drover, mode, postgres, silent_peer, t
         assert int.from_bytes(pinned.key[:4]) == pinned.backend_pid()
         for sleeper in (owner.connect(), pinned):
             request = wire.cancel_request(sleeper.key)
-            # PostgreSQL signals twice, so a cancel that nobody waits for may hit the next query too.
+            # PostgreSQL signals twice, so a cancel that is not awaited may hit the next query too.
             for manner in ("waits", "uses TLS", "hangs up"):
                 sleeper.send(SLEEP)
                 postgres.wait_for_sleepers()
