@@ -121,6 +121,9 @@ static inline bool pool_is_served(struct pool *pool)
     return pool_key_is_served(&pool->owner.key, route_now(&pool->owner.route)->entry);
 }
 
+/* What a pool does with news of its backends. */
+extern const struct backend_owner_ops pool_owner_ops;
+
 void pools_init(struct pools *pools, struct process *process);
 
 /* Closes every backend at once. There are no clients. */
