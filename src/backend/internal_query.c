@@ -89,7 +89,11 @@ void internal_query_join_group(struct backend *backend, void *session, size_t co
     static const uint8_t kinds[] = { PENDING_CLOSE, PENDING_CLOSE, PENDING_PARSE, PENDING_BIND,
                                      PENDING_EXECUTE };
     struct pending_reply entry = { .hidden = true, .session = session };
-    for (size_t i = 0; i < count * ARRAY_LENGTH(kinds); i++) {
+    if (!count)
+        return;
+    /* A portal that stayed open would forbid COPY FREEZE for the rest of the transaction. */
+    close_own_objects(backend_output(backend));
+    for (size_t i = 0; i < count * ARRAY_LENGTH(kinds) + 2; i++) {
         entry.kind = kinds[i % ARRAY_LENGTH(kinds)];
         backend_expect(backend, entry);
     }

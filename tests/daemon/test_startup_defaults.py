@@ -5,6 +5,7 @@ import itertools
 import pytest
 import wire
 from observe import process_of
+from servers import Database
 from wire import SYNC
 
 from harness import wait_for
@@ -32,6 +33,13 @@ RESETS = [
 ]
 
 _numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def shared_postgres():
+    """A server of their own, since any code that other tests have left there would count."""
+    with Database({"autovacuum": False, "jit": False}) as database:
+        yield database
 
 
 @pytest.fixture
@@ -232,6 +240,14 @@ def test_a_procedure_that_commits_finds_the_startup_settings_when_pinned(server,
     replies = run(server, simple("select from public.seen", "listen news", call))
     assert [sqlstates for _, sqlstates, _ in replies] == [[], [], []]
     assert seen(postgres) == [RIGHT] * 2
+
+
+def test_a_check_leaves_nothing_open_in_the_transaction(server, postgres, code):
+    client = server.connect("postgres", startup=STARTUP)
+    client.rows("begin; create table code.frozen (n int)")
+    client.exchange(extended("select from code.frozen")[0]).check()
+    client.exchange(wire.query("copy code.frozen from stdin (freeze)"), "G")
+    assert client.exchange(wire.copy_data("1") + wire.COPY_DONE).tags == ["COPY 1"]
 
 
 def test_a_trigger_that_copy_fires_is_checked(server, postgres, code):
