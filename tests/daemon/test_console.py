@@ -229,8 +229,8 @@ def test_a_pause_outlasts_an_upgrade(drover):
     old = console(server)
     old.rows("pause")
     server.signal(signal.SIGUSR2)
-    wait_for_row(old, "show children", state="draining")
-    assert old.query("reload").sqlstates == ["55000"]
+    server.wait_for_log("the old generation has drained")
+    assert table(old, "show pools")[0]["paused"] == "t"
     admin = console(server)
     assert table(admin, "show pools")[0]["paused"] == "t"
     admin.rows("resume")

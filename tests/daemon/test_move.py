@@ -12,7 +12,7 @@ import wire
 from bouncers import IniDrover, route
 from built import build_beside_droverd
 from cluster import nodes, reached
-from logins import PASSWORD, SCRAM, Guarded, by
+from logins import PASSWORD, SCRAM, Guarded, by, refusal
 from observe import descriptors, eventually, on_each_worker, process_of
 from operator_tools import ADMIN, console, table
 from test_failover import frozen
@@ -287,8 +287,8 @@ def test_each_generation_keeps_off_an_old_primary(upgradable, mode, pair):
         eventually(lambda: reached(server), new.port)
     server.configure({"backend_hostname1": None, "backend_port1": None})
     server.upgrade()
-    with pytest.raises(wire.ServerError, match="timeline 2"):
-        server.connect()
+    # Until the new monitor has started, the node may still count as down.
+    wait_for(lambda: "timeline 2" in str(refusal(server, "app")), "the reason")
 
 
 @pytest.mark.parametrize("layout", ["same layout"])

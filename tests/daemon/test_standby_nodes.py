@@ -259,6 +259,11 @@ def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
     server = drover(None, **cluster.settings(0, 1))
     reader, shown = server.connect(), "select '2020-01-01Z'::timestamptz, '\\x41'::bytea"
     direct = cluster.primary.connect()
+
+    def has_been_noticed():
+        assert reader.rows(shown) == direct.rows(shown)
+        return "node 1 takes no reads of this user" in server.log()
+
     for node, name, value in (
         (cluster.standby, "TimeZone", "Asia/Tokyo"),
         (cluster.standby, "bytea_output", "escape"),
@@ -268,10 +273,9 @@ def test_a_standby_with_other_defaults_is_not_used(cluster, drover, mode):
         node.reload({name: value})
         try:
             for _ in range(5):
-                assert reader.rows(shown) == direct.rows(shown)
+                wait_for(has_been_noticed, "the other default to be noticed")
         finally:
             node.reload({name: None})
-    assert "node 1 takes no reads of this user" in server.log()
 
 
 def test_new_defaults_of_a_role_are_followed(cluster, drover, mode):

@@ -66,7 +66,11 @@ def test_a_startup_seed_seeds_nobody(server, postgres):
 
 def test_code_that_seeds_out_of_sight_seeds_nobody_else(server, postgres):
     _, (_, (seeded, _)) = visit(postgres, "set seed = 0.5", "select random()")
-    postgres.ask("create function sow() returns int language sql set seed = 0.5 as 'select 1'")
+    body = "language sql set seed = 0.5 as 'select 1'"
+    # Later versions refuse a function's own SET of the seed.
+    if int(postgres.value("show server_version_num")) >= 160000:
+        body = "language plpgsql as 'begin set seed = 0.5; return 1; end'"
+    postgres.ask(f"create function sow() returns int {body}")
     try:
         for sql in ("select sow()", "select query_to_xml('select setseed(.5)', true, true, '')"):
             assert visit(server, sql, "select random()")[1][1][0] == seeded
