@@ -13,9 +13,12 @@ from .report import HANG_SECONDS, Report
 
 _ESTABLISHED = "01"
 # droverd checks logins over short connections, which its limits do not count. The server cannot
-# tell them from a pool's new backends: both have run nothing, or only droverd's own first query.
+# tell them from a pool's new backends: both have run nothing, or only droverd's own first queries.
 _MOST_LOGIN_CHECKS = 8
-_IS_UNUSED = "query = '' OR query LIKE '%pg_db_role_setting%'"
+_IS_UNUSED = (
+    "query = '' OR query LIKE '%pg_db_role_setting%'"
+    " OR query LIKE '%evtevent = ''login''%' OR query LIKE '%FROM pg_control_system()'"
+)
 
 
 class _Backend(NamedTuple):
