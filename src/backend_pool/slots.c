@@ -309,11 +309,6 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     struct backend_record *record = &shared_of(claim)->backends.records[index];
     record->slot = SLOT_HELD;
     struct slot_counts counts = count_slots(claim, now);
-    /* A backend that moves with its client changes records, so one count can miss it in both. */
-    struct slot_counts again = count_slots(claim, now);
-    if (again.under[CAP_OF_DAEMON].held > counts.under[CAP_OF_DAEMON].held ||
-        again.in_pool > counts.in_pool)
-        counts = again;
     bool pool_has_room = counts.in_pool < ceiling;
     enum slot_cap full = find_full_cap(claim, &counts);
     claim->full_cap = full;
