@@ -79,6 +79,11 @@ void name_set_add(struct name_set *set, uint32_t entry)
 
 void name_set_merge(struct name_set *set, const struct name_set *other, uint32_t use)
 {
+    /* A transaction's first statement, which is often its only one. */
+    if (!set->count && !other->table && !use) {
+        *set = *other;
+        return;
+    }
     for (uint32_t position = 0, entry; (entry = name_set_next(other, &position));)
         name_set_add(set, entry | use);
 }
