@@ -1,205 +1,12 @@
 #include "console/local.h"
 
 #include "base/clock.h"
+#include "console/local_state.h"
 #include "session/prepared.h"
-#include "wire/fields.h"
 
 #include <stdio.h>
 
-enum { MAX_LOCAL_STATEMENTS = 256, MAX_LOCAL_PORTALS = 16, MAX_KEPT_TEXT = 4096 };
-
-enum portal_stage { PORTAL_BOUND, PORTAL_RUNNING, PORTAL_ANSWERED };
-
-/* A statement; or a portal, which uses the rest too. */
-struct local_object {
-    struct list link;
-    char name[NAME_SIZE];
-    struct local_command command;
-    char *text; /* a statement's, for a move to another release; NULL if it is too long */
-
-    enum portal_stage stage;
-    uint32_t binary; /* a bit for each column */
-    struct answer answer;
-    size_t charged; /* for the answer, against the limits */
-};
-
-struct local_list {
-    struct list objects;
-    size_t count;
-};
-
-/* Made at a client's first such statement, and kept until it leaves. */
-struct local {
-    struct client *client;
-    struct chore chore;
-    struct local_list statements, portals;
-    size_t charged;
-
-    struct local_object *current; /* the portal of the Query or Execute that is under way */
-    uint32_t rows_sent;           /* by that message */
-    enum client_activity activity_before;
-    struct event *timer;
-    bool resting;    /* until the timer fires: other clients have their turn */
-    bool describes;  /* that message is a Query */
-    bool cancelled;  /* `current` is to fail */
-    bool group_open; /* an extended-protocol message was answered here since the last Sync */
-    bool in_transaction;
-
-    struct refusal refusal; /* must last until the backend has answered */
-    char refusal_text[sizeof((struct answer){ 0 }).message];
-};
-
-static struct local *local_of(const struct client *client)
-{
-    return client->intercepted;
-}
-
-static struct local_commands *commands_of(const struct client *client)
-{
-    return container_of(client->relay->interceptor, struct local_commands, interceptor);
-}
-
-static bool is_console(const struct client *client)
-{
-    return client_is(client, CLIENT_STATE_CONSOLE);
-}
-
-/* What a client makes droverd keep */
-
-/* Answers that wait to be read. The console is exempt from the second limit: it must work. */
-enum { MAX_MB_PER_CLIENT = 64, MAX_MB_PER_PROCESS = 128, MB = 1024 * 1024 };
-
-static void on_turn(struct chore *chore)
-{
-    stream_offer_input(&container_of(chore, struct local, chore)->client->stream);
-}
-
-static struct local *local_new(struct client *client)
-{
-    struct local *local = calloc(1, sizeof *local);
-    if (local) {
-        local->client = client;
-        share_join(&commands_of(client)->share, &local->chore, on_turn);
-        list_init(&local->statements.objects);
-        list_init(&local->portals.objects);
-    }
-    return local;
-}
-
-static struct local_object *objects_find(const struct local_list *list, const char *name)
-{
-    list_for_each (link, &list->objects) {
-        struct local_object *object = container_of(link, struct local_object, link);
-        if (strncmp(object->name, name, NAME_SIZE - 1) == 0)
-            return object;
-    }
-    return NULL;
-}
-
-static void local_charge(struct client *client, struct local_object *portal)
-{
-    struct answer *answer = &portal->answer;
-    size_t size = buffer_size(&answer->values);
-    if (answer->values.failed)
-        answer_fail(answer, "53200", "out of memory");
-    else if (local_of(client)->charged + size > (size_t)MAX_MB_PER_CLIENT * MB)
-        answer_fail(answer, "54000", "droverd keeps at most %d MB of its own answers for a client",
-                    MAX_MB_PER_CLIENT);
-    else if (!is_console(client) &&
-             commands_of(client)->unread_bytes + size > (size_t)MAX_MB_PER_PROCESS * MB)
-        answer_fail(answer, "54000", "clients have left %d MB of droverd's own answers unread",
-                    MAX_MB_PER_PROCESS);
-    portal->charged = buffer_size(&answer->values);
-    local_of(client)->charged += portal->charged;
-    commands_of(client)->unread_bytes += portal->charged;
-}
-
-static void local_discharge(struct client *client, struct local_object *portal)
-{
-    struct local_commands *commands = commands_of(client);
-    if (portal->stage == PORTAL_RUNNING)
-        commands->responder->abandon(commands->context, client, &portal->command, &portal->answer);
-    portal->stage = PORTAL_ANSWERED;
-    local_of(client)->charged -= portal->charged;
-    commands->unread_bytes -= portal->charged;
-    portal->charged = 0;
-    buffer_free(&portal->answer.values);
-}
-
-static void drop(struct client *client, struct local_list *list, struct local_object *object)
-{
-    local_discharge(client, object);
-    list_remove(&object->link);
-    list->count--;
-    free(object->text);
-    free(object);
-}
-
-static void objects_remove(struct client *client, struct local_list *list, const char *name)
-{
-    struct local_object *object = objects_find(list, name);
-    if (object)
-        drop(client, list, object);
-}
-
-static struct local_object *objects_add(struct client *client, struct local_list *list,
-                                        const char *name, const struct local_command *command)
-{
-    struct local_object *object = calloc(1, sizeof *object);
-    if (!object)
-        return NULL;
-    name_copy(object->name, name);
-    object->command = *command;
-    objects_remove(client, list, name);
-    list_push_back(&list->objects, &object->link);
-    list->count++;
-    return object;
-}
-
-bool local_has_statement(const struct client *client, const char *name)
-{
-    return local_of(client) && objects_find(&local_of(client)->statements, name);
-}
-
-void local_drop_statement(struct client *client, const char *name)
-{
-    if (!local_of(client))
-        return;
-    struct local_list *list = &local_of(client)->statements;
-    list_for_each (link, &list->objects) {
-        struct local_object *statement = container_of(link, struct local_object, link);
-        if (name ? strcmp(statement->name, name) == 0 : statement->name[0] != '\0')
-            drop(client, list, statement);
-    }
-}
-
-void local_set_in_transaction(struct client *client, bool in_transaction)
-{
-    local_of(client)->in_transaction = in_transaction;
-}
-
-static void local_drop_portals(struct client *client)
-{
-    struct local_list *list = &local_of(client)->portals;
-    list_for_each (link, &list->objects) {
-        struct local_object *portal = container_of(link, struct local_object, link);
-        if (portal != local_of(client)->current)
-            drop(client, list, portal);
-    }
-}
-
-static void local_forget(struct client *client)
-{
-    struct local *local = local_of(client);
-    local->current = NULL;
-    local_drop_portals(client);
-    list_for_each (link, &local->statements.objects)
-        drop(client, &local->statements, container_of(link, struct local_object, link));
-    loop_drop_event(&local->timer);
-    share_leave(&commands_of(client)->share, &local->chore);
-    free(local);
-    client->intercepted = NULL;
-}
+enum { MAX_LOCAL_STATEMENTS = 256, MAX_LOCAL_PORTALS = 16 };
 
 #define COMMAND_POLL_US (5 * US_PER_MS)
 /* A view of a large daemon takes milliseconds, and any user may ask for one without end. */
@@ -290,8 +97,7 @@ static bool obtain_answer(struct client *client, struct local_object *portal)
         commands->responder->run(commands->context, client, &portal->command, &portal->answer);
     int64_t took = clock_now_us() - began, rest = !is_console(client) ? took * REST_PER_WORK : 0;
     share_rest(&commands->share, took);
-    share_leave(&commands->share, &local->chore);
-    share_join(&commands->share, &local->chore, on_turn);
+    local_queue_again(client);
     local->resting = loop_set_timer(&client->process->loop, &local->timer,
                                     done ? rest : COMMAND_POLL_US, on_timer, client);
     /* A client that has left, however properly, has given up what it was waiting for. */
@@ -384,7 +190,7 @@ static enum step on_query(const struct local_request *request)
     if (!local->current) {
         if (!reader_finished(&request->reader))
             return fail_malformed(request);
-        struct local_object *portal = objects_add(client, &local->portals, "", &request->command);
+        struct local_object *portal = local_add(client, &local->portals, "", &request->command);
         if (!portal)
             return fail(request, "53200", "out of memory");
         begin_run(client, portal, true);
@@ -392,22 +198,12 @@ static enum step on_query(const struct local_request *request)
     return continue_run(request, 0);
 }
 
-static bool add_statement(struct client *client, const char *name, const char *text,
-                          const struct local_command *command)
-{
-    struct local_object *statement =
-        objects_add(client, &local_of(client)->statements, name, command);
-    if (statement && strlen(text) <= MAX_KEPT_TEXT)
-        statement->text = strdup(text);
-    return statement != NULL;
-}
-
 static enum step on_parse(struct local_request *request)
 {
     struct client *client = request->client;
     struct local_list *list = &local_of(client)->statements;
     const char *name = request->name;
-    if (name[0] && (objects_find(list, name) || prepared_find(&client->session, name)))
+    if (name[0] && (local_find(list, name) || prepared_find(&client->session, name)))
         return fail(request, "42P05", "a prepared statement of that name already exists");
     if (read_u16(&request->reader) != 0)
         return fail(request, "0A000", "droverd's own commands take no parameters");
@@ -416,7 +212,7 @@ static enum step on_parse(struct local_request *request)
     if (name[0] && list->count >= MAX_LOCAL_STATEMENTS)
         return fail(request, "54000",
                     "this client has prepared too many of droverd's own commands");
-    if (!add_statement(client, name, request->text, &request->command))
+    if (!local_add_statement(client, name, request->text, &request->command))
         return fail(request, "53200", "out of memory");
     write_empty_message(client_output(client), '1');
     return STEP_TAKEN;
@@ -447,11 +243,11 @@ static enum step on_bind(struct local_request *request)
         return fail(request, "08P01", "droverd's own commands take no parameters");
     if (!read_result_formats(&request->reader, column_count(command->columns), &binary))
         return fail_malformed(request);
-    if (request->name[0] && objects_find(list, request->name))
+    if (request->name[0] && local_find(list, request->name))
         return fail(request, "42P03", "a portal of that name already exists");
     if (request->name[0] && list->count >= MAX_LOCAL_PORTALS)
         return fail(request, "54000", "this client has too many portals of droverd's own commands");
-    struct local_object *portal = objects_add(client, list, request->name, command);
+    struct local_object *portal = local_add(client, list, request->name, command);
     if (!portal)
         return fail(request, "53200", "out of memory");
     portal->binary = binary;
@@ -482,7 +278,7 @@ static enum step on_execute(struct local_request *request)
 
 static enum step on_close(const struct local_request *request)
 {
-    objects_remove(request->client, request->list, request->target);
+    local_remove(request->client, request->list, request->target);
     write_empty_message(client_output(request->client), '3');
     return STEP_TAKEN;
 }
@@ -533,7 +329,7 @@ static bool look_up(struct local_request *request, uint8_t kind)
     if (!local || request->reader.overran || (kind != 'S' && kind != 'P'))
         return false;
     request->list = kind == 'S' ? &local->statements : &local->portals;
-    request->object = objects_find(request->list, request->target);
+    request->object = local_find(request->list, request->target);
     return request->object != NULL;
 }
 
@@ -571,9 +367,9 @@ static void make_way(const struct local_request *request)
     /* Its Sync is then the relay's, and need not wait for the answers. */
     local->group_open = false;
     if (type == 'Q' || (type == 'P' && !request->name[0]))
-        objects_remove(client, &local->statements, "");
+        local_remove(client, &local->statements, "");
     if (type == 'Q' || type == 'B')
-        objects_remove(client, &local->portals, request->name);
+        local_remove(client, &local->portals, request->name);
     if (type == 'S' && !client->backend)
         local_drop_portals(client);
 }
@@ -603,47 +399,12 @@ static void on_statements_dropped(struct client *client)
     local_drop_statement(client, NULL);
 }
 
-static bool save(const struct client *client, struct buffer *out)
-{
-    const struct local *local = local_of(client);
-    if (local->current || local->group_open || local->portals.count)
-        return false;
-    fields_put_number(out, "in_transaction", local->in_transaction);
-    list_for_each (link, &local->statements.objects) {
-        const struct local_object *statement = container_of(link, struct local_object, link);
-        if (!statement->text)
-            return false;
-        struct buffer fields = { 0 };
-        fields_put_text(&fields, "name", statement->name);
-        fields_put_text(&fields, "text", statement->text);
-        fields_put_buffer(out, "statement", &fields);
-    }
-    return true;
-}
-
-static bool restore(struct client *client, struct span saved)
-{
-    struct local_commands *commands = commands_of(client);
-    if (!(client->intercepted = local_new(client)))
-        return false;
-    local_of(client)->in_transaction = fields_get_number(saved, "in_transaction");
-    for (struct span fields; fields_next(&saved, "statement", &fields);) {
-        const char *text = fields_get_text(fields, "text");
-        struct local_command command = { 0 };
-        if (!commands->responder->recognize(commands->context, client, span_of_text(text),
-                                            &command) ||
-            !add_statement(client, fields_get_text(fields, "name"), text, &command))
-            return false;
-    }
-    return true;
-}
-
 void local_commands_init(struct local_commands *commands, struct loop *loop,
                          const struct responder *responder, void *context)
 {
     *commands = (struct local_commands){
         .interceptor = { on_request, on_cancel, local_drop_portals, on_statements_dropped,
-                         local_forget, save, restore },
+                         local_forget, local_save, local_restore },
         .responder = responder,
         .context = context,
     };
