@@ -78,6 +78,7 @@ struct backend_state {
     int64_t settings_checked_at;             /* when the server last took them for a login */
     uint64_t last_client, last_lease;
     uint64_t dirtied_by;      /* the client that ran code which may have set something unseen */
+    uint64_t seeded_by;       /* the client that may have seeded random() unseen */
     bool unnamed_is_clients;  /* its unnamed statement is the one that its client has */
     bool sequences_are_stale; /* lastval() might give a number that its client did not draw */
     bool has_used_temp;

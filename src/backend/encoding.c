@@ -1,6 +1,6 @@
 #include "backend/encoding.h"
 
-enum { BACKEND_ENCODING_VERSION = 2 };
+enum { BACKEND_ENCODING_VERSION = 3 };
 
 void backend_encode(const struct backend *backend, struct buffer *out)
 {
@@ -29,6 +29,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_u64(out, state->last_client);
     write_u64(out, state->last_lease);
     write_u64(out, state->dirtied_by);
+    write_u64(out, state->seeded_by);
     buffer_append_byte(out, state->unnamed_is_clients);
     buffer_append_byte(out, state->sequences_are_stale);
     buffer_append_byte(out, state->has_used_temp);
@@ -80,6 +81,7 @@ bool backend_decode(struct backend *backend, struct span bytes)
     state->last_client = read_u64(&in);
     state->last_lease = read_u64(&in);
     state->dirtied_by = read_u64(&in);
+    state->seeded_by = read_u64(&in);
     state->unnamed_is_clients = read_u8(&in);
     state->sequences_are_stale = read_u8(&in);
     state->has_used_temp = read_u8(&in);

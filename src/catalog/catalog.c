@@ -30,6 +30,7 @@ void catalog_configure(struct catalog *catalog, struct process *process, const c
     if (settings->balances_reads)
         identity = hash_list(hash_list(identity, settings->write_functions),
                              settings->read_only_functions);
+    identity += catalog->is_apart;
     if (identity != catalog->identity)
         catalog->stamp = (struct catalog_stamp){ 0 };
     catalog->process = process;
@@ -37,6 +38,12 @@ void catalog_configure(struct catalog *catalog, struct process *process, const c
     catalog->database = database;
     catalog->identity = identity;
     catalog->record = &process->shared->catalog_records[of_database % POOL_EPOCHS];
+}
+
+void catalog_set_apart(struct catalog *catalog)
+{
+    catalog->is_apart = true;
+    catalog_configure(catalog, catalog->process, catalog->database, catalog->settings);
 }
 
 void catalog_clear(struct catalog *catalog)

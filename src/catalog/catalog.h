@@ -22,6 +22,7 @@ struct catalog {
     const struct pool_settings *settings;
     const char *database;
     uint64_t identity; /* of the database, and of the settings that shape its suspects */
+    bool is_apart;     /* see catalog_set_apart() */
     struct catalog_record *record;
     struct atom *suspects;
     uint32_t generation; /* rises when they change */
@@ -33,6 +34,9 @@ struct catalog {
 void catalog_configure(struct catalog *catalog, struct process *process, const char *database,
                        const struct pool_settings *settings);
 void catalog_clear(struct catalog *catalog);
+
+/* Its user may not read all of it. What it learns from now on is not shared with those who may. */
+void catalog_set_apart(struct catalog *catalog);
 
 /* For statements that end now: a check is recent enough if it was sent at this time or later. */
 int64_t catalog_oldest_good_check(const struct catalog *catalog, int64_t now);

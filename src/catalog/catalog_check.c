@@ -13,6 +13,7 @@
 /* A large catalog is checked less often, so that checks take a twentieth of one backend's time. */
 enum { PERIOD_IN_CHECKS = 20, VARLENA_HEADER_SIZE = 4 };
 #define LONGEST_PERIOD_US (10 * US_PER_S)
+#define UNKNOWN_EFFECTS (SQL_DOUBT | SQL_WRITES | SQL_COMMITS)
 
 struct check {
     struct catalog *catalog;
@@ -23,6 +24,7 @@ struct check {
     void *context;
     int64_t sent_at, claimed_at;
     struct closure *closure;
+    enum catalog_source source;
 };
 
 static void end_check(struct check *check)
@@ -53,7 +55,7 @@ static void add_call(struct closure *closure, struct code_owner owner, const cha
         if (!rest[0] || !rest[1])
             buffer_append_byte(&source, '\'');
     }
-    buffer_append_text(&source, ", '', false)");
+    buffer_append_text(&source, ", unknown_, false)");
     closure_add_source(closure, owner, buffer_span(&source));
     buffer_free(&source);
 }
@@ -77,7 +79,12 @@ static void add_row(struct closure *closure, uint32_t kind, struct code_owner ow
     else if (kind == CATALOG_NATIVE)
         closure_add_effects(closure, owner, SQL_OPAQUE | SQL_COMMITS, "its source cannot be read");
     else if (kind == CATALOG_OTHER_LANGUAGE)
-        closure_add_effects(closure, owner, SQL_DOUBT | SQL_WRITES | SQL_COMMITS, "its language");
+        closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its language");
+    else if (kind == CATALOG_UNREAD)
+        closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its source could not be read");
+    else if (kind == CATALOG_DEFERRED_TRIGGER || kind == CATALOG_EVENT_TRIGGER)
+        closure_add_late_code(closure, owner.name,
+                              kind == CATALOG_EVENT_TRIGGER ? LATE_IN_DDL : LATE_AT_COMMIT);
     else if (kind == CATALOG_VOLATILE)
         closure_add_effects(closure, (struct code_owner){ owner.name, WHEN_CALLED }, SQL_VOLATILE,
                             "");
@@ -142,7 +149,7 @@ static bool has_caught_unawares(const struct catalog *catalog, const struct susp
         const struct suspect *before = &old->slots[suspects_slot_for(old, now->key)];
         struct effects is = effects_of_use(now->effects, NAME_USES),
                        was = effects_of_use(before->effects, NAME_USES);
-        bool has_grown = is.flags & ~was.flags & SQL_EFFECTS ||
+        bool has_grown = is.flags & ~was.flags & SQL_EFFECTS || is.may_seed > was.may_seed ||
                          (is.settings && new->setting_count != old->setting_count) ||
                          is.settings != was.settings;
         if (has_grown &&
@@ -189,20 +196,52 @@ static bool publish_closure(const struct check *check)
     return is_made;
 }
 
-static void give_up(struct check *check, const char *reason)
+/* Begins again with a closure that gives those flags to every statement. */
+static bool suspect_everything(struct check *check, uint32_t flags)
 {
-    struct buffer unused = { 0 };
-    log_about(&(struct log_subject){ .database = check->catalog->database }, LEVEL_WARNING,
-              "could not read the catalog, so every statement is suspect: %s", reason);
     if (check->closure)
         closure_free(check->closure);
     check->stamp.fingerprint = 0;
     check->stamp.period = LONGEST_PERIOD_US;
-    if ((check->closure = closure_new())) {
-        closure_add_effects(check->closure, (struct code_owner){ "", WHEN_NAMED },
-                            SQL_OPAQUE | SQL_COMMITS, "the catalog could not be read");
-        closure_spread(check->closure, &unused);
+    if ((check->closure = closure_new()))
+        closure_add_effects(check->closure, (struct code_owner){ "", WHEN_NAMED }, flags,
+                            "the catalog could not be read");
+    return check->closure != NULL;
+}
+
+static void warn_of_failure(const struct check *check, const char *who, const char *sqlstate,
+                            const char *reason)
+{
+    const char *remedy = strcmp(sqlstate, "42501") == 0
+                             ? "grant this user SELECT on that table"
+                             : "list functions in harmless_functions, or use session mode";
+    log_about(&(struct log_subject){ .user = check->backend->owner->key.user,
+                                     .database = check->catalog->database },
+              LEVEL_WARNING, "could not read the catalog, so %s keeps its backend: %s; %s", who,
+              reason, remedy);
+}
+
+static internal_query_handler on_rows;
+
+/* Settles for the names of the routines; or if those have failed too, for nothing. */
+static void fall_back(struct check *check, const char *sqlstate, const char *reason)
+{
+    if (strcmp(sqlstate, "42501") == 0) {
+        catalog_set_apart(check->catalog);
+        check->identity = check->catalog->identity;
     }
+    if (check->source == FROM_PG_PROC && suspect_everything(check, SQL_OPAQUE)) {
+        warn_of_failure(check, "a client that reaches stored code", sqlstate, reason);
+        check->source = FROM_PG_DEPEND;
+        catalog_sql_ask_code(check->backend, check->source,
+                             check->catalog->settings->suspect_functions);
+        internal_query_send_job(check->backend, on_rows, check);
+        return;
+    }
+    struct buffer unused = { 0 };
+    warn_of_failure(check, "every client", sqlstate, reason);
+    if (suspect_everything(check, SQL_OPAQUE | UNKNOWN_EFFECTS))
+        closure_spread(check->closure, &unused);
     if (!check->closure || !publish_closure(check))
         backend_out_of_memory(check->backend);
     buffer_free(&unused);
@@ -220,7 +259,7 @@ static bool goes_on(struct check *check, struct span error)
         strcmp(sqlstate, SQLSTATE_BACKEND_LOST) == 0)
         end_check(check);
     else if (error.size)
-        give_up(check, error_field(error, 'M'));
+        fall_back(check, sqlstate, error_field(error, 'M'));
     else
         return true;
     return false;
@@ -236,12 +275,12 @@ static void on_rows(void *context, struct span rows, struct span error)
     closure_spread(check->closure, &names);
     is_whole &= !names.failed;
     if (is_whole && buffer_size(&names)) {
-        catalog_sql_ask_users(check->backend, buffer_span(&names));
+        catalog_sql_ask_users(check->backend, check->source, buffer_span(&names));
         internal_query_send_job(check->backend, on_rows, check);
     } else if (is_whole && publish_closure(check)) {
         end_check(check);
     } else {
-        give_up(check, "it has too many suspect names, or memory ran out");
+        fall_back(check, "54000", "it has too many suspect names, or memory ran out");
     }
     buffer_free(&names);
 }
@@ -268,12 +307,12 @@ static void on_fingerprint(void *context, struct span rows, struct span error)
     if (!check->claimed_at && !check->done) {
         end_check(check);
     } else if ((check->closure = closure_new())) {
-        catalog_sql_ask_code(check->backend, catalog->settings->suspect_functions);
+        catalog_sql_ask_code(check->backend, check->source, catalog->settings->suspect_functions);
         if (catalog->settings->balances_reads)
             catalog_reads_ask_names(check->backend, catalog->settings);
         internal_query_send_job(check->backend, on_rows, check);
     } else {
-        give_up(check, "out of memory");
+        fall_back(check, "53200", "out of memory");
     }
 }
 

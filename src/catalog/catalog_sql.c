@@ -5,16 +5,36 @@
 #include "sql/sql_words.h"
 #include "wire/pairs.h"
 
-/* The client's settings must neither stop these queries, nor make them wait, nor redirect them. */
+/* The client's settings and role must not stop these queries, make them wait or redirect them. */
 static void begin_query(struct backend *backend)
 {
     internal_query_add(backend, INTERNAL_ISOLATION);
     internal_query_add(backend,
                        "SELECT WHERE pg_catalog.concat("
                        "pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),"
+                       " pg_catalog.set_config('role', 'none', true),"
                        " pg_catalog.set_config('statement_timeout', '0', true),"
                        " pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),"
                        " pg_catalog.set_config('jit', 'off', true)) IS NULL");
+}
+
+/*
+ * Opens a WITH list. Without pg_proc, its first item takes that table's name: pg_depend lists the
+ * users' routines, the built-in ones have low numbers, and anybody may ask what a number is called.
+ * Each counts as taking a record, so that `t.f` reaches it.
+ */
+static void begin_with(struct buffer *sql, enum catalog_source source)
+{
+    buffer_append_text(sql, "WITH ");
+    if (source == FROM_PG_DEPEND)
+        buffer_append_text(
+            sql, "pg_proc(tableoid, oid, proname, proargtypes, proargdefaults, prosqlbody) AS ("
+                 "SELECT 'pg_proc'::regclass::oid, id, parts[cardinality(parts)]::name,"
+                 " '2249'::oidvector, '', '' FROM (SELECT objid FROM pg_depend"
+                 " WHERE classid = 'pg_proc'::regclass AND objid >= 16384"
+                 " UNION SELECT generate_series(1, 9999)::oid) ids(id),"
+                 " parse_ident(nullif(id::regproc::text, id::text)) parts"
+                 " WHERE parts IS NOT NULL), ");
 }
 
 void catalog_sql_ask_fingerprint(struct backend *backend)
@@ -68,12 +88,39 @@ static void ask_for_routines(struct backend *backend)
     internal_query_add_buffer(backend, &sql);
 }
 
+static void ask_for_routine_names(struct backend *backend)
+{
+    struct buffer sql = { 0 };
+    begin_with(&sql, FROM_PG_DEPEND);
+    buffer_printf(&sql,
+                  "names AS (SELECT DISTINCT proname FROM pg_proc WHERE" IS_USERS ")"
+                  " SELECT %d, 0, " BYTES("proname") ", ''::bytea FROM names",
+                  CATALOG_UNREAD);
+    internal_query_add_buffer(backend, &sql);
+}
+
+static void ask_for_late_code(struct backend *backend, enum catalog_source source)
+{
+    struct buffer sql = { 0 };
+    begin_with(&sql, source);
+    buffer_printf(
+        &sql,
+        "late(kind, id) AS (SELECT %d, tgfoid FROM pg_trigger"
+        " WHERE tgdeferrable AND NOT tgisinternal"
+        " UNION SELECT %d, evtfoid FROM pg_event_trigger WHERE evtevent <> 'login')"
+        " SELECT DISTINCT kind, 0, " BYTES("proname") ", ''::bytea"
+                                                      " FROM late JOIN pg_proc ON oid = id",
+        CATALOG_DEFERRED_TRIGGER, CATALOG_EVENT_TRIGGER);
+    internal_query_add_buffer(backend, &sql);
+}
+
 /* pg_depend leaves out what is built in. */
-static void ask_for_calls(struct backend *backend)
+static void ask_for_calls(struct backend *backend, enum catalog_source source)
 {
     const char *version = pairs_find(atom_span(backend->parameters), "server_version");
     struct buffer sql = { 0 };
-    buffer_append_text(&sql, "WITH pattern(call) AS (SELECT ':funcid (' ||"
+    begin_with(&sql, source);
+    buffer_append_text(&sql, "pattern(call) AS (SELECT ':funcid (' ||"
                              " string_agg(oid::text, '|') || ') ' FROM pg_proc"
                              " WHERE oid < 16384 AND proname = ANY ('{-");
     size_t position = 0;
@@ -122,20 +169,26 @@ static void ask_for_listed(struct backend *backend, const struct string_list *li
     internal_query_add_buffer(backend, &sql);
 }
 
-void catalog_sql_ask_code(struct backend *backend, const struct string_list *listed)
+void catalog_sql_ask_code(struct backend *backend, enum catalog_source source,
+                          const struct string_list *listed)
 {
     begin_query(backend);
-    ask_for_routines(backend);
-    ask_for_calls(backend);
-    if (listed->count)
+    if (source == FROM_PG_PROC)
+        ask_for_routines(backend);
+    else
+        ask_for_routine_names(backend);
+    ask_for_calls(backend, source);
+    ask_for_late_code(backend, source);
+    if (listed->count && source == FROM_PG_PROC)
         ask_for_listed(backend, listed);
 }
 
-void catalog_sql_ask_users(struct backend *backend, struct span names)
+void catalog_sql_ask_users(struct backend *backend, enum catalog_source source, struct span names)
 {
     struct buffer sql = { 0 };
     begin_query(backend);
-    buffer_append_text(&sql, "WITH asked(used) AS (SELECT unnest(ARRAY[''");
+    begin_with(&sql, source);
+    buffer_append_text(&sql, "asked(used) AS (SELECT unnest(ARRAY[''");
     for (struct reader reader = reader_over(names); reader.rest.size;) {
         buffer_append_text(&sql, ", ");
         write_sql_literal(&sql, read_text(&reader));

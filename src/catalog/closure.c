@@ -11,7 +11,9 @@ struct node {
     UT_hash_handle hh;
     uint32_t key;
     struct effects effects[ROUTES_TO_CODE];
-    bool commits; /* by its own source */
+    /* It commits by its own source, or is late code. */
+    bool is_unguardable;
+    bool is_deferred;
     char name[SQL_MAX_IDENTIFIER + 1], reason[REASON_SIZE];
 };
 
@@ -128,13 +130,12 @@ static bool add_effects(struct node *node, enum route_to_code route, struct effe
                         const char *reason, const char *through)
 {
     struct effects *effects = &node->effects[route];
-    uint32_t news = more.flags & ~effects->flags;
-    if (!news && !(more.settings & ~effects->settings) && !(more.resets & ~effects->resets))
-        return false;
+    struct effects before = *effects;
+    uint32_t news = more.flags & ~before.flags;
+    effects_add(effects, more);
     if (news & SQL_DOUBT || (news & SQL_EFFECTS && !node->reason[0]))
         (void)snprintf(node->reason, sizeof node->reason, "%s%s", reason, through);
-    effects_add(effects, more);
-    return true;
+    return memcmp(effects, &before, sizeof before) != 0;
 }
 
 static void add_code(struct closure *closure, struct code code)
@@ -167,9 +168,10 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
         return;
     struct sql_result scan = sql_scan_routine(source, &in_server_encoding);
     struct effects effects = { .resets = scan.resets | scan.may_reset,
-                               .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0) };
+                               .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0),
+                               .may_seed = scan.may_seed };
     closure->resets |= scan.resets;
-    node->commits |= (scan.flags & SQL_COMMITS) != 0;
+    node->is_unguardable |= (scan.flags & SQL_COMMITS) != 0;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)
             effects_add(&effects, effect_of_setting(closure, scan.facts[i].name));
@@ -190,6 +192,15 @@ void closure_add_effects(struct closure *closure, struct code_owner owner, uint3
     struct node *node = node_for(closure, owner.name);
     if (node)
         add_effects(node, owner.route, (struct effects){ .flags = flags }, reason, "");
+}
+
+void closure_add_late_code(struct closure *closure, const char *name, enum late_code when)
+{
+    struct node *node = node_for(closure, name);
+    if (!node)
+        return;
+    node->is_unguardable = true;
+    node->is_deferred |= when == LATE_AT_COMMIT;
 }
 
 void closure_add_use(struct closure *closure, struct code_owner owner, const char *used,
@@ -224,16 +235,20 @@ void closure_spread(struct closure *closure, struct buffer *new_names)
     const struct code *codes = codes_of(closure, &count);
     for (bool is_news = any; is_news;) {
         is_news = false;
-        for (const struct node *node = closure->nodes; node; node = node->hh.next)
-            is_news |= add_effects(any, WHEN_NAMED, effects_of_use(node->effects, NAME_USES),
-                                   "through ", node->name);
+        for (struct node *node = closure->nodes; node; node = node->hh.next) {
+            struct effects all = effects_of_use(node->effects, NAME_USES);
+            struct effects late = { .resets_at_commit = true };
+            if (node->is_deferred && effects_may_reset(all))
+                is_news |= add_effects(node, WHEN_CALLED, late, "", "");
+            is_news |= add_effects(any, WHEN_NAMED, all, "through ", node->name);
+        }
         for (size_t i = 0; i < count; i++)
             is_news |= spread_to_code(closure, &codes[i]);
     }
     for (struct spelling *each = closure->spellings; each; each = each->hh.next) {
-        uint32_t flags = effects_of_use(each->node->effects, NAME_USES).flags;
+        struct effects all = effects_of_use(each->node->effects, NAME_USES);
         if (each->was_reported ||
-            !(each->node->reason[0] || flags & (SQL_NEEDS_PRIMARY | SQL_TRANSACTION_TIME)))
+            !(effects_matter(all) || all.flags & (SQL_NEEDS_PRIMARY | SQL_TRANSACTION_TIME)))
             continue;
         each->was_reported = true;
         buffer_append(new_names, each->name, strlen(each->name) + 1);
@@ -247,20 +262,17 @@ static uint32_t add_text(struct buffer *texts, const char *text)
     return at;
 }
 
-/* What a procedure has committed cannot be undone, so whatever it might reset counts as reset. */
-static uint64_t unguardable_resets(const struct node *node)
+static bool has_effects(const struct node *node)
 {
-    struct effects effects = effects_of_use(node->effects, NAME_USES);
-    if (!node->commits)
-        return 0;
-    return effects.flags & SQL_DOUBT ? SQL_MASK_OF_ALL : effects.resets;
+    struct effects all = effects_of_use(node->effects, NAME_USES);
+    return all.flags || effects_matter(all);
 }
 
 void closure_write_table(struct closure *closure, struct buffer *out)
 {
     size_t count = 0, slot_count = 2;
     for (const struct node *node = closure->nodes; node; node = node->hh.next)
-        count += effects_of_use(node->effects, NAME_USES).flags != 0;
+        count += has_effects(node);
     while (slot_count < count + count / 2 + 1)
         slot_count *= 2;
     size_t size = sizeof(struct suspects) + slot_count * sizeof(struct suspect);
@@ -269,13 +281,17 @@ void closure_write_table(struct closure *closure, struct buffer *out)
         out->failed = true;
         return;
     }
-    *table = (struct suspects){ (uint32_t)slot_count, closure->setting_count, closure->resets };
+    *table = (struct suspects){ .slot_count = (uint32_t)slot_count,
+                                .setting_count = closure->setting_count,
+                                .resets = closure->resets };
     struct buffer *texts = &closure->settings;
     for (const struct node *node = closure->nodes; node; node = node->hh.next) {
-        if (!effects_of_use(node->effects, NAME_USES).flags)
+        if (!has_effects(node))
             continue;
         struct suspect *slot = &table->slots[suspects_slot_for(table, node->key)];
-        table->resets |= unguardable_resets(node);
+        uint64_t may_reset = effects_may_reset(effects_of_use(node->effects, NAME_USES));
+        table->may_reset |= may_reset;
+        table->resets |= node->is_unguardable ? may_reset : 0;
         slot->key = node->key;
         slot->name_at = add_text(texts, node->reason[0] ? node->name : "");
         slot->reason_at = add_text(texts, node->reason);

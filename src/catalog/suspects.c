@@ -17,12 +17,12 @@ struct effects suspects_reached_by(const struct suspects *suspects, const struct
     return effects;
 }
 
-bool suspects_include_any(const struct suspects *suspects, const struct name_set *names)
+struct effects suspects_named_by(const struct suspects *suspects, const struct name_set *names)
 {
+    struct effects effects = { 0 };
     for (uint32_t position = 0, entry; suspects && (entry = name_set_next(names, &position));)
-        if (effects_of_use(effects_for(suspects, entry), NAME_USES).flags & SQL_EFFECTS)
-            return true;
-    return false;
+        effects_add(&effects, effects_of_use(effects_for(suspects, entry), NAME_USES));
+    return effects;
 }
 
 const char *suspects_next_setting(const struct suspects *suspects, uint64_t mask,

@@ -11,10 +11,12 @@
 enum { SUSPECTS_MAX_SETTINGS = 256, SUSPECTS_MAX_BYTES = 16 << 20 };
 
 struct effects {
-    uint64_t settings; /* custom ones that may be set: see suspects_setting_bit() */
-    uint64_t resets;   /* a mask of the settings that may go back to their defaults */
-    uint32_t flags;    /* SQL_EFFECTS, SQL_WRITES, and those that come only from stored code */
-    uint32_t padding;  /* equal tables must be equal bytes */
+    uint64_t settings;     /* custom ones that may be set: see suspects_setting_bit() */
+    uint64_t resets;       /* a mask of the settings that may go back to their defaults */
+    uint32_t flags;        /* SQL_EFFECTS, SQL_WRITES, and those that come only from stored code */
+    bool may_seed;         /* as in sql_result */
+    bool resets_at_commit; /* a deferred trigger may do the resetting */
+    uint16_t padding;      /* equal tables must be equal bytes */
 };
 
 /* What a statement must do with a name, to reach the code. */
@@ -30,7 +32,9 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
-    uint64_t resets; /* a mask of the settings that code plainly resets, or may between commits */
+    /* Masks of settings: those that code plainly resets, or may where no check can follow. */
+    uint64_t resets;
+    uint64_t may_reset; /* and those that any code may */
     struct suspect slots[];
 };
 
@@ -44,6 +48,20 @@ static inline void effects_add(struct effects *effects, struct effects more)
     effects->flags |= more.flags;
     effects->settings |= more.settings;
     effects->resets |= more.resets;
+    effects->may_seed |= more.may_seed;
+    effects->resets_at_commit |= more.resets_at_commit;
+}
+
+/* The mask of all that such code might reset. */
+static inline uint64_t effects_may_reset(struct effects effects)
+{
+    return effects.flags & SQL_DOUBT ? SQL_MASK_OF_ALL : effects.resets;
+}
+
+/* Whether they can tell on a session. */
+static inline bool effects_matter(struct effects effects)
+{
+    return effects.flags & SQL_EFFECTS || effects.resets || effects.may_seed;
 }
 
 /* What an entry of a name_set reaches. */
@@ -71,8 +89,8 @@ static inline uint32_t suspects_slot_for(const struct suspects *suspects, uint32
 struct effects suspects_reached_by(const struct suspects *suspects, const struct name_set *names,
                                    uint32_t use);
 
-/* Whether any of the names, however it is used, leads to an effect on the session. */
-bool suspects_include_any(const struct suspects *suspects, const struct name_set *names);
+/* What those names could reach, however they were used. */
+struct effects suspects_named_by(const struct suspects *suspects, const struct name_set *names);
 
 static inline const char *suspects_text(const struct suspects *suspects, uint32_t at)
 {

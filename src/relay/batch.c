@@ -272,7 +272,7 @@ bool batch_start(struct client *first, struct backend *backend)
     static const struct backend_borrower_ops ops = { on_reply, on_data, cancel_if_due, on_at_rest,
                                                      on_lost };
     struct pool *pool = first->pool;
-    if (!pool->settings.batch_reads || replay_is_dirty(backend, NULL))
+    if (!pool->settings.batch_reads || replay_is_dirty(backend, NULL) || backend->state.seeded_by)
         return false;
 
     /* A batch is no longer than it must be for this backend and the idle ones to serve all. */

@@ -19,7 +19,8 @@ struct subject {
     struct span text;              /* empty if it is not at hand */
     const struct sql_result *scan; /* NULL if it is unknown */
     const struct message *bind;
-    bool is_query, is_unnamed;
+    uint8_t type;
+    bool is_unnamed, is_too_long;
 };
 
 static struct span text_in(struct span body)
@@ -37,7 +38,8 @@ static struct subject subject_of(const struct tracker *tracker, const struct mes
         bool has_text =
             request->type != 'F' && message_is_whole(request) && request->size <= MAX_TEXT_TO_JUDGE;
         return (struct subject){ .text = text_in(has_text ? reader.rest : span_of(NULL, 0)),
-                                 .is_query = request->type == 'Q' };
+                                 .type = request->type,
+                                 .is_too_long = request->type != 'F' && !has_text };
     }
     const char *name = read_text(&reader);
     const struct prepared *prepared = name[0] ? prepared_find(tracker->session, name) : NULL;
@@ -45,7 +47,7 @@ static struct subject subject_of(const struct tracker *tracker, const struct mes
                                           ? tracker->preparing.group_unnamed
                                           : tracker->session->unnamed;
     const struct statement *statement = prepared ? prepared->statement : name[0] ? NULL : unnamed;
-    struct subject subject = { .bind = request, .is_unnamed = !name[0] };
+    struct subject subject = { .bind = request, .type = 'B', .is_unnamed = !name[0] };
     if (statement) {
         subject.text = text_in(span_of(statement->body, statement->size));
         subject.scan = &statement->scan;
@@ -236,8 +238,8 @@ static bool knows_catalog(struct lease *lease, bool has_new_object)
     return hold(lease);
 }
 
-static bool suits_defaults(struct lease *lease, const struct subject *subject,
-                           struct inner_resets *resets)
+/* `required` gets the mask of the defaults without which the request must be refused. */
+static bool suits_defaults(struct lease *lease, const struct subject *subject, uint64_t *required)
 {
     static const struct sql_result unknown;
     struct tracker *tracker = &lease->tracker;
@@ -246,27 +248,24 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject,
         stored_code_names_new_object(&tracker->stored_code, tracker_catalog(tracker), &scan->names);
     if (!knows_catalog(lease, has_new_object))
         return false;
-    *resets = defaults_reset_by(tracker, scan, subject->bind);
-    tracker->session->inner_resets |= resets->plain | resets->perhaps;
+    struct inner_resets resets = defaults_reset_by(tracker, scan, subject->bind);
+    /* A text that is too long to be read now may do anything, and cannot be guarded. */
+    if (subject->is_too_long)
+        resets.plain = SQL_MASK_OF_ALL;
+    *required = startup_resets_required(tracker, subject->type, scan, &resets);
+    tracker->session->inner_resets |= *required | resets.perhaps | resets.defined | resets.later;
 
     /* A client that keeps its backend loses a little by a change, so it changes only if it must. */
-    uint64_t mask = resets->plain;
-    if (tracker_tracks_state(tracker) || !tracker->changes.wrote)
+    uint64_t mask = *required;
+    if ((tracker_tracks_state(tracker) || !tracker->changes.wrote) && !lease->fitting.is_stuck)
         mask |= defaults_wanted(tracker->session, pool_of(tracker->backend));
-    else if (startup_resets_cannot_guard(tracker, scan) ||
-             (scan->flags & SQL_COPY && !subject->is_query))
-        mask |= resets->perhaps;
-    if (lease->fitting.is_stuck)
-        mask = resets->plain;
     if (defaults_are_lacking(tracker, mask) && may_get_between_transactions(lease)) {
         if (may_change(lease, subject))
             return get_between_transactions(lease) && change_backend(lease);
         lease->fitting.is_stuck |= tracker->prepares_to_move;
     }
-    startup_resets_guard(tracker, scan, resets->perhaps,
+    startup_resets_guard(tracker, subject->type, scan, &resets,
                          has_new_object && !lease->fitting.checked_since);
-    if (scan->flags & SQL_COPY && !subject->is_query)
-        tracker->guard.statement = 0; /* as a message of its own, it would be taken for data */
     return true;
 }
 
@@ -292,18 +291,18 @@ enum suitability suitability_judge(struct client *client, const struct message *
         scan = sql_scan_text(subject.text, &client->backend->scan_options);
         subject.scan = &scan;
     }
-    struct inner_resets resets = { 0 };
+    uint64_t required = 0;
     bool is_admitted =
         suits_temp_buffers(lease, request) &&
-        (!client->session.has_own_defaults || suits_defaults(lease, &subject, &resets)) &&
+        (!client->session.has_own_defaults || suits_defaults(lease, &subject, &required)) &&
         (!client->session.undone_begin || redo_begin(lease));
     bool is_refused = is_admitted && subject.scan && request->type != 'P' &&
-                      defaults_are_lacking(&lease->tracker, resets.plain) &&
+                      defaults_are_lacking(&lease->tracker, required) &&
                       may_run(&client->backend->pending, subject.scan);
     if (is_admitted)
         note_begin(lease, &subject);
     if (is_refused)
-        defaults_learn(&lease->tracker, resets.plain);
+        defaults_learn(&lease->tracker, required);
     sql_result_free(&scan);
     return is_refused ? SUITS_NEVER : is_admitted ? SUITS : SUITS_LATER;
 }

@@ -7,6 +7,10 @@
 
 #include <sys/param.h>
 
+enum {
+    PINS_FOR_LONG = SQL_PREPARE | SQL_LISTEN | SQL_TEMP | SQL_HOLD | SQL_LOAD | SQL_SEED
+};
+
 static uint64_t reset_by_call(const struct sql_fact *call, const struct message *bind)
 {
     struct span value, name;
@@ -22,6 +26,13 @@ static uint64_t reset_by_call(const struct sql_fact *call, const struct message 
     return sql_setting_mask(text);
 }
 
+/* A guard takes no role, or an empty custom setting, for one that has been reset. */
+static bool looks_like_reset(const struct sql_fact *fact)
+{
+    return setting_is_role(fact->name) ||
+           (strchr(fact->name, '.') && fact->has_value && !fact->value[0]);
+}
+
 /* With `is_enclosed`, nothing can follow even a RESET that is a statement by itself. */
 static void add_resets(struct inner_resets *resets, const struct catalog *catalog,
                        const struct sql_result *scan, const struct message *bind, bool is_enclosed)
@@ -30,8 +41,16 @@ static void add_resets(struct inner_resets *resets, const struct catalog *catalo
     resets->plain |= scan->resets;
     if (effects.flags & SQL_RESETS)
         resets->plain |= effects.resets & suspects_of(catalog->suspects)->resets;
-    resets->perhaps |= (scan->flags | effects.flags) & SQL_DOUBT ? SQL_MASK_OF_ALL
-                                                                 : scan->may_reset | effects.resets;
+    resets->perhaps |=
+        (scan->flags & SQL_DOUBT ? SQL_MASK_OF_ALL : scan->may_reset) | effects_may_reset(effects);
+    resets->is_at_commit |= effects.resets_at_commit;
+    resets->defined |= scan->defined_resets;
+    if (scan->flags & SQL_DEFINES)
+        resets->defined |=
+            effects_may_reset(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
+    /* A client that is about to be pinned has no later chance. */
+    if ((scan->flags | effects.flags) & PINS_FOR_LONG && catalog->suspects)
+        resets->later |= suspects_of(catalog->suspects)->may_reset;
     for (uint32_t i = 0; i < scan->fact_count; i++) {
         const struct sql_fact *fact = &scan->facts[i];
         if (fact->kind == SQL_FACT_SET_CONFIG)
@@ -40,6 +59,9 @@ static void add_resets(struct inner_resets *resets, const struct catalog *catalo
             resets->plain |= sql_setting_mask(fact->name);
         else if (fact->kind == SQL_FACT_RESET_ALL && is_enclosed)
             resets->plain |= ~SQL_MASK_OF_ROLE;
+        else if (fact->kind == SQL_FACT_SET && looks_like_reset(fact) && catalog->suspects)
+            resets->later |=
+                sql_setting_mask(fact->name) & suspects_of(catalog->suspects)->may_reset;
     }
 }
 
@@ -48,6 +70,9 @@ struct inner_resets defaults_reset_by(const struct tracker *tracker, const struc
 {
     struct inner_resets resets = { 0 };
     add_resets(&resets, tracker_catalog(tracker), scan, bind, scan->is_nested);
+    /* A cursor, or a statement of SQL's, runs what an earlier statement has named. */
+    if (scan->flags & (SQL_FETCH | SQL_EXECUTE))
+        resets.perhaps |= tracker->session->inner_resets;
     for (uint32_t i = 0; scan->flags & SQL_EXECUTE && i < scan->fact_count; i++) {
         const struct prepared *prepared = scan->facts[i].kind == SQL_FACT_EXECUTE
                                               ? prepared_find(tracker->session, scan->facts[i].name)
@@ -110,9 +135,10 @@ bool defaults_forbid_long_query(struct tracker *tracker, const struct sql_result
 {
     struct inner_resets resets = { 0 };
     add_resets(&resets, tracker_catalog(tracker), scan, NULL, true);
-    if (!defaults_are_lacking(tracker, resets.plain))
+    uint64_t mask = resets.plain | resets.perhaps | tracker->guard.defined;
+    if (!defaults_are_lacking(tracker, mask))
         return false;
-    defaults_learn(tracker, resets.plain);
+    defaults_learn(tracker, mask);
     return true;
 }
 

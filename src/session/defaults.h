@@ -13,18 +13,27 @@
 /* Masks of what a statement resets where nothing of ours can follow at once. */
 struct inner_resets {
     uint64_t plain;
-    uint64_t perhaps; /* by a computed value, or by code that cannot be read */
+    uint64_t perhaps;  /* by a computed value, or by code that cannot be read */
+    bool is_at_commit; /* that code may be a deferred trigger */
+    uint64_t defined;  /* by code that it defines, or ties to a table or a view */
+    uint64_t later;    /* by the statements that are likely to follow it */
 };
 
 /* `bind` is the statement's Bind, or NULL. */
 struct inner_resets defaults_reset_by(const struct tracker *tracker, const struct sql_result *scan,
                                       const struct message *bind);
 
-/* The mask of all that this session should find as defaults, by what is known now. */
+/*
+ * The mask of all that this session should find as defaults, by what is known now. One that will
+ * keep its backend has no later chance, so for it whatever code might reset counts.
+ */
 static inline uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 {
     const struct suspects *suspects = suspects_of(pool->catalog.suspects);
-    return session->inner_resets | (suspects ? suspects->resets : 0);
+    if (!suspects)
+        return session->inner_resets;
+    return session->inner_resets | suspects->resets |
+           (pool->settings.policy.releases_after_transaction ? 0 : suspects->may_reset);
 }
 
 /* Whether a startup setting in that mask is not a default of the session's backend. */

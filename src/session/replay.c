@@ -4,8 +4,10 @@
 
 #include "backend/internal_query.h"
 #include "session/learned.h"
+#include "wire/crypto.h"
 #include "wire/pairs.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 /*
@@ -207,6 +209,25 @@ static bool keeps_role(struct span now, struct span wanted)
     return true;
 }
 
+/* The server takes a number between -1 and 1, and uses 52 bits of it. */
+static void list_new_seed(struct buffer *statements)
+{
+    uint64_t bits = 0;
+    statements->failed |= !crypto_random(&bits, sizeof bits);
+    buffer_printf(statements, "SET seed TO %s0.%018" PRIu64, bits >> 63 ? "-" : "",
+                  bits % UINT64_C(1000000000000000000));
+    buffer_append_byte(statements, '\0');
+}
+
+void replay_reseed(struct backend *backend, internal_query_handler *done)
+{
+    struct buffer statements = { 0 };
+    list_new_seed(&statements);
+    internal_query_add_all(backend, &statements);
+    internal_query_send(backend, done, backend);
+    backend->state.seeded_by = 0;
+}
+
 /* Resets what must go, and returns the settings that are still in force after that. */
 static struct span list_resets(const struct tracker *tracker, struct span wanted, bool same_client,
                                struct buffer *statements)
@@ -214,6 +235,8 @@ static struct span list_resets(const struct tracker *tracker, struct span wanted
     struct span now = atom_span(tracker->backend->state.settings);
     bool is_dirty = replay_is_dirty(tracker->backend, tracker->session);
     bool changes_rights = settings_depend_on_role(now) && !keeps_role(now, wanted);
+    if (replay_must_reseed(tracker))
+        list_new_seed(statements);
     if (tracker_tracks_state(tracker) && !same_client && (is_dirty || changes_rights)) {
         write_text(statements, "RESET ALL");
         write_text(statements, "RESET SESSION AUTHORIZATION");
@@ -395,8 +418,12 @@ void replay_start(struct tracker *tracker, bool same_client, internal_query_hand
 void replay_finish(struct tracker *tracker, struct span error)
 {
     struct backend_state *state = &tracker->backend->state;
-    if (error.size)
+    if (error.size) {
         atom_assign(&state->settings, state->settings_before);
-    else if (replay_is_dirty(tracker->backend, tracker->session))
+        return;
+    }
+    if (replay_is_dirty(tracker->backend, tracker->session))
         state->dirtied_by = 0;
+    if (replay_must_reseed(tracker))
+        state->seeded_by = 0;
 }

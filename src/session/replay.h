@@ -26,10 +26,17 @@ static inline void replay_force(struct backend *backend)
     backend->state.dirtied_by = UINT64_MAX;
 }
 
+/* Whether another client may have made random() predictable there. */
+static inline bool replay_must_reseed(const struct tracker *tracker)
+{
+    uint64_t seeded_by = tracker->backend->state.seeded_by;
+    return seeded_by && seeded_by != tracker->session->id;
+}
+
 static inline bool replay_is_due(const struct tracker *tracker)
 {
     return tracker->backend->state.settings != tracker->session->settings ||
-           replay_is_dirty(tracker->backend, tracker->session);
+           replay_is_dirty(tracker->backend, tracker->session) || replay_must_reseed(tracker);
 }
 
 /*
@@ -54,7 +61,10 @@ void replay_finish(struct tracker *tracker, struct span error);
 void replay_after_reset(struct backend *backend, struct atom *settings,
                         internal_query_handler *done);
 
-/* The same as the text of one Query. */
+/* Likewise, gives random() a seed that nobody knows. */
+void replay_reseed(struct backend *backend, internal_query_handler *done);
+
+/* The statements of replay_after_reset(), as the text of one Query. */
 void replay_write_script(struct buffer *sql, const struct backend *backend, struct span settings);
 
 /*

@@ -152,9 +152,12 @@ struct judgement {
 static bool judge(struct backend *backend, struct stored_code *code)
 {
     struct catalog *catalog = &pool_of(backend)->catalog;
-    uint32_t flags = stored_code_needs_check(code, catalog, false)
-                         ? SQL_DOUBT
-                         : stored_code_conclude(code, catalog).flags;
+    struct effects effects = stored_code_needs_check(code, catalog, false)
+                                 ? (struct effects){ .flags = SQL_DOUBT }
+                                 : stored_code_conclude(code, catalog);
+    uint32_t flags = effects.flags;
+    if (effects.may_seed)
+        backend->state.seeded_by = UINT64_MAX;
     stored_code_clear(code);
     if (flags & (SQL_DOUBT | SQL_LOAD | SQL_SEED))
         backend_close_on_release(backend, "its client left state that cannot be reset");
@@ -198,6 +201,9 @@ void reset_start(struct backend *backend, struct atom *startup, bool has_state,
         reset_untracked(backend, startup, has_state);
     else
         backend_close_on_release(backend, "connection_cache is off, or its database is a template");
+    /* Otherwise the next client's login would wait for that. */
+    if (backend->state.seeded_by && !is_shared && settings->caches_backends)
+        replay_reseed(backend, on_step_done);
     if (needs_check)
         judge_after_check(backend, code);
     backend_check_rest(backend);

@@ -1,8 +1,8 @@
 #include "session/startup_resets.h"
 
 #include "backend/internal_query.h"
-#include "session/defaults.h"
 #include "session/replay.h"
+#include "session/sql_names.h"
 #include "wire/pairs.h"
 
 struct splice {
@@ -28,26 +28,74 @@ bool startup_resets_is_guard_error(struct span fields)
            strstr(error_field(fields, 'M'), GUARD_NAME);
 }
 
-/* Nothing may take the snapshot of a transaction that has yet to. */
-static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_result *scan,
-                              uint64_t mask)
+/* Such as BEGIN or SET. A guard behind it would take the transaction's snapshot too soon. */
+static bool runs_no_code(const struct sql_result *scan)
 {
-    if (scan->flags & (SQL_WRITES | SQL_BATCHABLE))
-        mask |= tracker->guard.has_new_objects ? SQL_MASK_OF_ALL : tracker->guard.defined;
-    return scan->ends_block ? 0 : mask;
+    return scan->is_single &&
+           (scan->ends_block || (scan->may_stand_alone && !(scan->flags & SQL_WRITES)));
 }
 
-void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
-                          bool has_new_objects)
+/* With that of code which has been defined by the time that it runs. */
+static uint64_t with_defined(const struct tracker *tracker, const struct sql_result *scan,
+                             const struct inner_resets *resets, uint64_t mask)
+{
+    return mask | tracker->guard.defined | (scan->is_single ? 0 : resets->defined);
+}
+
+static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_result *scan,
+                              const struct inner_resets *resets)
+{
+    if (runs_no_code(scan))
+        return 0;
+    return tracker->guard.has_new_objects
+               ? SQL_MASK_OF_ALL
+               : with_defined(tracker, scan, resets, resets->plain | resets->perhaps);
+}
+
+/* Whether a statement of ours can follow it, before its transaction commits. */
+static bool can_be_followed(const struct tracker *tracker, uint8_t type,
+                            const struct sql_result *scan)
+{
+    /* A Query is cut at its semicolons, and a message behind a COPY would be taken for data. */
+    if (type == 'F' ||
+        (type == 'Q' ? scan->is_nested
+                     : scan->flags & SQL_COPY || sql_names_are_involved(tracker, scan)))
+        return false;
+    /* Only a statement that is alone in its transaction can commit. */
+    bool may_commit =
+        !scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS || tracker->guard.defined;
+    return !(scan->is_single && scan->may_stand_alone && may_commit &&
+             tracker_will_be_idle(tracker));
+}
+
+uint64_t startup_resets_required(const struct tracker *tracker, uint8_t type,
+                                 const struct sql_result *scan, const struct inner_resets *resets)
+{
+    if (runs_no_code(scan))
+        return resets->plain;
+
+    /* A held cursor, too, runs as its transaction commits. */
+    if (resets->is_at_commit || scan->flags & SQL_HOLD || !can_be_followed(tracker, type, scan))
+        return with_defined(tracker, scan, resets, resets->plain | resets->perhaps);
+    bool may_fire_new_trigger =
+        scan->is_single ? tracker->guard.has_deferred_trigger && !(scan->flags & SQL_DEFINES)
+                        : tracker->guard.has_deferred_trigger || scan->defines_deferred_trigger;
+    return may_fire_new_trigger ? with_defined(tracker, scan, resets, resets->plain)
+                                : resets->plain;
+}
+
+void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sql_result *scan,
+                          const struct inner_resets *resets, bool has_new_objects)
 {
     tracker->guard.has_new_objects |= has_new_objects;
-    if (scan->flags & SQL_DEFINES_CODE)
-        tracker->guard.defined |= scan->may_reset;
-    if (scan->is_single)
-        mask = mask_to_guard(tracker, scan, mask);
-    else
-        mask |= tracker->guard.has_new_objects ? SQL_MASK_OF_ALL : tracker->guard.defined;
-    tracker->guard.statement = defaults_are_lacking(tracker, mask) ? mask : 0;
+    if (type == 'P')
+        return;
+    uint64_t mask = mask_to_guard(tracker, scan, resets);
+    tracker->guard.statement =
+        defaults_are_lacking(tracker, mask) && can_be_followed(tracker, type, scan) ? mask : 0;
+
+    tracker->guard.defined |= resets->defined;
+    tracker->guard.has_deferred_trigger |= scan->defines_deferred_trigger;
 }
 
 /* Appends the statement, unless it would have nothing to do. A lost name is merely set again. */
@@ -134,13 +182,7 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-    bool stays_alone = scan->is_single && startup_resets_cannot_guard(tracker, scan);
-    bool may_follow_code = tracker->session->has_own_defaults &&
-                           (!stays_alone || (tracker->backend->pending.status == 'T' &&
-                                             pending_is_all_internal(&tracker->backend->pending)));
-    /* Where no guard can follow, what has been lost is at least put back. */
-    if (tracker->guard.statement && (!may_follow_code || scan->is_nested))
-        tracker_note_failed_restore(tracker);
+
     if (!tracker->session->startup || scan->is_nested || !text.size ||
         memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;
@@ -165,9 +207,8 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
         if (!is_sure)
             buffer_free(&resets);
         append_ours(tracker, buffer_span(&resets),
-                    may_follow_code ? mask_to_guard(tracker, &part, inner.plain | inner.perhaps)
-                                    : 0,
-                    &splice, out);
+                    tracker->guard.statement ? mask_to_guard(tracker, &part, &inner) : 0, &splice,
+                    out);
         splice.first += splice.count;
         out->failed |= resets.failed;
         buffer_free(&resets);
@@ -264,9 +305,11 @@ void startup_resets_follow_query(struct tracker *tracker, const struct sql_resul
 void startup_resets_follow_execute(struct tracker *tracker, struct binding binding)
 {
     struct backend *backend = tracker->backend;
-    if (binding.is_open && tracker->guard.statement && !buffer_size(&tracker->changes.resets)) {
+    /* A portal that was bound earlier may run whatever the session has been seen to. */
+    uint64_t mask = binding.is_open ? tracker->guard.statement : tracker->session->inner_resets;
+    if (mask && defaults_are_lacking(tracker, mask) && !buffer_size(&tracker->changes.resets)) {
         struct buffer guard = { 0 };
-        bool is_listed = list_guard(tracker, tracker->guard.statement, &guard);
+        bool is_listed = list_guard(tracker, mask, &guard);
         internal_query_add_all(backend, &guard);
         internal_query_join_group(backend, tracker->session, is_listed);
     }

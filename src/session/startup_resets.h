@@ -3,27 +3,27 @@
  * are ordinary SETs, which a RESET takes away, so they are set again right behind it: within the
  * client's Query, or as hidden messages in its group. A reset in the middle of a statement needs a
  * backend with those defaults (defaults.h). Where one could not be foreseen, a guard follows the
- * statement, and fails its transaction if a startup setting has been lost.
+ * statement, and fails its transaction if a startup setting has been lost. A statement that no
+ * guard can follow before it commits is refused.
  */
 #pragma once
 
-#include "session/tracker.h"
+#include "session/defaults.h"
 
 /* What the client is told in place of a guard's error, or if its statement is not run at all. */
 extern const struct refusal startup_reset_refusal;
 bool startup_resets_is_guard_error(struct span fields);
 
-/* Whether nothing can follow it in its transaction: a statement can commit only if it is alone. */
-static inline bool startup_resets_cannot_guard(const struct tracker *tracker,
-                                               const struct sql_result *scan)
-{
-    return scan->may_stand_alone &&
-           (!scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS);
-}
+/*
+ * The mask of what a request of that type must find as its backend's defaults, or else be refused:
+ * what it plainly resets, and what it might where no guard could undo that.
+ */
+uint64_t startup_resets_required(const struct tracker *tracker, uint8_t type,
+                                 const struct sql_result *scan, const struct inner_resets *resets);
 
-/* For a statement that is about to be sent, and may reset what is in that mask. */
-void startup_resets_guard(struct tracker *tracker, const struct sql_result *scan, uint64_t mask,
-                          bool has_new_objects);
+/* For a request that is about to be sent. */
+void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sql_result *scan,
+                          const struct inner_resets *resets, bool has_new_objects);
 
 /* Whether a Query that the tracker has noted may need statements of ours. */
 static inline bool startup_resets_may_splice(const struct tracker *tracker,

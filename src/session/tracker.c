@@ -110,6 +110,12 @@ static void doubt(struct tracker *tracker)
     tracker_add_pins(tracker, PIN_UNKNOWN_STATE);
 }
 
+/* To pin for that would pin each client that sets a computed name locally, as many do. */
+static void note_possible_seed(struct tracker *tracker)
+{
+    tracker->backend->state.seeded_by = tracker->session->id;
+}
+
 static void add_candidate_as(struct tracker *tracker, const char *name, const char *mark)
 {
     struct buffer *names = &tracker->changes.candidates;
@@ -186,7 +192,9 @@ static uint32_t note_set_config(struct tracker *tracker, const struct sql_fact *
         if (bind_find_value(bind, fact->name_parameter, &value) && value.size <= MAX_BOUND_NAME) {
             if (value.size)
                 memcpy(bound_name, value.data, value.size);
-        } else if (!local) {
+        } else if (local) {
+            note_possible_seed(tracker);
+        } else {
             doubt(tracker);
         }
     }
@@ -246,6 +254,8 @@ static void note_flags(struct tracker *tracker, uint32_t flags)
 
 static void note_effects(struct tracker *tracker, struct effects effects)
 {
+    if (effects.may_seed)
+        note_possible_seed(tracker);
     if (!effects.flags)
         return;
     note_flags(tracker, effects.flags & (SQL_EFFECTS | SQL_WRITES));
@@ -265,7 +275,7 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
     bool is_suspect =
         scan->flags & SQL_DEFINES_CODE ||
         !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) ||
-        suspects_include_any(suspects_of(catalog->suspects), &scan->names);
+        effects_matter(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
     tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
@@ -275,6 +285,8 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
 static void note_names(struct tracker *tracker, const struct sql_result *scan)
 {
     struct catalog *catalog = tracker_catalog(tracker);
+    if (scan->may_seed)
+        note_possible_seed(tracker);
     /* What goes there has been judged already, and that server's catalog may be an old one. */
     if (tracker->backend->owner->key.standby)
         return;
@@ -288,6 +300,9 @@ static void note_names(struct tracker *tracker, const struct sql_result *scan)
 
 void tracker_note_parse(struct tracker *tracker, const struct sql_result *scan)
 {
+    for (uint32_t i = 0; i < scan->fact_count; i++)
+        if (scan->facts[i].kind == SQL_FACT_SET_CONFIG && scan->facts[i].name_parameter)
+            note_possible_seed(tracker);
     note_names(tracker, scan);
 }
 
@@ -441,8 +456,7 @@ struct sql_result tracker_scan_call(const struct message *call)
     uint32_t oid = read_u32(&reader);
     if (oid == OID_SET_CONFIG && read_called_name(&reader, name) && read_u32(&reader) == UINT32_MAX)
         return (struct sql_result){ .resets = sql_setting_mask(name) };
-    return (struct sql_result){ .may_reset = oid >= FIRST_USER_OID ? SQL_MASK_OF_ALL : 0,
-                                .may_stand_alone = true };
+    return (struct sql_result){ .names = { oid >= FIRST_USER_OID, .few = { KEY_OF_ANY_NAME } } };
 }
 
 static void note_called_set_config(struct tracker *tracker, struct reader *arguments)
@@ -516,8 +530,10 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         buffer_free(&tracker->changes.resets);
     if (status != 'I')
         return;
-    if (is_last)
+    if (is_last) {
         tracker->guard.defined = 0;
+        tracker->guard.has_deferred_trigger = false;
+    }
     if (tracker->changes.parameters_before &&
         tracker->changes.parameters_before != tracker->backend->parameters &&
         !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))

@@ -61,8 +61,9 @@ struct tracker {
 
     /* startup_resets.c: masks of what must be shown not to have been reset. */
     struct {
-        uint64_t statement;   /* by the one that is being sent */
-        uint64_t defined;     /* by code that this transaction has defined */
+        uint64_t statement;        /* by the one that is being sent */
+        uint64_t defined;          /* by code that this transaction has defined */
+        bool has_deferred_trigger; /* is among that */
         bool has_new_objects; /* since the last Query or Sync; the catalog may lack their code */
     } guard;
 

@@ -1,6 +1,7 @@
 #include "sql/sql_calls.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -81,6 +82,8 @@ static void read_argument(struct sql_classifier *classifier, struct sql_call *ca
         sql_name_add_text(call->argument == NAME ? &call->name : &call->value, term->token->text);
         return;
     }
+    if (call->argument == NAME && *kind == ARGUMENT_STRING)
+        call->name_is_prefix = term->symbol == '|';
     *kind = *kind == ARGUMENT_EMPTY ? read_value(classifier, call, term) : ARGUMENT_OTHER;
 }
 
@@ -114,6 +117,15 @@ static void end_lock(struct sql_classifier *classifier, struct sql_call *call)
         classifier->findings->is_inexact = true;
 }
 
+/* For a name that is computed. */
+static bool may_spell_seed(const struct sql_call *call)
+{
+    const char *start = call->name.text;
+    if ((!call->name_is_prefix && call->kinds[NAME] != ARGUMENT_STRING) || !isalpha(start[0] & 127))
+        return true;
+    return strncasecmp(start, "seed", strcspn(start, "%")) == 0;
+}
+
 static void end_set_config(struct sql_classifier *classifier, struct sql_call *call)
 {
     struct sql_fact fact = {
@@ -134,12 +146,15 @@ static void end_set_config(struct sql_classifier *classifier, struct sql_call *c
         !fact.is_local && !fact.local_parameter && call->kinds[IS_LOCAL] != ARGUMENT_FALSE;
     /* In a string, a % may stand for format()'s argument. */
     bool has_literal_name = call->kinds[NAME] == ARGUMENT_STRING && !strchr(call->name.text, '%');
-    if (!is_literal && !fact.name_parameter && (has_literal_name || fact.value_is_null))
+    bool bind_shows_all = fact.name_parameter && (fact.value_parameter || fact.value_is_null);
+    if (!is_literal && !bind_shows_all)
         sql_note_reset(classifier,
                        has_literal_name ? sql_setting_mask(call->name.text) : SQL_MASK_OF_ALL,
                        fact.value_is_null);
     if (!has_literal_name && !fact.name_parameter) {
         classifier->findings->is_inexact |= !fact.is_local || fact.value_is_null;
+        if (fact.is_local && may_spell_seed(call))
+            sql_note_unnamed_local(classifier);
         sql_flag(classifier, (fact.is_local ? 0 : SQL_SETTINGS | SQL_DOUBT) |
                                  (fact.value_is_null ? SQL_RESETS : 0));
         return;

@@ -82,9 +82,7 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
             findings->result.block = SQL_BLOCK_ENDS;
         findings->pool_command |= verb->keyword == KW_PGPOOL;
         findings->unbatchable |= !(verb->traits & TRAIT_QUERY_VERB);
-        findings->result.may_stand_alone |=
-            !(verb->traits & TRAIT_QUERY_VERB) && !(verb->verb_flags & SQL_COPY) &&
-            verb->keyword != KW_MODIFY && verb->keyword != KW_UPDATE;
+        findings->result.may_stand_alone |= !(verb->traits & TRAIT_SUITS_BLOCK);
     }
 }
 
@@ -159,6 +157,11 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
     case KW_HOLD:
         sql_flag(classifier, previous->keyword == KW_WITH ? SQL_HOLD : 0);
         break;
+    case KW_DEFERRABLE:
+    case KW_DEFERRED:
+        classifier->findings->result.defines_deferred_trigger |=
+            statement->verb == KW_CREATE && statement->is_inert && classifier->level == 0;
+        break;
     case KW_MODIFY:
         sql_flag(classifier, statement->verb == KW_WITH || classifier->level > 0 ? SQL_WRITES : 0);
         break;
@@ -213,6 +216,9 @@ static void see_name(struct sql_classifier *classifier, const struct sql_term *t
         sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false);
     if ((meaning->traits & TRAIT_LOGIN_OBJECT) && classifier->statement.in_update_target)
         sql_flag(classifier, SQL_LOGINS);
+    if (meaning->traits & TRAIT_STANDS_ALONE && classifier->level == 0 &&
+        (classifier->statement.verb == KW_CREATE || classifier->statement.verb == KW_ALTER_OR_DROP))
+        classifier->findings->result.may_stand_alone = true;
     classifier->findings->result.may_draw |= (meaning->traits & TRAIT_DRAWS) != 0;
     classifier->statement.before_temp = before_temp && (meaning->traits & TRAIT_BEFORE_TEMP);
     if (meaning->keyword != KW_NONE)

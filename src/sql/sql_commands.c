@@ -159,15 +159,27 @@ static bool end_special_form(struct sql_classifier *classifier)
     return true;
 }
 
+/* Code builds the name, and the value may be DEFAULT. */
+static void note_local_in_pieces(struct sql_classifier *classifier)
+{
+    if (classifier->level == 0)
+        return;
+    sql_note_reset(classifier, SQL_MASK_OF_ALL, false);
+    if (!strchr(classifier->command.name.text, '.'))
+        sql_note_unnamed_local(classifier);
+}
+
 static void end_set(struct sql_classifier *classifier)
 {
     const struct sql_command *command = &classifier->command;
     classifier->findings->dynamic.awaits_value = command->assigns && !command->value_tokens;
     if (command->assigns && !command->garbled)
         note_change(classifier, command->value == KW_DEFAULT, NULL);
-    else if (end_special_form(classifier) || command->words[0] == KW_LOCAL ||
+    else if (end_special_form(classifier) ||
              (classifier->level > 1 && classifier->findings->dynamic.is_update))
         return;
+    else if (command->words[0] == KW_LOCAL)
+        note_local_in_pieces(classifier);
     else /* a syntax error, unless it is a piece from which code builds the statement */
         sql_flag(classifier, classifier->level > 0 ? SQL_DOUBT : SQL_SETTINGS);
 }

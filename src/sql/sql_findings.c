@@ -13,6 +13,14 @@ static bool is_data(const struct sql_classifier *classifier)
     return classifier->level > 1 && !dynamic->is_open && !dynamic->in_do;
 }
 
+/* What stands here runs only when a later statement reaches it. */
+static bool is_being_defined(const struct sql_classifier *classifier)
+{
+    const struct sql_statement *statement = &classifier->statement;
+    return classifier->level > 0 ? classifier->findings->body == BODY_IS_DEFINED
+                                 : statement->verb == KW_CREATE && statement->is_inert;
+}
+
 void sql_flag(struct sql_classifier *classifier, uint32_t flags)
 {
     static const uint32_t invisible = SQL_RESETS | SQL_LOAD | SQL_SEED | SQL_LASTVAL | SQL_DOUBT |
@@ -22,6 +30,8 @@ void sql_flag(struct sql_classifier *classifier, uint32_t flags)
         findings->result.flags |= flags;
         return;
     }
+    if (flags & SQL_DOUBT && findings->body == BODY_IS_DEFINED)
+        sql_note_reset(classifier, SQL_MASK_OF_ALL, false);
     /* It may take away statements of the protocol's. */
     if (flags & SQL_DEALLOCATE)
         flags |= SQL_OPAQUE;
@@ -40,10 +50,22 @@ void sql_note_reset(struct sql_classifier *classifier, uint64_t mask, bool is_pl
     struct sql_findings *findings = classifier->findings;
     if (is_data(classifier))
         return;
-    if (is_plain && (classifier->level == 0 || findings->body != BODY_IS_DEFINED))
+    if (is_being_defined(classifier)) {
+        findings->result.defined_resets |= mask;
+        findings->result.flags |= SQL_DEFINES_CODE;
+    } else if (is_plain) {
         findings->result.resets |= mask;
-    else
+    } else {
         findings->result.may_reset |= mask;
+    }
+}
+
+void sql_note_unnamed_local(struct sql_classifier *classifier)
+{
+    if (is_being_defined(classifier))
+        sql_flag(classifier, SQL_DEFINES_CODE);
+    else if (!is_data(classifier))
+        classifier->findings->result.may_seed = true;
 }
 
 void sql_mention(struct sql_classifier *classifier, uint32_t key)

@@ -71,6 +71,7 @@ struct sql_call {
     uint16_t parameters[3];
     uint32_t traits; /* of the function */
     bool needs_varying, value_is_cast;
+    bool name_is_prefix; /* the name is a literal with more appended */
     struct sql_name name, value;
 };
 
@@ -116,6 +117,9 @@ void sql_flag(struct sql_classifier *classifier, uint32_t flags);
 
 /* Settings (a mask) go back to their defaults here; or without `is_plain`, a computed value may. */
 void sql_note_reset(struct sql_classifier *classifier, uint64_t mask, bool is_plain);
+
+/* A setting whose name is computed, and may be "seed", is set here for the transaction. */
+void sql_note_unnamed_local(struct sql_classifier *classifier);
 
 /* Adds to the names that the text mentions: a key, with its NAME_* bits. */
 void sql_mention(struct sql_classifier *classifier, uint32_t key);

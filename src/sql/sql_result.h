@@ -112,7 +112,8 @@ struct sql_result {
     struct name_set names;
     /* Masks: what it resets in the middle of a statement, and what it may by a computed value. */
     uint64_t resets, may_reset;
-    uint8_t block;  /* enum sql_block */
+    uint64_t defined_resets; /* and what the code that it defines may, once that runs */
+    uint8_t block;           /* enum sql_block */
     bool is_exact;  /* if it succeeds, each of its facts has happened, and nothing like them */
     bool is_single; /* it is one statement */
     bool ends_block, rolls_back; /* any statement in it */
@@ -120,6 +121,8 @@ struct sql_result {
     bool is_nested;              /* a semicolon in it may not end a statement */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
     bool is_call;         /* that is a CALL or DO, which does neither without SQL_COMMITS */
+    bool defines_deferred_trigger;
+    bool may_seed; /* by a local setting whose name is computed: a seed outlasts the transaction */
 };
 
 /*

@@ -37,6 +37,7 @@ static const struct group {
     KEYWORD("extension", EXTENSION), KEYWORD("language", LANGUAGE), KEYWORD("using", USING),
     KEYWORD("grant revoke", GRANT), KEYWORD("atomic rule", NESTS),
     KEYWORD("function procedure", ROUTINE), KEYWORD("snapshot", SNAPSHOT),
+    KEYWORD("deferred", DEFERRED),
     // clang-format on
 
     { "listen", { .verb_flags = SQL_LISTEN } },
@@ -44,7 +45,7 @@ static const struct group {
     { "deallocate discard unlisten drop close alter", { .verb_flags = SQL_RELEASES } },
     { "do", { .verb_flags = SQL_OPAQUE } },
     { "copy", { .verb_flags = SQL_COPY } },
-    { "fetch", { .verb_flags = SQL_FETCH } },
+    { "fetch move", { .verb_flags = SQL_FETCH } },
     { "grant revoke reassign", { .verb_flags = SQL_LOGINS } },
     { "pg_reload_conf pg_promote", { .name_flags = SQL_LOGINS } },
     { "role user group database system owned event pg_authid pg_database pg_db_role_setting",
@@ -82,6 +83,10 @@ static const struct group {
     { "commit end rollback abort", { .traits = TRAIT_ENDS_BLOCK } },
     { "commit rollback", { .traits = TRAIT_COMMITS } },
     { "call do", { .traits = TRAIT_CALLS } },
+    { "select with values table insert update delete merge copy execute explain fetch move create "
+      "alter drop grant revoke comment truncate refresh",
+      { .traits = TRAIT_SUITS_BLOCK } },
+    { "concurrently database tablespace system subscription", { .traits = TRAIT_STANDS_ALONE } },
     { "rollback abort", { .traits = TRAIT_ROLLS_BACK } },
     { "cast as text varchar", { .traits = TRAIT_TEXT_CAST } },
     { "cast as text varchar character varying name bool boolean regclass unknown pg_catalog",

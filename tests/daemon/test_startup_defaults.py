@@ -11,7 +11,7 @@ from wire import SYNC
 from harness import wait_for
 
 STARTUP = {"search_path": "tenant", "app.tenant": "a", "role": "app", "TimeZone": "Asia/Tokyo"}
-SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}')" for name in STARTUP))
+SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}', true)" for name in STARTUP))
 RIGHT = "tenant a app Asia/Tokyo"
 NOTE = f"insert into public.seen select {SEEN}"
 REFUSED = ["0A000"]
@@ -225,14 +225,128 @@ def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
     assert seen(postgres) == [RIGHT]
 
 
-def test_dynamic_code_of_a_pinned_client_is_checked_and_may_commit(server, postgres, code):
-    dynamic = "execute reverse(' teser') || 'search_path'"
-    committing = "do " + body(f"commit; {NOTE}; commit; execute lower('SELECT')")
-    last = f"do $$ begin commit; {dynamic}; end $$"
-    requests = simple("listen news", code(dynamic), f"do {body(dynamic)}", committing, last, NOTE)
-    replies = run(server, requests)
-    assert [sqlstates for _, sqlstates, _ in replies] == [[], REFUSED, REFUSED, [], [], []]
-    assert seen(postgres) == [RIGHT] * 3
+DYNAMIC = "execute reverse(' teser') || 'search_path'"
+FIRE = (
+    "create table code.loaded (name text); create function code.fire() returns trigger"
+    f" language plpgsql as $$ begin {DYNAMIC}; {NOTE}; return new; end $$"
+)
+TRIGGER = "trigger fire after insert on code.loaded {} for each row execute function code.fire()"
+DEFERRED = "create constraint " + TRIGGER.format("initially deferred")
+FUNCTION = (
+    "create or replace function code.f(n int) returns int language plpgsql"
+    f" as $$ begin if n > 1 then {DYNAMIC}; end if; {NOTE}; return n; end $$"
+)
+ON_DDL = (
+    f"create function code.on_ddl() returns event_trigger language plpgsql as {body(DYNAMIC)};"
+    "create event trigger on_ddl on ddl_command_end when tag in ('CREATE TABLE', 'CREATE INDEX')"
+    " execute function code.on_ddl()"
+)
+ROWS = "select code.f(n) from generate_series(1, 2) n"
+COMMITTING = body(f"{DYNAMIC}; {NOTE}; commit")
+
+# The schema, and the requests that reach a reset in it. Each commits what it sees.
+LATE_RESETS = {
+    "block": ("", simple(f"do {body(DYNAMIC)}")),
+    "block that commits": ("", simple(f"do {COMMITTING}")),
+    "block that commits, extended": ("", extended(f"do {COMMITTING}")),
+    "procedure that commits": (
+        f"create procedure code.p() language plpgsql as {COMMITTING}",
+        simple("call code.p()"),
+    ),
+    "deferred trigger": (
+        f"{FIRE}; {DEFERRED}",
+        simple("begin", "select", "insert into code.loaded default values", "commit"),
+    ),
+    "deferred trigger made in the transaction": (
+        FIRE,
+        simple("begin", DEFERRED, "insert into code.loaded default values", "commit"),
+    ),
+    "trigger with a computed value": (
+        FIRE.replace(DYNAMIC, "perform set_config('search_path', new.name, true)")
+        + "; create "
+        + TRIGGER.format(""),
+        simple("insert into code.loaded default values"),
+    ),
+    "copy, extended": (FUNCTION, extended("copy (select code.f(2)) to stdout")),
+    "event trigger": (ON_DDL, simple("create table code.new ()")),
+    "event trigger, concurrently": (
+        f"create table code.old (n int); {ON_DDL}",
+        simple("create index concurrently on code.old (n)"),
+    ),
+    "explain": (FUNCTION, simple("explain (analyze, format yaml) select code.f(2)")),
+    "create table as": (FUNCTION, simple("create table code.new as select code.f(2)")),
+    "prepare": (FUNCTION, simple("begin", "prepare s as select code.f(2)", "end", "execute s")),
+    "cursor": (FUNCTION, simple("begin", f"declare c cursor for {ROWS}", "move 2 c", "end")),
+    "held cursor": (FUNCTION, simple(f"declare c cursor with hold for {ROWS}")),
+    "portal": (
+        FUNCTION,
+        [wire.parse(ROWS) + wire.bind() + wire.execute(max_rows=1) + wire.execute() + SYNC],
+    ),
+    "function replaced in the transaction": (
+        FUNCTION.replace(DYNAMIC, "null"),
+        simple("select code.f(1)", "begin", FUNCTION, "select code.f(2)", "commit"),
+    ),
+    "computed name and value": (
+        "",
+        extended(f"with x as (select set_config(lower('SEARCH_PATH'), nullif(1, 1)::text, true))"
+                 f" {NOTE} from x"),
+    ),
+}  # fmt: skip
+
+
+def paths_seen(postgres):
+    return {text.split()[0] for text in seen(postgres)}
+
+
+def errors_of(client, requests):
+    return [state for request in requests for state in client.exchange(request).sqlstates]
+
+
+def test_no_reset_goes_unchecked_on_a_backend_that_is_older_than_the_code(server, postgres):
+    """Such a client is refused. One that comes after it has the right backend."""
+    
+    def make(schema):
+        # After a suspect has been defined, a client with a startup setting has the catalog read.
+        suspect = "create function code.s() returns void language sql as 'listen news'"
+        for sql in (f"drop schema code cascade; create schema code; {suspect}; {schema};", ""):
+            server.value(f"{sql} select 1", "postgres", startup={"work_mem": "5MB"})
+
+    for name, (schema, requests) in LATE_RESETS.items():
+        # droverd remembers the values for which it has had to refuse a statement.
+        path = f"tenant{next(_numbers)}"
+        make("")
+        early = server.connect("postgres", startup={"search_path": path})
+        early.rows("listen news")
+        make(schema)
+        assert errors_of(early, requests) == REFUSED, name
+        early.terminate()
+        make(schema)
+        late = server.connect("postgres", startup={"search_path": path})
+        assert errors_of(late, [*simple("listen news"), *requests]) == [], name
+        late.terminate()
+        assert paths_seen(postgres) == {path}, name
+
+
+@pytest.mark.parametrize("name", ["deferred trigger", "event trigger", "copy, extended", "cursor"])
+def test_a_client_that_comes_after_the_code_is_not_refused(server, postgres, name):
+    schema, requests = LATE_RESETS[name]
+    postgres.ask(schema)
+    client = server.connect("postgres", startup={"search_path": "tenant"})
+    assert errors_of(client, [*simple("listen news"), *requests]) == []
+    assert paths_seen(postgres) == {"tenant"}
+
+
+def test_a_deferred_trigger_resets_rightly_late_in_a_transaction(server, postgres):
+    schema, requests = LATE_RESETS["deferred trigger"]
+    postgres.ask(schema)
+    assert errors_of(server.connect("postgres", startup={"search_path": "tenant"}), requests) == []
+    assert paths_seen(postgres) == {"tenant"}
+
+
+@pytest.mark.parametrize("change", ["set role none", "set app.tenant = ''"])
+def test_an_empty_value_is_not_taken_for_a_reset(server, postgres, code, change):
+    requests = simple(change, "begin", "select", code("execute lower('SELECT')"), "commit")
+    assert run(server, requests) == run(postgres, requests)
 
 
 def test_a_procedure_that_commits_finds_the_startup_settings_when_pinned(server, postgres, code):
@@ -251,28 +365,34 @@ def test_a_check_leaves_nothing_open_in_the_transaction(server, postgres, code):
 
 
 def test_a_trigger_that_copy_fires_is_checked(server, postgres, code):
-    postgres.ask(
+    client = server.connect("postgres", startup=STARTUP)
+    client.rows("listen news")
+    server.value(
         "set role app; create table code.loaded (name text);"
         "create function code.fire() returns trigger language plpgsql as"
         f" $$ begin execute reverse(' teser') || new.name; {NOTE}; return new; end $$;"
-        "create trigger fire before insert on code.loaded for each row execute function code.fire()"
+        "create trigger fire before insert on code.loaded for each row"
+        " execute function code.fire(); select 1",
+        "postgres",
     )
-    client = server.connect("postgres", startup=STARTUP)
-    client.rows("listen news")
     for name, sqlstates in (("work_mem", []), ("search_path", REFUSED)):
         client.exchange(wire.query("copy code.loaded from stdin"), "G")
         assert client.exchange(wire.copy_data(name) + wire.COPY_DONE).sqlstates == sqlstates
-    client.exchange(extended("copy code.loaded from stdin")[0], "G")
-    assert client.exchange(wire.copy_data("work_mem") + wire.COPY_DONE + SYNC).tags == ["COPY 1"]
-    assert client.query("copy code.loaded to stdout").kinds == "HddcCZ"
-    assert seen(postgres) == [RIGHT] * 2
+    assert client.exchange(extended("copy code.loaded from stdin")[0]).sqlstates == REFUSED
+    assert client.query("copy code.loaded to stdout").kinds == "HdcCZ"
+    assert seen(postgres) == [RIGHT]
 
 
 def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
-    client = drover().connect("postgres", startup=STARTUP)
-    client.send(wire.query(f"select '{'x' * 3_000_000}' is null; reset all; {NOTE}"))
-    assert client.read_to_end().sqlstates == REFUSED
-    assert seen(postgres) == []
+    server = drover()
+    for reset in ("reset all", f"do {body(DYNAMIC)}"):
+        client = server.connect("postgres", startup={"search_path": f"p{next(_numbers)}"})
+        client.rows("listen news")
+        client.send(wire.query(f"select '{'x' * 3_000_000}' is null; {reset}; {NOTE}"))
+        assert client.read_to_end().sqlstates == REFUSED
+    free = server.connect("postgres", startup=STARTUP)
+    free.rows(f"select '{'x' * 3_000_000}' is null; reset all; {NOTE}")
+    assert seen(postgres) == [RIGHT]
 
 
 @pytest.mark.parametrize("become", ["set role app", "set session authorization app"])
