@@ -60,9 +60,10 @@ struct pool {
     struct slot_claim claim;
     size_t client_count;
     struct catalog catalog;
-    uint32_t draws_watched;    /* see session/sequences.h */
-    struct event *dealing;     /* see defer_to_turn_end() */
-    int64_t passed_over_since; /* see choose_waiter() */
+    uint32_t draws_watched;       /* see session/sequences.h */
+    int64_t set_config_called_at; /* see forecast_may_defer_calls() */
+    struct event *dealing;        /* see defer_to_turn_end() */
+    int64_t passed_over_since;    /* see choose_waiter() */
 
     /* What clients have brought, for users who are not in pool_passwd or have no password there. */
     struct secret looked_up;

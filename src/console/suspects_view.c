@@ -96,6 +96,10 @@ static void fill_suspects(const struct question *question, struct answer *answer
                               settings_find_route(question->process->settings, database), database),
                           &settings);
         catalog_catch_up(&catalog);
+        if (!catalog.suspects) {
+            catalog_set_apart(&catalog);
+            catalog_catch_up(&catalog);
+        }
         fill_database(answer, database, suspects_of(catalog.suspects));
         catalog_clear(&catalog);
     }

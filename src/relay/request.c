@@ -1,6 +1,7 @@
 #include "relay/request.h"
 
 #include "relay/batch.h"
+#include "relay/deferred_set.h"
 #include "relay/extended.h"
 #include "relay/query.h"
 #include "relay/reply.h"
@@ -11,7 +12,6 @@
 #include "session/prepared.h"
 #include "session/startup_resets.h"
 
-#include <strings.h>
 #include <sys/param.h>
 
 enum { SMALL_MESSAGE_LIMIT = 10000 }; /* the server's, for all that carry no SQL or data */
@@ -178,26 +178,11 @@ static enum step on_flush_or_stray_copy(struct client *client, uint8_t type)
     return is_held && type != 'H' ? STEP_LATER : STEP_TAKEN;
 }
 
-static bool defer_set(struct client *client, const struct message *request)
-{
-    if (request->size < sizeof "SET a=b" ||
-        strncasecmp((const char *)request->body.data, "SET", 3) != 0 ||
-        !message_is_whole(request) || waiter_is_queued(&client->waiter) || client->intercepted ||
-        !forecast_defer_set(client->pool, &client->session, request->body))
-        return false;
-    prepared_close(&client->session, "");
-    write_message(client_output(client), 'C', span_of("SET", sizeof "SET"));
-    write_ready(client_output(client), 'I');
-    traffic_note_query(client, 0);
-    shared_set(client->record->since, client->progress_at); /* its idle time starts again */
-    return true;
-}
-
 /* Without a backend there is no transaction and no portal. */
 static bool answer_without_backend(struct client *client, const struct message *request)
 {
     if (request->type == 'Q')
-        return defer_set(client, request);
+        return deferred_set_answer_query(client, request);
     if (request->type == 'S' && !request->size) {
         write_ready(client_output(client), 'I');
         return true;
@@ -327,6 +312,9 @@ static size_t next_request(struct client *client, struct span input)
 
     client->body_is_sent = false;
     client->has_asked = true;
+    if (request.type == 'B' && !client->backend && client->pool && !client->is_on_detour &&
+        (passed = deferred_set_answer_group(client, input)))
+        return passed;
     if (awaits_balancer(client, input) || take_request(client, &request) == STEP_LATER ||
         client_is(client, CLIENT_STATE_CLOSED))
         return 0;

@@ -7,9 +7,7 @@
 
 #include <sys/param.h>
 
-enum {
-    PINS_FOR_LONG = SQL_PREPARE | SQL_LISTEN | SQL_TEMP | SQL_HOLD | SQL_LOAD | SQL_SEED
-};
+enum { PINS_FOR_LONG = SQL_PREPARE | SQL_LISTEN | SQL_TEMP | SQL_HOLD | SQL_LOAD | SQL_SEED };
 
 static uint64_t reset_by_call(const struct sql_fact *call, const struct message *bind)
 {
@@ -26,7 +24,7 @@ static uint64_t reset_by_call(const struct sql_fact *call, const struct message 
     return sql_setting_mask(text);
 }
 
-/* A guard takes no role, or an empty custom setting, for one that has been reset. */
+/* A guard cannot tell SET ROLE NONE, or a custom setting that is set to nothing, from a reset. */
 static bool looks_like_reset(const struct sql_fact *fact)
 {
     return setting_is_role(fact->name) ||
@@ -37,13 +35,17 @@ static bool looks_like_reset(const struct sql_fact *fact)
 static void add_resets(struct inner_resets *resets, const struct catalog *catalog,
                        const struct sql_result *scan, const struct message *bind, bool is_enclosed)
 {
+    static const struct name_set any = { 1, .few = { KEY_OF_ANY_NAME } };
     struct effects effects = stored_code_effects_of(catalog, scan);
     resets->plain |= scan->resets;
     if (effects.flags & SQL_RESETS)
         resets->plain |= effects.resets & suspects_of(catalog->suspects)->resets;
     resets->perhaps |=
         (scan->flags & SQL_DOUBT ? SQL_MASK_OF_ALL : scan->may_reset) | effects_may_reset(effects);
-    resets->is_at_commit |= effects.resets_at_commit;
+    resets->is_at_commit |=
+        (scan->flags | effects.flags) & SQL_DOUBT
+            ? suspects_reached_by(suspects_of(catalog->suspects), &any, 0).resets_at_commit
+            : effects.resets_at_commit;
     resets->defined |= scan->defined_resets;
     if (scan->flags & SQL_DEFINES)
         resets->defined |=
@@ -59,9 +61,8 @@ static void add_resets(struct inner_resets *resets, const struct catalog *catalo
             resets->plain |= sql_setting_mask(fact->name);
         else if (fact->kind == SQL_FACT_RESET_ALL && is_enclosed)
             resets->plain |= ~SQL_MASK_OF_ROLE;
-        else if (fact->kind == SQL_FACT_SET && looks_like_reset(fact) && catalog->suspects)
-            resets->later |=
-                sql_setting_mask(fact->name) & suspects_of(catalog->suspects)->may_reset;
+        else if (fact->kind == SQL_FACT_SET && looks_like_reset(fact))
+            resets->later |= sql_setting_mask(fact->name);
     }
 }
 

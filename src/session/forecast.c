@@ -57,10 +57,29 @@ static bool copy_bound_text(const struct message *bind, uint16_t number, struct 
 }
 
 /* Whatever its type, its cast to text leaves it as it is. */
-static bool is_plain_integer(const struct message *bind, uint16_t number, const char *text)
+static bool is_plain_integer(const struct message *bind, uint16_t number)
 {
-    return bind_is_text(bind, number) && text[0] >= '1' && text[0] <= '9' &&
-           !text[strspn(text, "0123456789")] && strlen(text) < 7;
+    struct span text;
+    if (!bind_find_value(bind, number, &text) || !text.size || text.size >= 7 ||
+        text.data[0] == '0')
+        return false;
+    for (size_t i = 0; i < text.size; i++)
+        if (!isdigit(text.data[i]))
+            return false;
+    return bind_is_text(bind, number);
+}
+
+/* The parameter's value, between the literals that it is joined to. */
+static bool copy_bound_value(const struct forecast_input *input, const struct sql_fact *fact,
+                             struct buffer *out)
+{
+    buffer_append(out, fact->value, fact->parameter_at);
+    if (!copy_bound_text(input->bind, fact->value_parameter, out) ||
+        (fact->value_is_cast && !input->binds_text &&
+         !is_plain_integer(input->bind, fact->value_parameter)))
+        return false;
+    buffer_append_text(out, fact->value + fact->parameter_at);
+    return !out->failed;
 }
 
 static bool apply_set(const struct forecast_input *input, const struct sql_fact *fact,
@@ -75,13 +94,11 @@ static bool apply_set(const struct forecast_input *input, const struct sql_fact 
     bool is_known =
         fact->has_value &&
         (!fact->name_parameter || copy_bound_text(bind, fact->name_parameter, &bound_name)) &&
-        (!fact->value_parameter || copy_bound_text(bind, fact->value_parameter, &bound_value));
+        (!fact->value_parameter || copy_bound_value(input, fact, &bound_value));
     const char *name = fact->name_parameter ? buffer_text(&bound_name) : fact->name;
     const char *value = fact->value_parameter ? buffer_text(&bound_value) : fact->value;
     is_known = is_known && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.")] &&
-               can_be_replayed(input->pool, name) &&
-               (!fact->value_parameter || !fact->value_is_cast ||
-                is_plain_integer(bind, fact->value_parameter, value));
+               can_be_replayed(input->pool, name);
     if (is_known)
         pairs_set(settings, name, value);
     buffer_free(&bound_name);
@@ -161,6 +178,7 @@ static bool foresee_settings(struct forecast *forecast, const struct forecast_in
     if (!is_known && (is_known = shows_its_value(input)))
         buffer_append_text(&forecast->awaited, scan->facts[0].name);
     settings.failed |= !is_known || buffer_size(&settings) > MAX_SETTINGS_BYTES;
+    forecast->has_called = is_known && scan->facts[0].is_call;
     forecast->shape = scan->is_single && !input->bind ? scan->fingerprint : 0;
     return atom_take(&forecast->settings, &settings);
 }
@@ -235,6 +253,7 @@ uint32_t forecast_void(struct forecast *forecast)
         buffer_free(&forecast->awaited);
     forecast->flags = 0;
     forecast->shape = 0;
+    forecast->has_called = false;
     return flags;
 }
 
@@ -242,6 +261,8 @@ uint32_t forecast_fulfil(struct forecast *forecast, struct session *session,
                          struct backend *backend)
 {
     uint32_t pins = session->pins;
+    if (forecast->has_called && !settings_name_a_role(atom_span(session->settings)))
+        pool_of(backend)->set_config_called_at = clock_now_us();
     if (forecast->flags & OF_SETTINGS) {
         atom_assign(&session->settings, forecast->settings);
         atom_assign(&backend->state.settings, forecast->settings);
@@ -274,6 +295,12 @@ static bool has_only_plain_literals(struct span text)
     return !in_string && text.data[text.size - 1] == '\0';
 }
 
+static bool may_be_deferred(const struct pool *pool, const struct session *session,
+                            const char *name)
+{
+    return takes_any_value(pool, name) && !pairs_find(atom_span(session->parameters), name);
+}
+
 bool forecast_defer_set(const struct pool *pool, struct session *session, struct span query)
 {
     static const struct sql_scan_options any = { 0 };
@@ -284,8 +311,7 @@ bool forecast_defer_set(const struct pool *pool, struct session *session, struct
     struct forecast forecast = { 0 };
     bool is_deferred =
         scan.flags == SQL_SETTINGS && scan.fact_count == 1 && fact->kind == SQL_FACT_SET &&
-        takes_any_value(pool, fact->name) &&
-        !pairs_find(atom_span(session->parameters), fact->name) &&
+        may_be_deferred(pool, session, fact->name) &&
         learned_has(pool, LESSON_SET_IS_VALID,
                     span_of(&scan.fingerprint, sizeof scan.fingerprint)) &&
         forecast_add(&forecast,
@@ -295,4 +321,45 @@ bool forecast_defer_set(const struct pool *pool, struct session *session, struct
     forecast_void(&forecast);
     sql_result_free(&scan);
     return is_deferred;
+}
+
+/* The server refuses a search_path that is no list. This knows only the usual kinds of list. */
+static bool is_plain_list(const char *at)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$";
+    for (;; at++) {
+        at += strspn(at, " ");
+        bool is_quoted = *at == '"';
+        size_t size = strspn(at + is_quoted, plain);
+        if (!size || (is_quoted && at[size + 1] != '"'))
+            return false;
+        at += size + (is_quoted ? 2 : 0);
+        if (*at != ',')
+            return !*at;
+    }
+}
+
+const char *forecast_defer_call(const struct pool *pool, struct session *session,
+                                const struct sql_result *scan, const struct message *bind)
+{
+    const struct sql_fact *fact = scan->facts;
+    /* Another role may lack the right to call it. */
+    if (scan->flags != SQL_SETTINGS || scan->fact_count != 1 || !fact->is_call ||
+        fact->name_parameter || fact->local_parameter ||
+        !may_be_deferred(pool, session, fact->name) ||
+        settings_name_a_role(atom_span(session->settings)))
+        return NULL;
+    struct forecast forecast = { 0 };
+    struct forecast_input input = {
+        .pool = pool, .session = session, .scan = scan, .bind = bind, .binds_text = true
+    };
+    const char *value = forecast_add(&forecast, &input)
+                            ? pairs_find(atom_span(forecast.settings), fact->name)
+                            : NULL;
+    if (value && strcmp(fact->name, "search_path") == 0 && !is_plain_list(value))
+        value = NULL;
+    if (value)
+        atom_assign(&session->settings, forecast.settings);
+    forecast_void(&forecast);
+    return value;
 }

@@ -182,7 +182,6 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-
     if (!tracker->session->startup || scan->is_nested || !text.size ||
         memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;

@@ -388,12 +388,12 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
     if (!scan->fact_count && !(scan->flags & ~(SQL_WRITES | SQL_BATCHABLE)))
         return;
     uint32_t flags = scan->fact_count ? note_facts(tracker, scan, bind) : scan->flags;
-    struct forecast_input input = { pool_of(tracker->backend),
-                                    tracker->session,
-                                    scan,
-                                    bind,
-                                    !pending_may_bring_rows(&tracker->backend->pending),
-                                    tracker->changes.flags };
+    struct forecast_input input = { .pool = pool_of(tracker->backend),
+                                    .session = tracker->session,
+                                    .scan = scan,
+                                    .bind = bind,
+                                    .is_next = !pending_may_bring_rows(&tracker->backend->pending),
+                                    .in_doubt = tracker->changes.flags };
     bool needs_forecast = tracker_tracks_state(tracker) &&
                           flags & (SQL_SETTINGS | SQL_RESETS | SQL_ADVISORY | SQL_RELEASES);
     note_flags_except(tracker, flags,

@@ -56,6 +56,28 @@ static enum sql_argument_kind read_value(struct sql_classifier *classifier, stru
     return term->meaning.keyword == KW_NULL ? ARGUMENT_NULL : ARGUMENT_OTHER;
 }
 
+/* Follows a value that || joins from strings and at most one parameter. False if it is not that. */
+static bool read_joined(struct sql_classifier *classifier, struct sql_call *call,
+                        const struct sql_term *term)
+{
+    enum sql_argument_kind *kind = &call->kinds[VALUE];
+    enum sql_token_type type = term->token->type;
+    if (*kind != ARGUMENT_STRING && *kind != ARGUMENT_PARAMETER)
+        return false;
+    if (term->symbol == '|')
+        return ++call->bars <= 2;
+    if (call->bars != 2 ||
+        !(type == SQL_TOKEN_STRING || (type == SQL_TOKEN_PARAMETER && *kind == ARGUMENT_STRING)))
+        return false;
+    call->bars = 0;
+    call->value_is_cast = true;
+    if (type == SQL_TOKEN_PARAMETER)
+        call->parameter_at = (uint16_t)call->value.length;
+    enum sql_argument_kind piece = read_value(classifier, call, term);
+    *kind = piece == ARGUMENT_STRING ? *kind : piece;
+    return true;
+}
+
 static void read_argument(struct sql_classifier *classifier, struct sql_call *call,
                           const struct sql_term *term)
 {
@@ -82,6 +104,9 @@ static void read_argument(struct sql_classifier *classifier, struct sql_call *ca
         sql_name_add_text(call->argument == NAME ? &call->name : &call->value, term->token->text);
         return;
     }
+    if (call->argument == VALUE && call->traits & TRAIT_SET_CONFIG &&
+        read_joined(classifier, call, term))
+        return;
     if (call->argument == NAME && *kind == ARGUMENT_STRING)
         call->name_is_prefix = term->symbol == '|';
     *kind = *kind == ARGUMENT_EMPTY ? read_value(classifier, call, term) : ARGUMENT_OTHER;
@@ -128,6 +153,8 @@ static bool may_spell_seed(const struct sql_call *call)
 
 static void end_set_config(struct sql_classifier *classifier, struct sql_call *call)
 {
+    if (call->bars) /* a variable with the name of a type has followed */
+        call->kinds[VALUE] = ARGUMENT_OTHER;
     struct sql_fact fact = {
         .kind = SQL_FACT_SET_CONFIG,
         .is_local = call->kinds[IS_LOCAL] == ARGUMENT_TRUE,
@@ -137,6 +164,7 @@ static void end_set_config(struct sql_classifier *classifier, struct sql_call *c
         .value_is_null = call->kinds[VALUE] == ARGUMENT_NULL,
         .is_call = true,
         .value_is_cast = call->value_is_cast,
+        .parameter_at = call->parameter_at,
     };
     bool is_literal =
         call->kinds[VALUE] == ARGUMENT_STRING || call->kinds[VALUE] == ARGUMENT_NUMBER;

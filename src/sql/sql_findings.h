@@ -71,7 +71,9 @@ struct sql_call {
     uint16_t parameters[3];
     uint32_t traits; /* of the function */
     bool needs_varying, value_is_cast;
-    bool name_is_prefix; /* the name is a literal with more appended */
+    unsigned bars;         /* that have come since the last piece of the value; || is two */
+    uint16_t parameter_at; /* as in sql_fact */
+    bool name_is_prefix;   /* the name is a literal with more appended */
     struct sql_name name, value;
 };
 

@@ -86,8 +86,9 @@ struct sql_fact {
     char name[SQL_MAX_TEXT + 1];
     /* Of a setting, if it is a plain literal and is sure to be set for the session. */
     bool has_value;
-    bool is_call;       /* of set_config, which returns the value */
-    bool value_is_cast; /* so a parameter may be of any type */
+    bool is_call;          /* of set_config, which returns the value */
+    bool value_is_cast;    /* or joined to literals, so a parameter may be of any type */
+    uint16_t parameter_at; /* the place in `value` of the parameter's */
     char value[SQL_MAX_TEXT + 1];
 };
 

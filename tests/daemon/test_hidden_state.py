@@ -1,4 +1,4 @@
-"""State that no name gives away: a seed under a computed name, and code in an unreadable catalog."""
+"""State that no name gives away: a seed under a computed name, and an unreadable catalog."""
 
 import pytest
 import wire
@@ -104,6 +104,7 @@ def test_without_pg_proc_whoever_reaches_stored_code_is_pinned(drover, forbid):
     assert pins_of(server, "table own_call") == (False, "a")
     for sql in ("""select "Enter"('a')""", "table entrance", "insert into guarded values (1)"):
         assert pins_of(server, sql) == (True, "a"), sql
+    assert "its source could not be read" in str(table(console(server), "show suspects"))
     assert pins_of(server, "table entrance", "postgres") == (False, "a")
     server.wait_for_log("permission denied for table pg_proc; grant this user SELECT")
 

@@ -11,7 +11,9 @@ from wire import SYNC
 from harness import wait_for
 
 STARTUP = {"search_path": "tenant", "app.tenant": "a", "role": "app", "TimeZone": "Asia/Tokyo"}
-SEEN = "concat_ws(' ', {})".format(", ".join(f"current_setting('{name}', true)" for name in STARTUP))
+SEEN = "concat_ws(' ', {})".format(
+    ", ".join(f"current_setting('{name}', true)" for name in STARTUP)
+)
 RIGHT = "tenant a app Asia/Tokyo"
 NOTE = f"insert into public.seen select {SEEN}"
 REFUSED = ["0A000"]
@@ -304,7 +306,7 @@ def errors_of(client, requests):
 
 def test_no_reset_goes_unchecked_on_a_backend_that_is_older_than_the_code(server, postgres):
     """Such a client is refused. One that comes after it has the right backend."""
-    
+
     def make(schema):
         # After a suspect has been defined, a client with a startup setting has the catalog read.
         suspect = "create function code.s() returns void language sql as 'listen news'"
