@@ -50,6 +50,7 @@ struct pending_reply {
     bool hidden;            /* to a message of ours: the client sees nothing of it but an error */
     bool ends_at_error;     /* an internal query that no Sync follows */
     bool is_job;            /* see internal_query_send_job() */
+    bool changes_role;      /* an internal query that does so until it ends */
     bool is_spliced;        /* a Query that holds statements of ours too; `hidden` then varies */
     uint16_t commands_left; /* of a prologue: see internal_query.h */
     void *session;          /* of the client that asked; NULL once it has left, or if we asked */

@@ -48,6 +48,15 @@ static void end_assumption(struct backend *backend, const struct pending_reply *
     atom_assign(&backend->reported, NULL);
 }
 
+/* PostgreSQL 13 reports each change at once, and may then be unable to encode the way back. */
+static bool reports_passing_role(const struct pending_reply *head, struct span body)
+{
+    struct pair pair;
+    return head && head->changes_role && pairs_next(&body, &pair) &&
+           (strcmp(pair.name, "session_authorization") == 0 ||
+            strcmp(pair.name, "is_superuser") == 0);
+}
+
 /* False if the reply makes no sense here. */
 static bool take_reply(struct backend *backend, const struct message *reply)
 {
@@ -57,6 +66,8 @@ static bool take_reply(struct backend *backend, const struct message *reply)
         backend_fail(backend, error_field(reply->body, 'M'), reply->body);
         return true;
     }
+    if (reply->type == 'S' && reports_passing_role(head, reply->body))
+        return true;
     if (reply->type == 'S' && backend->reported) {
         take_parameter(backend, reply->body);
         return true;

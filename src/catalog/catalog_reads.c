@@ -19,7 +19,8 @@
  */
 #define IS_BUILT_IN_OF_NODE                                                                    \
     "(p.oid < 16384 AND provolatile <> 'i' AND (provolatile = 'v' OR proparallel <> 's'"       \
-    " OR proname ~ '^(pg_|txid_|mxid_|version$)') AND proname !~ '^(random|random_normal"      \
+    " OR proname ~ '^(pg_|txid_|mxid_|inet_server_|version$)')"                                \
+    " AND proname !~ '^(random|random_normal"                                                  \
     "|gen_random_uuid|uuidv[47]|array_shuffle|array_sample|bernoulli|system|clock_timestamp"   \
     "|timeofday|age|pg_sleep|pg_sleep_for|pg_sleep_until|pg_typeof|pg_has_role|pg_column_size" \
     "|current_setting|set_config)$')"

@@ -28,7 +28,7 @@ __attribute__((format(printf, 3, 0))) void
 refusal_make(struct hook_refusal *refusal, const char *sqlstate, const char *format, va_list args);
 
 /* Appends the failing command, with a terminator. It is the same in any encoding. A connection for
- * physical replication takes no SQL, and gets a backup with an option that cannot be. */
+ * physical replication takes no SQL, and gets a SHOW of a setting that does not exist. */
 void refusal_write_command(struct buffer *sql, const struct hook_refusal *refusal, bool takes_sql);
 
 /* False unless those are the fields of the error for such a command. Without `in_utf8`, the message

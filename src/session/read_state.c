@@ -363,6 +363,9 @@ void read_state_start(struct tracker *tracker)
                         " AND name OPERATOR(pg_catalog.<>) '" INTERNAL_NAME "'");
     internal_query_add_buffer(tracker->backend, &sql);
     internal_query_send(tracker->backend, on_answer, tracker);
+    struct pending *pending = &tracker->backend->pending;
+    if (!pending->queue.failed)
+        pending_at(pending, pending_count(pending) - 1)->changes_role = true;
 }
 
 bool read_state_before_move(struct tracker *tracker)
