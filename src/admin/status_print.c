@@ -105,7 +105,7 @@ static void print_routes(const json_t *routes)
 static void print_children(const json_t *status)
 {
     const json_t *children = json_object_get(status, "children");
-    printf("children   %zu of %.0f", json_array_size(children),
+    printf("%-10s %zu of %.0f", text(status, "process_model").text, json_array_size(children),
            part_number(status, "limits", "children"));
     const char *separator = ": ";
     for (int state = CHILD_STATES; state-- > 0;) {

@@ -49,6 +49,7 @@ def test_it_names_waiters_and_holders_in_text_fit_for_a_terminal(drover, own_pos
     assert status(server)["waiting"][0]["user"] == name
     text = server.control("status").stdout
     assert f"(h), idle on backend {holder.backend_pid()}: advisory_lock" in text
+    assert "\nworkers    2 of 2: " in text
     assert "(w)" in text.partition("Waiting longest")[2]
     assert "\\x0a\\x1b[2Jé/app" in text
     assert "\033" not in text
