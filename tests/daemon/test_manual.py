@@ -1,8 +1,9 @@
-"""The manual and the sample files name only what exists."""
+"""The manual and the sample files name only what exists, and their examples work."""
 
 import json
 import re
 
+from logins import PASSWORD, SCRAM, is_admitted
 from operator_tools import request, with_http
 
 from harness import ROOT, run
@@ -49,6 +50,42 @@ def test_every_link_leads_somewhere():
         target = page.parent / path if path else page
         assert target.exists(), f"{page.name}: {path}"
         assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+
+
+def test_the_setup_that_stores_no_password_works_as_written(drover, own_postgres, identity):
+    page = (ROOT / "docs/authentication.md").read_text()
+    settings, hba, sql, shell = re.findall(r"^```\w*\n(.*?)^```", page, re.M | re.S)[:4]
+    backend = own_postgres(hba=[f"hostssl all all all {SCRAM}"], tls=identity)
+    backend.sql(sql)
+    roles = {
+        "plain": ("", True),
+        "lasting": ("valid until 'infinity'", True),
+        "future": ("valid until '2999-01-01'", True),
+        "past": ("valid until '2001-01-01'", False),
+        "never": ("valid until '-infinity'", False),
+        "boss": ("superuser", False),
+    }
+    for name, (more, _) in roles.items():
+        backend.sql(f"create role {name} login password '{PASSWORD}' {more}")
+    files = {
+        "page.conf": settings.replace("'*'", "127.0.0.1").replace("db.example.com", "localhost"),
+        "pool_hba.conf": hba,
+        "pool_passwd": re.search(r"echo '(.*)'", shell)[1],
+        "server.crt": identity.cert.read_text(),
+        "server.key": identity.key.read_text(),
+        "root.crt": identity.ca.read_text(),
+    }
+    server = drover(backend, include="page.conf", files=files)
+    for name, (_, gets_in) in roles.items():
+        assert is_admitted(server, name, tls=True) == gets_in, name
+    assert not is_admitted(server, "plain")
+
+    backend.reload(hba=["hostssl all all all md5"])
+    backend.sql(f"set password_encryption = md5; create role aged login password '{PASSWORD}'")
+    assert not is_admitted(server, "aged", tls=True)
+    server.configure(files={"pool_hba.conf": hba.replace(SCRAM, "md5")})
+    server.reload()
+    assert is_admitted(server, "aged", tls=True) and is_admitted(server, "plain", tls=True)
 
 
 def test_the_metrics_are_those_of_the_manual_and_the_alerts(drover):
