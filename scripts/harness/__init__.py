@@ -9,7 +9,7 @@ from .certificates import Authority, Identity
 from .droverd import Droverd
 from .lifetime import HarnessError, Resource, TempDir, exit_on_signals, wait_for
 from .ports import free_port, is_listening
-from .postgres import Postgres, bindir_of_at_least, pg_program
+from .postgres import Postgres, bindir_of_at_least, pg_program, pg_version
 from .process import Process, run
 from .settings import Settings, format_settings
 
@@ -32,6 +32,7 @@ __all__ = [
     "free_port",
     "is_listening",
     "pg_program",
+    "pg_version",
     "run",
     "wait_for",
 ]

@@ -27,6 +27,7 @@ _DEFAULTS: Settings = {
     "shared_buffers": "32MB",
     "dynamic_shared_memory_type": "mmap",
     "log_line_prefix": "%m [%p] %u@%d ",
+    "password_encryption": "scram-sha-256",  # md5 before PostgreSQL 14
 }
 
 
@@ -42,13 +43,18 @@ def _bindir() -> Path:
     raise HarnessError("found no PostgreSQL server: install one, or set DROVER_PG_BINDIR")
 
 
+@functools.cache
+def pg_version(bindir: Path | None = None) -> int:
+    """The major version of that installation, or of the chosen one."""
+    return int(re.findall(r" (\d+)", run([(bindir or _bindir()) / "postgres", "--version"]))[0])
+
+
 def bindir_of_at_least(version: int) -> Path:
     """The chosen installation if it is that new; else one that is, for Postgres(bindir=...)."""
     roots = (Path("/"), Path("/opt/drover-test-postgresql"))
     others = (path for root in roots for path in root.glob("usr/lib/postgresql/*/bin/postgres"))
     for server in (pg_program("postgres"), *others):
-        found = re.search(r" (\d+)", run([server, "--version"]))
-        if found and int(found[1]) >= version:
+        if pg_version(server.parent) >= version:
             return server.parent
     raise HarnessError(f"found no PostgreSQL {version} or later: run scripts/install-new-postgres")
 

@@ -7,6 +7,8 @@ belongs to that road alone, so that no road is found by way of another.
 import re
 from typing import NamedTuple
 
+from versions import cases_since
+
 
 class Road(NamedTuple):
     schema: str
@@ -75,10 +77,15 @@ _ROADS = {
     "sql function": road(
         "create function @() returns int language sql as 'select act()'", "select @()"
     ),
-    "begin atomic": road(
-        "create function @() returns int begin atomic select act(); end", "select @()"
+    **cases_since(
+        14,
+        {
+            "begin atomic": road(
+                "create function @() returns int begin atomic select act(); end", "select @()"
+            ),
+            "return": road("create function @() returns int return act()", "select @()"),
+        },
     ),
-    "return": road("create function @() returns int return act()", "select @()"),
     "argument default": road(function("@(n int default act())", "return n"), "select @()"),
     "trigger": road(TABLE + trigger("@"), INSERT),
     "statement trigger": road(TABLE + trigger("@", "before delete", "statement"), "delete from @"),
@@ -96,9 +103,14 @@ _ROADS = {
         TABLE + trigger("@") + function("@_f()", f"{INSERT}; return 1"), "select @_f()"
     ),
     "trigger by a with query": road(TABLE + trigger("@"), f"with w as ({INSERT}) select 1"),
-    "trigger by merge": road(
-        TABLE + trigger("@"),
-        "merge into @ using (select) s on false when not matched then insert values (1)",
+    **cases_since(
+        15,
+        {
+            "trigger by merge": road(
+                TABLE + trigger("@"),
+                "merge into @ using (select) s on false when not matched then insert values (1)",
+            )
+        },
     ),
     "trigger under a view": road(
         TABLE + trigger("@") + "create view @_v as table @", "insert into @_v values (1)"

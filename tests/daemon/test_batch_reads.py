@@ -26,7 +26,7 @@ SCHEMA = """
     create table others as table items;
     grant select on items to public;
     create sequence counter;
-    create function own(int) returns int return $1;
+    create function own(int) returns int language sql as 'select $1';
     create function tell(id int) returns int language plpgsql as
         $$ begin raise notice 'for %', id; return id; end $$;
     create function act(id int, v text) returns text language plpgsql as $$ begin

@@ -11,7 +11,7 @@ import pytest
 from servers import Database
 from traffic import tool
 
-from harness import run
+from harness import pg_version, run
 
 CLIENTS, ROUNDS, POOL_SIZE = 8, 10, 3
 IDS = range(1, CLIENTS + 1)
@@ -117,8 +117,9 @@ def test_pgbench(site, tmp_path):
     pgbench("--initialize", "--unlogged-tables")
     for protocol in ("simple", "extended", "prepared"):
         load("-M", protocol)
-    for protocol in ("extended", "prepared"):
-        load("-M", protocol, "-f", pipeline)
+    if pg_version() >= 14:
+        for protocol in ("extended", "prepared"):
+            load("-M", protocol, "-f", pipeline)
     load("--connect", "--select-only")
     (sums,) = site.ask(
         "set search_path = site; select (select sum(abalance) from pgbench_accounts),"

@@ -11,6 +11,7 @@ from observe import eventually, process_of
 from operator_tools import request, with_http
 from tap import Tap
 from traffic import hold, is_dropped
+from versions import since
 
 from harness import wait_for
 from harness.process import family, send_signal
@@ -279,6 +280,7 @@ def test_a_smart_shutdown_of_the_server_cuts_nobody(drover, mode, own_postgres):
     assert holder.query("commit").tags == ["COMMIT"]
 
 
+@since(14)
 def test_the_greeting_follows_a_promotion_as_soon_as_a_probe_finds_it(drover, mode, pair):
     primary, standby = pair
     primary.stop()

@@ -160,6 +160,8 @@ def play(endpoint, steps):
             replies += client.exchange(*arguments)
         rows = client.rows("select n from numbers order by n")
     outline = [("E", each.fields["C"]) if each.kind == "E" else each for each in replies]
+    # PostgreSQL 13 reports a setting at once; droverd and later versions, with ReadyForQuery.
+    outline.sort(key=lambda each: each[0] == "S")
     return outline, rows, [each.fields["M"] for each in replies.of("E")]
 
 
@@ -212,6 +214,8 @@ def test_physical_replication_gets_the_hooks_error(server):
     client = server.connect("postgres", startup={"replication": "true"})
     (error,) = client.query("DROP_REPLICATION_SLOT forbidden").of("E")
     assert (error.fields["C"], error.fields["M"]) == ("42P01", BY_HOOK)
+    command = "refuse all " + 'a.b "c" ... ' * 50
+    assert client.query(command).of("E")[0].fields["M"].endswith(f"? {command}")
     assert client.query("IDENTIFY_SYSTEM").check().rows
 
 

@@ -8,6 +8,7 @@ import pytest
 import wire
 from logins import PASSWORD, SCRAM, Guarded, by, refusal, visit
 from traffic import hold
+from versions import by_version
 
 from harness import HarnessError, pg_program, run
 
@@ -216,7 +217,7 @@ def test_the_greeting_follows_a_promotion(drover, mode, own_postgres):
     with own_postgres().standby() as standby:
         server = drover(standby, auth_cache_ttl="100ms", **ONE_PROCESS)
         reader = server.connect()
-        assert reader.parameters["in_hot_standby"] == "on"
+        assert reader.parameters.get("in_hot_standby") == by_version(None, v14="on")
         assert server.value("select pg_is_in_recovery()") == "t"
         standby.promote()
         standby.sql("select pg_sleep(0.15)")

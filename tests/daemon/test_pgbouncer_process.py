@@ -198,11 +198,11 @@ def test_who_waits_for_a_server_that_refuses_connections(home, postgres, pooler,
 
     def has_lost_its_servers():
         on_socket = "client_port = -1 and pid <> pg_backend_pid()"
-        postgres.ask(
-            f"select pg_terminate_backend(pid, 30000) from pg_stat_activity where {on_socket}"
+        ended = postgres.ask(
+            f"select pg_terminate_backend(pid) from pg_stat_activity where {on_socket}"
         )
         with server.console() as console:
-            return not console.rows("show servers")
+            return not ended and not console.rows("show servers")
 
     hand_over(home)
     link, databases = home / "late", {"app": f"host={home}/late port={postgres.port}"}

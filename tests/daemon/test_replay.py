@@ -3,6 +3,7 @@
 import pytest
 import wire
 from observe import wait_until_read
+from versions import since
 from wire import SYNC
 
 
@@ -55,6 +56,7 @@ def loader(postgres):
     postgres.ask("drop owned by loader; drop role porter, loader")
 
 
+@since(15)
 @pytest.mark.parametrize(("then", "user"), [("select 1", "loader"), ("reset role", "porter")])
 def test_a_setting_that_needs_a_role_follows(loader, drover, mode, then, user):
     look = "select current_user, current_setting('session_replication_role')"
@@ -206,7 +208,8 @@ def test_a_setting_made_under_a_local_role_follows(drover, postgres):
 def test_stored_code_that_blanks_a_default_does_so_for_its_caller_alone(drover, postgres):
     postgres.ask(
         "create role lodger login; alter role lodger set app.tenant = 'public';"
-        "create function blank() returns text return set_config('app.tenant', '', false)"
+        "create function blank() returns text language sql"
+        " as $$ select set_config('app.tenant', '', false) $$"
     )
     server = drover(pool_mode="transaction", pool_size=1)
     client, other = server.connect("lodger"), server.connect("lodger")

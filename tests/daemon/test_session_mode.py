@@ -4,6 +4,7 @@ import pytest
 import wire
 from observe import process_of
 from traffic import Load
+from versions import BACKUP_START
 
 from harness import wait_for
 
@@ -116,7 +117,7 @@ def test_state_that_discard_all_keeps_does_not_reach_the_next_client(one_child, 
     server = one_child()
     for _ in range(2):
         client = server.connect(user="postgres")
-        client.exchange(send("select pg_backup_start('mine', true)")).check()
+        client.exchange(send(f"select {BACKUP_START}")).check()
         client.terminate()
 
 

@@ -20,7 +20,8 @@ def shared_cluster():
         cluster.primary.sql(
             "create table counter (n int); insert into counter values (0);"
             " create table log (n int); grant all on counter, log to public;"
-            " create function f() returns int return 1; create function g() returns int return 1",
+            " create function f() returns int language sql as 'select 1';"
+            " create function g() returns int language sql as 'select 1'",
             database="app",
         )
         yield cluster

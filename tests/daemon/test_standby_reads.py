@@ -10,6 +10,7 @@ from observe import wait_until_read
 from roads import ROADS, common_schema
 from servers import MODES, Drover
 from standbys import Cluster, catch_up, mark
+from versions import by_version, since
 
 from harness import wait_for
 
@@ -32,8 +33,6 @@ SCHEMA = """
     create function reads() returns bigint language plpgsql
         as $$ declare n bigint; begin select count(*) into n from t; return n; end $$;
     create function writes() returns int language sql as 'update counter set n = n + 1 returning n';
-    create function writes_atomic() returns int
-        begin atomic update counter set n = n returning n; end;
     create function hides_a_write() returns int language plpgsql stable
         as $$ begin return writes(); exception when others then return -1; end $$;
     create function notifies() returns void language plpgsql as $$ begin notify a; end $$;
@@ -49,7 +48,11 @@ SCHEMA = """
     create table rows (tenant text, n int); insert into rows values ('a', 1), ('b', 2);
     alter table rows enable row level security; grant select on rows, t to other;
     create policy own on rows using (tenant = current_setting('app.tenant', true));
-"""
+    create function writes_atomic() returns int
+""" + by_version(
+    "language sql as 'update counter set n = n returning n'",
+    v14="begin atomic update counter set n = n returning n; end",
+)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +107,8 @@ def test_reads_go_and_give_the_primarys_result(cluster, server):
         token = mark()
         reply = connection.query(f"{sql} {token}")
         assert cluster.nodes_that_saw(token) == STANDBY, sql
-        assert reply == direct.query(sql), sql
+        # PostgreSQL 13 also reports a change that does not outlast the request.
+        assert reply == [each for each in direct.query(sql) if each.kind != "S"], sql
 
 
 STAYS = (
@@ -297,7 +301,7 @@ def test_settings_and_the_role_follow(cluster, server):
         assert reply.rows == [(number, "other", "2020-01-01 09:00:00+09")]
         assert "S" not in reply.kinds
         assert cluster.nodes_that_saw(token) == STANDBY
-    assert connection.parameters["in_hot_standby"] == "off"
+    assert connection.parameters.get("in_hot_standby") == by_version(None, v14="off")
     stranger = server.connect()
     assert stranger.rows(
         "select current_user, coalesce(current_setting('app.tenant', true), '')"
@@ -335,7 +339,7 @@ def test_a_client_still_reads_its_own_last_number(cluster, server):
         (["begin read only"], STANDBY),
         (["start transaction isolation level read committed, read only"], STANDBY),
         (["begin", "set transaction read only"], STANDBY),
-        (["set default_transaction_read_only = on", "begin"], STANDBY),
+        pytest.param(["set default_transaction_read_only = on", "begin"], STANDBY, marks=since(14)),
         (["begin"], PRIMARY),
         (["begin read only", "set transaction read write"], PRIMARY),
         (["begin read only", "set transaction_read_only = off"], PRIMARY),

@@ -13,6 +13,7 @@ from operator_tools import ADMIN, console, table
 from roads import ROADS, UNNAMED_ROADS, common_schema, function, road, trigger, with_own_names
 from servers import Database, Drover
 from traffic import ONE_AT_A_TIME
+from versions import cases_since
 from wire import SYNC
 
 from harness import wait_for
@@ -260,11 +261,17 @@ SOURCES = {
         road(f"create table @ (t text check ({SET_TENANT} = t))", "insert into @ values ('a')"),
         TENANT,
     ),
-    "begin atomic that sets": (
-        road(
-            f"create function @() returns text begin atomic select {SET_TENANT}; end", "select @()"
-        ),
-        TENANT,
+    **cases_since(
+        14,
+        {
+            "begin atomic that sets": (
+                road(
+                    f"create function @() returns text begin atomic select {SET_TENANT}; end",
+                    "select @()",
+                ),
+                TENANT,
+            )
+        },
     ),
     "update of pg_settings": (
         running("update pg_settings set setting = '7s' where name = 'lock_timeout'"),

@@ -27,7 +27,7 @@ def psql(server, options, user="app", **variables):
 
 def test_libpq_verifies_us_and_plain_clients_still_work(secure, authority):
     server = secure()
-    assert psql(server, f"sslmode=verify-full sslrootcert={authority.cert}") == "1"
+    assert psql(server, f"host=localhost sslmode=verify-full sslrootcert={authority.cert}") == "1"
     assert psql(server, "sslmode=disable") == "1"
 
 

@@ -4,7 +4,10 @@ import time
 
 import pytest
 import wire
+from versions import since
 from wire import ServerError
+
+from harness import pg_version
 
 
 @pytest.fixture
@@ -68,7 +71,7 @@ def test_code_that_seeds_out_of_sight_seeds_nobody_else(server, postgres):
     _, (_, (seeded, _)) = visit(postgres, "set seed = 0.5", "select random()")
     body = "language sql set seed = 0.5 as 'select 1'"
     # Later versions refuse a function's own SET of the seed.
-    if int(postgres.value("show server_version_num")) >= 160000:
+    if pg_version() >= 16:
         body = "language plpgsql as 'begin set seed = 0.5; return 1; end'"
     postgres.ask(f"create function sow() returns int {body}")
     try:
@@ -175,6 +178,7 @@ def log_in_with_timeout(request, postgres):
     postgres.ask("alter role other reset idle_session_timeout")
 
 
+@since(14)
 def test_idle_session_timeout_runs_from_the_clients_own_login(
     server, postgres, log_in_with_timeout
 ):
@@ -187,6 +191,7 @@ def test_idle_session_timeout_runs_from_the_clients_own_login(
     assert last_words.sqlstates == ends[1].read_to_end().sqlstates == ["57P05"]
 
 
+@since(14)
 def test_an_idle_backend_is_closed_before_the_server_would_end_it(drover, mode):
     server = drover(log_min_messages="debug1")
     server.value("select 1", startup={"options": "-c idle_session_timeout=3s"})

@@ -99,6 +99,7 @@ class Member(TempDir):
                 "parameters": {
                     "unix_socket_directories": str(self.path),
                     "fsync": "off",
+                    "password_encryption": "scram-sha-256",
                     "shared_buffers": "32MB",
                     "dynamic_shared_memory_type": "mmap",
                 },

@@ -1,5 +1,6 @@
 """Scripts on the protocol's flow: queries, pipelines, portals, COPY, cancel, size."""
 
+from versions import by_version
 from wire import (
     COPY_DONE,
     FLUSH,
@@ -486,8 +487,9 @@ ENDINGS = {
         run("") + SYNC,
         retry_on_timeout("reset all"),
     ],
-    "a statement amid COPY ends the session": [
-        fails("08P01 08P01", parse(COPY_IN) + run("") + run("") + SYNC),
+    # From PostgreSQL 14 on, it ends the session too.
+    "a statement amid COPY": [
+        fails(by_version("08P01", v14="08P01 08P01"), parse(COPY_IN) + run("") + run("") + SYNC),
         leave("close"),
         UNPINNED,
     ],

@@ -1,8 +1,9 @@
 """Scripts on settings and roles, which follow a client and never pin it."""
 
+from versions import by_version
 from wire import SYNC, extended, parse, query, run
 
-from .script import UNPINNED, B, C, admin, by, fails, leave, login, retry_on_timeout
+from .script import PINNED, UNPINNED, B, C, admin, by, fails, leave, login, retry_on_timeout
 
 SET = "set lock_timeout = '3s'"
 SHOW = "show lock_timeout"
@@ -225,9 +226,11 @@ CHANGES = {
         admin(
             "create view elsewhere.pg_settings as select 1;"
             " do $$ begin execute 'create function elsewhere.set_' || 'config(text, text, bool)'"
-            " || ' returns text return null'; end $$;"
-            " create function elsewhere.current_setting(text) returns text return 'hidden';"
-            " create function elsewhere.never(text, text) returns bool return false;"
+            " || ' returns text language sql as ''select null''';"
+            " end $$; create function elsewhere.current_setting(text) returns text"
+            " language sql as $$ select 'hidden' $$;"
+            " create function elsewhere.never(text, text) returns bool"
+            " language sql as 'select false';"
             " create operator elsewhere.="
             " (function = elsewhere.never, leftarg = text, rightarg = text)"
         ),
@@ -319,6 +322,8 @@ SUPERUSER_CASES = {
     "a reported value that the client's encoding lacks": [
         'set session authorization "Rôle ""x"""',
         "set client_encoding = 'KOI8R'",
+        # PostgreSQL 13 fails to report the role again after droverd has read the session's state.
+        *by_version([PINNED], v14=[]),
         B("select 1"),
         "select length(session_user)",
         "show client_encoding",

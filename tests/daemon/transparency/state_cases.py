@@ -1,6 +1,9 @@
 """Scripts on state that cannot move: it pins, it unpins, and it never reaches the next client."""
 
+from versions import BACKUP_START, BACKUP_STOP, by_version
 from wire import FLUSH, SYNC, bind, copy_data, execute, extended, function_call, parse, query, run
+
+from harness import pg_version
 
 from .script import (
     PINNED,
@@ -98,7 +101,7 @@ TEMPORARY_OBJECTS = {
     "view": ("create or replace temp view mine as select 1", "table mine", "drop view mine"),
     "sequence": ("create temp sequence mine", "select nextval('mine')", "drop sequence mine"),
     "function": (
-        "create function pg_temp.mine() returns int return 1",
+        "create function pg_temp.mine() returns int language sql as 'select 1'",
         "select pg_temp.mine()",
         "drop function pg_temp.mine",
     ),
@@ -293,7 +296,10 @@ HIDDEN = {
         ]
         for name, definition in {
             "SET": "language plpgsql as 'begin SET SESSION app.a.b = 1; end'",
-            "set_config": "begin atomic select set_config('app.a.b', v, false); end",
+            "set_config": by_version(
+                "language sql as $$ select set_config('app.a.b', v, false) $$",
+                v14="begin atomic select set_config('app.a.b', v, false); end",
+            ),
             "EXECUTE": "language plpgsql as $$ begin execute 'set app.a.b to ' || v; end $$",
         }.items()
     },
@@ -450,14 +456,16 @@ LEAVING = {
     for states, ways in [(LAST_STATES, ("terminate", "reset")), (HALF_SENT, ("close",))]
     for state, steps in states.items()
     for how in ways
+    # PostgreSQL 13 answers a Terminate amid COPY with an error, and goes on.
+    if not (how == "terminate" and state.endswith("copy")) or pg_version() >= 14
 }
 
 SUPERUSER_CASES = {
     "a backup": [
-        "select from pg_backup_start('mine', true)",
+        f"select from {BACKUP_START}",
         PINNED,
-        B(fails("55000", "select from pg_backup_stop(false)")),
-        "select from pg_backup_stop(false)",
+        B(fails("55000", f"select from {BACKUP_STOP}")),
+        f"select from {BACKUP_STOP}",
     ],
     "a temporary replication slot": [
         "select from pg_create_physical_replication_slot('s' || pg_backend_pid(), false, true)",

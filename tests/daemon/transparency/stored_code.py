@@ -3,14 +3,22 @@
 Whatever they set is named in their source, so none may pin a client, apart from PINNING.
 """
 
-SCHEMA = """
+from versions import by_version
+
+
+def _returning(value):
+    """A body that the server keeps as a tree, where it can."""
+    return by_version(f"language sql as $$ select {value} $$", v14=f"return {value}")
+
+
+SCHEMA = f"""
     create function public.enter(who text) returns text
-        return set_config('app.tenant', who, false);
+        {_returning("set_config('app.tenant', who, false)")};
     create function public.visit(who text) returns text language sql
         as $$ select set_config('app.tenant', who, true) $$;
     create function public.be_patient() returns text language plpgsql
         as $$ begin set lock_timeout = '4s'; return 'patient'; end $$;
-    create function public.changing(who text) returns text return who;
+    create function public.changing(who text) returns text {_returning("who")};
     create function public.around(who text) returns text language plpgsql
         as $$ begin return public.changing(who); end $$;
     create function public.attempt(who text) returns text language plpgsql as $$
@@ -23,8 +31,8 @@ SCHEMA = """
     create view public.lobby as select 'nobody' who;
     grant all on public.guests, public.lobby to public;
 
-    create function public.take(key int) returns bool return pg_try_advisory_lock(key);
-    create function public.give_back(key int) returns bool return pg_advisory_unlock(key);
+    create function public.take(key int) returns bool {_returning("pg_try_advisory_lock(key)")};
+    create function public.give_back(key int) returns bool {_returning("pg_advisory_unlock(key)")};
     create procedure public.make_mine() language plpgsql
         as 'begin create temp table mine as select 1; end';
     create procedure public.subscribe() language plpgsql as 'begin listen quiet; end'
@@ -57,7 +65,11 @@ DDL = (
         template.format(result.format(argument))
         for result in _RESULTS
         for template, argument in (
-            ("create or replace function public.changing(who text) returns text return {}", "who"),
+            (
+                "create or replace function public.changing(who text) returns text "
+                + _returning("{}"),
+                "who",
+            ),
             ("create or replace view public.lobby as select {} who", "'lobby'::text"),
             ("alter table public.guests alter note set default {}", "'default'::text"),
         )
