@@ -43,7 +43,8 @@ def test_other_startup_settings_reuse_the_backend(one_child):
         {"application_name": "b"},
         {},
     ):
-        client = server.connect(startup=startup)
+        # In the other database, tests leave code that might reset work_mem.
+        client = server.connect(database="postgres", startup=startup)
         seen += client.rows(look)
         client.terminate()
     pid = seen[0][0]
