@@ -61,11 +61,15 @@ static void view_reads(struct node_view *node, const struct read_record *record)
 
 /* For want of a primary, clients may be sent to a standby. A primary that is down stays the
  * primary. */
-static void judge_node(struct node_view *node, int chosen)
+static void judge_node(struct node_view *node, int chosen, const struct address_record *address)
 {
     const struct posted_cluster *cluster = node->cluster->posted;
     node->is_used = cluster->choice != NODE_CHOICE_PRIMARY || node->posted->id == chosen;
-    bool is_presumed = node->posted->id == chosen && node->role == NODE_ROLE_UNKNOWN;
+    /* Where probes may not log in, the last login for a client still tells of a standby. */
+    bool met_standby =
+        !cluster->is_watched && node->status == NODE_STATUS_UP && address->standby_met_at;
+    bool is_presumed =
+        node->posted->id == chosen && node->role == NODE_ROLE_UNKNOWN && !met_standby;
     node->is_primary = is_presumed || (node->is_used && node->role == NODE_ROLE_PRIMARY);
 }
 
@@ -81,9 +85,10 @@ static void view_cluster(struct snapshot *snapshot, const struct shared *shared,
     for (size_t i = posted->first_node; i < posted->first_node + posted->node_count; i++) {
         struct node_view *node = &snapshot->nodes[i];
         *node = (struct node_view){ .posted = &snapshot->posted.nodes[i], .cluster = cluster };
-        view_node(node, keyed_find(shared->addresses, node->posted->address));
-        judge_node(node, chosen);
-        view_reads(node, &keyed_find(shared->addresses, node->posted->address)->reads);
+        const struct address_record *address = keyed_find(shared->addresses, node->posted->address);
+        view_node(node, address);
+        judge_node(node, chosen, address);
+        view_reads(node, &address->reads);
         if (!node->changed_at)
             node->changed_at = shared->started_at;
         if (node->posted->id == chosen)

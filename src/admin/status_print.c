@@ -66,7 +66,9 @@ static void print_nodes(const json_t *nodes)
         const json_t *node = json_array_get(nodes, i);
         printf("node %-5.0f %s:%.0f, %s", number(node, "id"), text(node, "host").text,
                number(node, "port"), text(node, "status").text);
-        if (json_is_true(json_object_get(node, "primary")))
+        if (!strcmp(text(node, "status").text, "up") && !strcmp(text(node, "role").text, "unknown"))
+            printf(", role unknown (check sr_check_user)");
+        else if (json_is_true(json_object_get(node, "primary")))
             printf(", primary");
         else if (text(node, "role").text[0] && strcmp(text(node, "role").text, "unknown") != 0)
             printf(", %s%s", text(node, "role").text,

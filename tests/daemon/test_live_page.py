@@ -119,6 +119,19 @@ def test_a_standby_is_never_called_the_primary(drover, pair, open_page):
     page.shows("verdict", "All is well")
 
 
+def test_a_role_that_probes_cannot_learn_is_not_guessed(drover, pair, open_page):
+    _, standby = pair
+    server = drover(standby, sr_check_user="nobody", **with_http())
+    page = open_page(server)
+    page.shows("nodes", "up, role unknown")
+    assert "up, role unknown (check sr_check_user)\n" in server.control("status").stdout
+    assert server.value("select pg_is_in_recovery()") == "t"
+    assert not document(server, "/status")["nodes"][0]["primary"]
+    assert request(server, "/health").status == 200
+    server.reload(sr_check_user="other")
+    page.shows("nodes", "up, standby")
+
+
 def test_refusals_name_the_limit(drover, open_page, clock):
     limits = {"max_client_conn": 2, "max_user_client_connections": 1}
     server = drover(env=clock.env, **limits, **BY_TRANSACTION, **with_http())

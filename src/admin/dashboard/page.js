@@ -193,7 +193,8 @@ const address = (it) => `${it.host}:${it.port}`;
 
 function nodeKey(node) {
   const colours = { up: "good", down: "waiting", unknown: "passing" };
-  const role = node.primary ? "primary" : { standby: "standby", primary: "primary, not in use" }[node.role];
+  const role = node.status === "up" && node.role === "unknown" ? "role unknown (check sr_check_user)"
+    : node.primary ? "primary" : { standby: "standby", primary: "primary, not in use" }[node.role];
   return key(colours[node.status], `${address(node)} ${node.status === "unknown" ? "not yet tried" : node.status}${role ? `, ${role}` : ""}`);
 }
 
