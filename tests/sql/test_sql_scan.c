@@ -440,6 +440,7 @@ static void plain_values_are_known(void **state)
     check_value("set a = -1.50", "-1.50");
     check_value("set search_path = A, \"B\", '$user'", SQL_LIST_MARK "'a','B','$user'");
     check_value("select pg_catalog.set_config('a.b', 7::text, false) as c", "7");
+    check_value("select set_config('a', 'b' || 'c', false)", "bc");
     static const char *const unknown[] = {
         "set a = 007",
         "set a = 1e3",
@@ -448,7 +449,10 @@ static void plain_values_are_known(void **state)
         "set a = 'it''s'",
         "set a = '\xC3\xA9'",
         "set a from current",
-        "select set_config('a', 'b' || 'c', false)",
+        "select set_config('a', 'b' || c, false)",
+        "select set_config('a', 'b' || text, false)",
+        "select set_config('a', 'b' | 'c', false)",
+        "select set_config('a', $1 || 'b' || $2, false)",
         "select set_config('a', 'yes'::bool::text, false)",
         "select set_config('a', 'b', x)",
         "select set_config('a', 'b', false) where x",
