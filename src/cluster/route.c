@@ -86,6 +86,20 @@ bool route_lacks_primary(struct route *route)
                NODE_STATUS_DOWN;
 }
 
+bool route_may_come_back(struct route *route)
+{
+    const struct shared *shared = route->process->shared;
+    const struct route_entry *entry = route_now(route)->entry;
+    for (size_t i = 0; entry && i < entry->cluster->node_count; i++) {
+        const struct node *node = &entry->cluster->nodes[i];
+        const struct address_record *record = keyed_find(shared->addresses, node_address(node));
+        if ((!route->primary || node == route->primary) && !record->is_silent &&
+            (record->primary_met_at || record->standby_met_at))
+            return true;
+    }
+    return false;
+}
+
 int64_t route_missed_since(struct route *route)
 {
     const struct route_entry *entry = route_now(route)->entry;

@@ -64,6 +64,12 @@ bool route_can_fail_over(struct route *route);
 /* Whether it can, and the monitor knows of no primary that is up. */
 bool route_lacks_primary(struct route *route);
 
+/*
+ * Whether its server is worth waiting for though no other can take over: it has been seen working,
+ * so the address is right, and the health checks do not find it hung.
+ */
+bool route_may_come_back(struct route *route);
+
 /* When the last of its nodes was found not to take connections, by the wall clock; or 0. */
 int64_t route_missed_since(struct route *route);
 

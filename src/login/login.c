@@ -253,8 +253,6 @@ static bool may_wait_for_primary(struct client *client, const char *outage, int6
  */
 static bool waits_as_in_pgbouncer(const struct client *client, struct route *route)
 {
-    if (!client->process->settings->is_pgbouncer)
-        return false;
     if (client->pool && !login_cache_find(client->process->shared, &client->pool->owner.key).target)
         return true;
     int64_t came_at = clock_wall_us() - (clock_now_us() - client->record->connected_at);
@@ -263,13 +261,18 @@ static bool waits_as_in_pgbouncer(const struct client *client, struct route *rou
 
 bool login_wait_for_primary(struct client *client, const char *outage, login_step_fn *step)
 {
+    struct login *login = login_of(client);
     struct route route = route_of(client);
-    if (login_of(client)->is_console ||
-        !(route_can_fail_over(&route) || waits_as_in_pgbouncer(client, &route)))
-        return false;
     int64_t now = clock_now_us();
-    if (route_can_fail_over(&route))
-        login_of(client)->outage_until = now;
+    bool is_pgbouncer = client->process->settings->is_pgbouncer;
+    /* Should the only server stay away, its clients get its own error, as they would directly. */
+    bool awaits_restart = !is_pgbouncer && route_may_come_back(&route) && now < end_of_wait(client);
+    if (login->is_console)
+        return false;
+    if (awaits_restart || route_can_fail_over(&route))
+        login->outage_until = now;
+    else if (!is_pgbouncer || !waits_as_in_pgbouncer(client, &route))
+        return false;
     if (may_wait_for_primary(client, outage, now)) {
         route_request_check(&route);
         client_set_activity(client, CLIENT_WAITING, client->record->connected_at);

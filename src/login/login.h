@@ -159,7 +159,7 @@ void login_delay(struct client *client, int64_t delay, login_step_fn *step);
 /*
  * The server could not be reached, and `outage` says why. If another node can take its place, or
  * PgBouncer would let this client wait, the login tries `step` again soon, or is refused after
- * pool_wait_timeout. Otherwise false.
+ * pool_wait_timeout. It tries again for that long too if the server may come back. Otherwise false.
  */
 bool login_wait_for_primary(struct client *client, const char *outage, login_step_fn *step);
 

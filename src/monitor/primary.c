@@ -261,6 +261,20 @@ static void tell_fence(const struct watched *watched, const struct probe_result 
         fence_note_server(process, watched->node, &result->found.server);
 }
 
+/*
+ * Another node has been promoted, so the current one probably hangs, and will count as down once
+ * its probe times out. Until then no login may rest on what that node said earlier: each waits for
+ * a check, which follows the move, and is not given a cached backend that is about to be cut.
+ */
+static void doubt_if_overtaken(const struct primary_watch *watch, const struct server_facts *other)
+{
+    const struct watched *current = find(watch, watch->current);
+    if (current && !watch->cluster->fixed_primary && other->role == NODE_ROLE_PRIMARY &&
+        other->system_id == current->known.server.system_id &&
+        other->timeline > current->known.server.timeline)
+        watch->process->shared->logins_changed_at = clock_now_us();
+}
+
 static void on_result(const struct probe_result *result, void *context)
 {
     struct watched *watched = context;
@@ -275,6 +289,7 @@ static void on_result(const struct probe_result *result, void *context)
     watched->failures = 0;
     if (period_of(watched) > 0)
         probe_schedule(watched->probe, period_of(watched));
+    doubt_if_overtaken(watch, &result->found.server);
     learn(watched, result);
     judge_timelines(watch);
     tell_fence(watched, result);

@@ -173,7 +173,6 @@ def test_an_old_timeline_is_used_only_when_the_operator_says_so(drover, mode, pa
     server.wait_for_log("no node answers as a primary", 1)
     server.reload(pool_wait_timeout="300ms")
     assert reached(server) is None
-    server.reload(pool_wait_timeout=None)
 
     only_old = {"backend_hostname1": None, "backend_port1": None}
     server.reload(**only_old)
@@ -183,7 +182,7 @@ def test_an_old_timeline_is_used_only_when_the_operator_says_so(drover, mode, pa
         server.connect("postgres", startup={"replication": "database"})
     assert server.control("upgrade").returncode == 0
     assert reached(server) is None
-    server.reload(**nodes(old, new))
+    server.reload(pool_wait_timeout=None, **nodes(old, new))
     new.start()
     eventually(lambda: reached(server), new.port)
 
@@ -244,6 +243,7 @@ def test_one_address_that_moves_on_cuts_the_old_primary_and_never_returns(drover
         assert reached(server) == new.port
         assert writer.read_to_end().sqlstates == ["08006"]
         tap.target = old
+        server.reload(pool_wait_timeout="300ms")
         assert reached(server) is None
 
 

@@ -51,6 +51,48 @@ def test_every_kind_of_login_waits_through_a_switchover(drover):
             assert {result.result() for result in results} == {str(standby.port)}
 
 
+def test_every_kind_of_login_waits_through_a_restart_of_the_only_server(drover):
+    with Database(hba=HBA) as only, ThreadPoolExecutor(8) as threads:
+        only.sql(f"alter role app password '{PASSWORD}'")
+        servers = [
+            drover(only, pool_mode=mode, num_workers=1, auth_cache_ttl=0, **login)
+            for mode in ("session", "transaction")
+            for login in LOGINS.values()
+        ]
+        for server in servers:
+            server.value(WRITE, password=PASSWORD)
+        only.stop()
+        results = [threads.submit(each.value, WRITE, password=PASSWORD) for each in servers]
+        for server in servers:
+            server.wait_for_log("Connection refused")
+        only.start()
+        assert {result.result() for result in results} == {str(only.port)}
+
+        only.stop()
+        for server in servers:
+            server.reload(pool_wait_timeout="200ms")
+            with pytest.raises(wire.ServerError, match=r"08006.*Connection refused"):
+                server.connect(password=PASSWORD)
+
+
+def test_once_another_is_promoted_no_login_gets_a_backend_of_a_frozen_primary(drover, pair):
+    old, new = pair
+    settings = nodes(old, new) | {"auth_cache_ttl": "1h", "num_init_children": 1, "num_workers": 1}
+    servers = [drover(None, pool_mode=mode, **settings) for mode in ("session", "transaction")]
+    for server in servers:
+        # The next login finds a backend that is clean, and has its settings.
+        server.value("select 1")
+        server.connect().terminate()
+    with old.frozen():
+        new.promote()
+        for server in servers:
+            server.wait_for_log(f"{new.port}) is up, as a primary")
+            newcomer = server.begin_login()
+            assert not newcomer.has_input(within=0.3)
+            server.reload(health_check_timeout0="100ms")
+            assert newcomer.finish_login().value(WRITE) == str(new.port)
+
+
 def test_the_wait_ends_with_pool_wait_timeout(drover, mode):
     nowhere = {"backend_port0": free_port(), "backend_port1": free_port()}
     server = drover(pool_wait_timeout="3s", authentication_timeout="2500ms", **nowhere)
@@ -76,7 +118,7 @@ def test_a_demoted_primary_serves_reads_once_nobody_has_been_promoted(drover, ow
 @pytest.mark.parametrize(
     "more", [{}, {"backend_port1": free_port(), "backend_flag0": "ALWAYS_PRIMARY"}]
 )
-def test_where_no_other_node_can_take_over_a_login_fails_at_once(drover, mode, more):
+def test_a_login_to_a_lone_server_that_never_answered_fails_at_once(drover, mode, more):
     server = drover(backend_port0=free_port(), pool_wait_timeout=0, **more)
     with pytest.raises(wire.ServerError, match="08006"):
         server.connect()
