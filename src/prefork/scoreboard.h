@@ -1,7 +1,11 @@
 /*
  * scoreboard.h - the shared memory that outlives an upgrade: a slot for each process, and totals.
  * It holds no pointers and no locks. Every field is one word, so a process may die at any
- * instruction. Change SCOREBOARD_VERSION with its layout, or with that of a hand-off.
+ * instruction.
+ *
+ * Another SCOREBOARD_VERSION costs users a restart, so there is spare room for totals, and at the
+ * ends of the head and of a slot. A field can go there under the same version, if it does no harm
+ * that older generations never write it. Any other change of layout, or of a hand-off's, needs one.
  */
 #pragma once
 
@@ -12,6 +16,7 @@
 #define SCOREBOARD_VERSION 3
 #define MAX_SLOTS 17408 /* processes of all roles and generations */
 #define TOTAL_COUNT (DROVER_TOTAL_TIMED_OUT + 1)
+#define MAX_TOTALS 32
 #define HEARTBEAT_MISSED (-1)
 
 /* Otherwise they would take a lock that is private to each process. */
@@ -42,9 +47,13 @@ struct scoreboard {
     _Atomic bool has_lobby;     /* of the newest generation */
     _Atomic int slots_used;     /* no slot from here on was ever claimed */
     _Atomic uint64_t log_epoch; /* rises when logs are to be reopened */
-    alignas(64) _Atomic int64_t counters[TOTAL_COUNT];
+    alignas(64) _Atomic int64_t counters[MAX_TOTALS];
     struct slot slots[MAX_SLOTS];
 };
+
+_Static_assert(TOTAL_COUNT <= MAX_TOTALS && offsetof(struct scoreboard, slots) == 320 &&
+                   sizeof(struct slot) == 128,
+               "this layout needs another SCOREBOARD_VERSION");
 
 static inline struct slot *slot_at(const drover_server *server, int index)
 {
