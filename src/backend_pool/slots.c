@@ -308,7 +308,12 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     int32_t index = claim->reservation;
     struct backend_record *record = &shared_of(claim)->backends.records[index];
     record->slot = SLOT_HELD;
-    struct slot_counts counts = count_slots(claim, now);
+    struct slot_counts counts;
+    uint32_t handovers;
+    do {
+        handovers = shared_of(claim)->handovers;
+        counts = count_slots(claim, now);
+    } while (handovers != shared_of(claim)->handovers);
     bool pool_has_room = counts.in_pool < ceiling;
     enum slot_cap full = find_full_cap(claim, &counts);
     claim->full_cap = full;

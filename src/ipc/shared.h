@@ -278,6 +278,13 @@ struct shared {
 
     _Atomic uint64_t monitor_mailbox; /* of the process that looks for the primary, or 0 */
 
+    /*
+     * A client that moves has its cancel key and its backend entered in new records before the old
+     * ones are freed, and this rises in between. A walk over a table may pass the new record too
+     * soon and the old one too late, so it is repeated if this has changed meanwhile.
+     */
+    _Atomic uint32_t handovers;
+
     _Atomic uint64_t last_client_id, login_failures, refusals, cancels;
     _Atomic int64_t refused_at; /* the last time, or 0; and what that client was told */
     char refusal[REFUSAL_SIZE];

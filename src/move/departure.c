@@ -341,3 +341,14 @@ void departures_set_plan(struct departures *departures, enum departure_plan plan
     else
         sweep_after(departures, 0);
 }
+
+void departures_settle(struct departures *departures, uint64_t cancel_key)
+{
+    const struct shared *shared = process_of(departures)->shared;
+    list_for_each (link, &departures->open) {
+        struct departure *departure = container_of(link, struct departure, link);
+        int32_t record = departure->sockets.record;
+        if (record >= 0 && shared->cancel_keys[record] == cancel_key)
+            withdraw(departure);
+    }
+}

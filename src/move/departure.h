@@ -31,3 +31,6 @@ void departures_init(struct departures *departures, struct logins *logins);
 
 /* Any plan but DEPARTURE_MOVE withdraws the open offers. */
 void departures_set_plan(struct departures *departures, enum departure_plan plan);
+
+/* Ends the move of the client with that cancel key: it is then here again, or has arrived. */
+void departures_settle(struct departures *departures, uint64_t cancel_key);

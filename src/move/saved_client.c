@@ -288,9 +288,23 @@ bool saved_client_write(struct client *client, struct span unread, struct buffer
     return !out->failed;
 }
 
+static int32_t keep_cancel_key(const struct client *client)
+{
+    struct shared *shared = client->process->shared;
+    int32_t index = table_claim(shared->clients, client->process->pid);
+    if (index < 0)
+        return -1;
+    shared->clients.records[index] =
+        (struct client_record){ .backend = -1, .process = client->process->index, .pool = -1 };
+    shared->cancel_keys[index] = shared->cancel_keys[client->index];
+    shared->handovers++;
+    return index;
+}
+
 struct client_sockets saved_client_take_out(struct client *client)
 {
-    struct client_sockets sockets = { stream_detach(&client->stream), -1, -1 };
+    struct client_sockets sockets = { stream_detach(&client->stream), -1, -1,
+                                      keep_cancel_key(client) };
     struct backend *backend = client->backend;
     if (backend) {
         if (client->lease) {
@@ -314,9 +328,12 @@ void client_sockets_release(struct shared *shared, struct client_sockets *socket
 {
     close_if_open(sockets->fd);
     close_if_open(sockets->backend_fd);
+    shared->handovers++;
     if (sockets->slot >= 0)
         shared_release_backend(shared, sockets->slot);
-    *sockets = (struct client_sockets){ -1, -1, -1 };
+    if (sockets->record >= 0)
+        shared_release_client(shared, sockets->record);
+    *sockets = (struct client_sockets){ -1, -1, -1, -1 };
 }
 
 static bool get_client(struct span saved, struct client *client, const char **objection)

@@ -9,7 +9,8 @@
 /* What is left of a client that has been taken out of its process. Each may be -1. */
 struct client_sockets {
     int fd, backend_fd;
-    int32_t slot; /* its backend's, which counts against the limits until it is released */
+    int32_t slot;   /* its backend's, which counts against the limits until it is released */
+    int32_t record; /* a client's that no view shows, by which cancel requests find this process */
 };
 
 /*

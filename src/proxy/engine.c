@@ -11,6 +11,7 @@
 #include "relay/cancel.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 static void kill_client(struct engine *engine, const struct ipc_message *message)
 {
@@ -24,6 +25,16 @@ static void kill_client(struct engine *engine, const struct ipc_message *message
         client_fail(client, "57P01", "%s", text);
 }
 
+/* If the client is not here, the requester looks for it again once `ack` is closed. */
+static void take_cancel(struct engine *engine, const struct ipc_message *message, int ack)
+{
+    if (cancel_receive(&engine->relay, message, ack))
+        return;
+    departures_settle(&engine->departures, message->subject);
+    if (ack >= 0)
+        close(ack);
+}
+
 static void on_message(void *context, const struct ipc_message *message, struct span body, int fd)
 {
     struct engine *engine = context;
@@ -32,7 +43,7 @@ static void on_message(void *context, const struct ipc_message *message, struct 
     pools_follow_nodes(&engine->pools);
     switch (message->kind) {
     case IPC_CANCEL:
-        cancel_receive(&engine->relay, message, fd);
+        take_cancel(engine, message, fd);
         break;
     case IPC_BACKEND:
         transfer_receive(&engine->pools, message, body, fd);

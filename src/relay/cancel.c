@@ -9,6 +9,9 @@
 #define FORWARD_TIMEOUT_US (10 * US_PER_S)
 #define FORWARD_POLL_US (20 * US_PER_MS)
 
+/* Each further one is for a client that has moved again before the request could reach it. */
+enum { MAX_ATTEMPTS = 8 };
+
 /* No process has an id this high, so pg_terminate_backend() of one can harm nobody. */
 enum { FIRST_UNUSED_PID = 1 << 23 };
 
@@ -77,17 +80,9 @@ void cancel_if_due(struct backend *backend)
     }
 }
 
-void cancel_receive(struct relay *relay, const struct ipc_message *message, int ack)
+static void cancel_statement(struct client *client, int ack)
 {
-    struct shared *shared = relay->process->shared;
-    struct client *client = client_find(relay, message->index);
-    if (!client || shared->cancel_keys[client->index] != message->subject) {
-        close_ack(ack);
-        return;
-    }
-    shared->cancels++;
-    stream_read(&client->stream); /* the statement may have been sent just before the cancel */
-    if (client->reader && relay->balancer->cancel(client)) {
+    if (client->reader && client->relay->balancer->cancel(client)) {
         close_ack(ack);
         return;
     }
@@ -103,22 +98,67 @@ void cancel_receive(struct relay *relay, const struct ipc_message *message, int 
     close_ack(ack);
 }
 
+bool cancel_receive(struct relay *relay, const struct ipc_message *message, int ack)
+{
+    struct shared *shared = relay->process->shared;
+    struct client *client = client_find(relay, message->index);
+    if (!client || shared->cancel_keys[client->index] != message->subject)
+        return false;
+    /* The statement may have come along in a move, or have been sent just before the cancel. */
+    stream_offer_input(&client->stream);
+    stream_read(&client->stream);
+    if (client_is(client, CLIENT_STATE_CLOSED))
+        return false;
+    shared->cancels++;
+    if (ack >= 0 && write(ack, "", 1) != 1)
+        client_log(client, LEVEL_DEBUG, "the sender of a cancel request has not waited for it");
+    cancel_statement(client, ack);
+    return true;
+}
+
 /* In the process that has the request. The other closes its end of a pipe when it is done. */
 
 struct forwarded_cancel {
     uint64_t key;
     int32_t index; /* of its client's record; -1 if that may be in an older generation */
+    int attempts;
+    bool has_arrived;
     struct event *wake;
     int ends[2];
 };
 
+static void on_wake(evutil_socket_t fd, short what, void *context);
+
+static void end_attempt(struct forwarded_cancel *cancel)
+{
+    loop_drop_event(&cancel->wake);
+    close_ack(cancel->ends[0]);
+    close_ack(cancel->ends[1]);
+    cancel->ends[0] = cancel->ends[1] = -1;
+}
+
+/* Some drivers hang up at once, and their request may yet have to follow its client. */
+static void on_requester_ended(struct stream *stream, const char *error)
+{
+    (void)stream, (void)error;
+}
+
 static void on_requester_closing(struct client *requester)
 {
-    struct forwarded_cancel *cancel = requester->context;
-    loop_drop_event(&cancel->wake);
-    close(cancel->ends[0]);
-    close_ack(cancel->ends[1]);
-    free(cancel);
+    end_attempt(requester->context);
+    free(requester->context);
+}
+
+static int32_t find_key(const struct shared *shared, uint64_t key)
+{
+    uint32_t handovers;
+    do {
+        handovers = shared->handovers;
+        for (int32_t i = 0, used = table_used(shared->clients); key && i < used; i++)
+            if (shared->cancel_keys[i] == key)
+                return i;
+    } while (handovers != shared->handovers);
+    return -1;
 }
 
 /* By the mailbox, even within one process. */
@@ -142,28 +182,46 @@ static void try_to_send(struct client *requester, struct forwarded_cancel *cance
     }
 }
 
+static void begin_attempt(struct client *requester, int32_t index)
+{
+    struct forwarded_cancel *cancel = requester->context;
+    struct timeval interval = timeval_from_us(FORWARD_POLL_US);
+    end_attempt(cancel);
+    cancel->index = index;
+    cancel->attempts++;
+    if (pipe2(cancel->ends, O_CLOEXEC | O_NONBLOCK) == 0)
+        cancel->wake = event_new(requester->process->loop.base, cancel->ends[0],
+                                 EV_READ | EV_PERSIST, on_wake, requester);
+    if (cancel->wake && event_add(cancel->wake, &interval) == 0)
+        try_to_send(requester, cancel);
+    else
+        client_close(requester, "out of memory or file descriptors");
+}
+
 /* It polls too, since a child whose client has just left reads no messages. */
 static void on_wake(evutil_socket_t fd, short what, void *context)
 {
-    (void)fd;
+    (void)what;
     struct client *requester = context;
     struct forwarded_cancel *cancel = requester->context;
     const struct shared *shared = requester->process->shared;
     bool is_gone = cancel->index < 0 ? !shared->old_monitor_mailbox
                                      : shared->cancel_keys[cancel->index] != cancel->key;
-    if (what & EV_READ || is_gone ||
-        clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US)
-        client_close(requester, "a cancel request");
-    else
+    char byte;
+    ssize_t size = read(fd, &byte, 1);
+    cancel->has_arrived |= size > 0;
+    bool is_late = clock_now_us() - requester->record->connected_at > FORWARD_TIMEOUT_US;
+    if (size != 0 && !is_gone && !is_late) {
         try_to_send(requester, cancel);
-}
-
-static int32_t find_key(const struct shared *shared, uint64_t key)
-{
-    for (int32_t i = 0, used = table_used(shared->clients); key && i < used; i++)
-        if (shared_get(shared->cancel_keys[i]) == key)
-            return i;
-    return -1;
+        return;
+    }
+    /* The client may have moved here, or have been taken back by an older generation. */
+    bool is_over = cancel->has_arrived || is_late || cancel->attempts == MAX_ATTEMPTS;
+    int32_t index = is_over ? -1 : find_key(shared, cancel->key);
+    if (index >= 0 || (!is_over && cancel->index < 0 && cancel->attempts == 1 && !is_gone))
+        begin_attempt(requester, index);
+    else
+        client_close(requester, "a cancel request");
 }
 
 bool cancel_send(const struct process *from, uint64_t key, int ack)
@@ -175,7 +233,7 @@ void cancel_forward(struct client *requester, uint64_t key)
 {
     static const struct client_ops ops = { .state = CLIENT_STATE_CANCEL,
                                            .stream = { .input = stream_discard,
-                                                       .ended = client_on_ended },
+                                                       .ended = on_requester_ended },
                                            .closing = on_requester_closing };
     bool is_from_peer = key & CANCEL_KEY_FROM_PEER;
     key &= ~CANCEL_KEY_FROM_PEER;
@@ -187,19 +245,11 @@ void cancel_forward(struct client *requester, uint64_t key)
     }
     bool may_be_known = index >= 0 || (key && process->shared->old_monitor_mailbox);
     struct forwarded_cancel *cancel = may_be_known ? calloc(1, sizeof *cancel) : NULL;
-    if (!cancel || pipe2(cancel->ends, O_CLOEXEC | O_NONBLOCK) != 0) {
-        free(cancel);
+    if (!cancel) {
         client_close(requester, "a cancel request");
         return;
     }
+    *cancel = (struct forwarded_cancel){ .key = key, .ends = { -1, -1 } };
     client_set_state(requester, &ops, cancel);
-    cancel->key = key;
-    cancel->index = index;
-    cancel->wake = event_new(requester->process->loop.base, cancel->ends[0], EV_READ | EV_PERSIST,
-                             on_wake, requester);
-    struct timeval interval = timeval_from_us(FORWARD_POLL_US);
-    if (cancel->wake && event_add(cancel->wake, &interval) == 0)
-        try_to_send(requester, cancel);
-    else
-        client_close(requester, "out of memory");
+    begin_attempt(requester, index);
 }

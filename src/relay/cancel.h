@@ -23,8 +23,11 @@ void cancel_forward(struct client *requester, uint64_t key);
  */
 bool cancel_send(const struct process *from, uint64_t key, int ack);
 
-/* Takes an IPC_CANCEL message. `ack` is a pipe whose closing tells the sender; it may be -1. */
-void cancel_receive(struct relay *relay, const struct ipc_message *message, int ack);
+/*
+ * Takes an IPC_CANCEL message. `ack` is a pipe, or -1: a byte tells the sender that the client was
+ * found, and its closing that all is done. False, with `ack` untouched, if the client is not here.
+ */
+bool cancel_receive(struct relay *relay, const struct ipc_message *message, int ack);
 
 /* Replies have arrived: sends a cancel that had to wait until its statement was running. */
 void cancel_if_due(struct backend *backend);

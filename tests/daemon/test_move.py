@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import os
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import wire
@@ -285,7 +287,7 @@ def test_each_generation_keeps_off_an_old_primary(upgradable, mode, pair):
         new.promote()
         assert writer.send(wire.query("commit")).read_to_end().sqlstates == ["08006"]
         eventually(lambda: reached(server), new.port)
-    server.configure({"backend_hostname1": None, "backend_port1": None})
+    server.configure({"backend_hostname1": None, "backend_port1": None, "pool_wait_timeout": "300ms"})
     server.upgrade()
     # Until the new monitor has started, the node may still count as down.
     wait_for(lambda: "timeline 2" in str(refusal(server, "app")), "the reason")
@@ -313,6 +315,20 @@ def test_a_client_that_cannot_move_stays_until_shutdown_timeout(upgradable):
     server.configure({"pool_mode": "session"})
     server.upgrade()
     assert ended.read_to_end().sqlstates == ["57P01"]
+
+
+def test_another_scoreboard_is_refused_and_the_old_daemon_carries_on(drover, mode):
+    server = drover()
+    check = with_state(server.connect(), 100)
+    links = Path(f"/proc/{server.pid}/fd").iterdir()
+    board = next(link for link in links if "drover-scoreboard" in os.readlink(link))
+    with board.open("r+b") as file:
+        file.write(bytes(4))  # its version
+    refused = server.control("upgrade")
+    assert refused.returncode == 1
+    assert re.search("scoreboard has version 0.*restart instead", refused.stderr)
+    check()
+    assert server.value("select 1") == "1"
 
 
 @only(("same", "session"))
@@ -344,6 +360,83 @@ def test_a_client_outlives_the_process_that_was_to_take_it(upgradable, mode):
         server.kill(taker)
     wait_until_gone(server, old)
     assert client.value("table t") == "7"
+
+
+def assert_cancel_is_passed_on(mover, tap):
+    """The statement may be too new for the server to cancel it, so that is not asked for."""
+    tap.writes.clear()
+    mover.cancel()
+    assert any(each.startswith(wire.cancel_request(mover.key)[:8]) for each in tap.writes)
+
+
+@only(("same", "session"), ("other", "session"))
+def test_a_cancel_finds_a_client_that_is_between_processes(upgradable, mode, tap):
+    server = upgradable(tap, num_init_children=2)
+    mover = server.connect()
+    child = process_of(server, mover)
+    before = set(descriptors(child))
+    # Its transaction takes up the only place, so no child comes for the other.
+    hold(server)
+    server.configure({"num_init_children": 1})
+    server.upgrade()
+    wait_for(lambda: any("socket" in new for new in set(descriptors(child)) - before), "the offer")
+    assert_cancel_is_passed_on(mover.send(SLEEP), tap)
+    server.control("stop", "-m", "fast")
+
+
+def test_a_cancel_catches_up_with_a_client_that_keeps_moving(drover, mode, tap):
+    server = drover(tap, process_model="workers", num_workers=1, child_max_connections=2)
+    mover = server.connect()
+    mover.rows("listen news")
+    for _ in range(15):
+        server.connect().terminate()
+        assert_cancel_is_passed_on(mover.send(SLEEP), tap)
+        while not mover.has_input(within=0.2):
+            mover.cancel()
+        assert mover.read_until().sqlstates == ["57014"]
+
+
+@only(("same", "transaction"), ("other", "transaction"))
+def test_a_full_pool_stays_within_its_size_through_upgrades(upgradable, mode, postgres):
+    server = upgradable(pool_size=3)
+    look = "select pid from pg_stat_activity where usename = 'app'"
+    used, seen = set(), set()
+
+    def work(client, pins=False):
+        if pins:
+            client.rows("create temp table t ()")
+        for _ in range(10):
+            used.add(client.value("select pg_backend_pid() from pg_sleep(0.001)"))
+
+    def watch(admin):
+        # The server does not list them at one instant, but those in two lists were there at once.
+        seen.add(frozenset(pid for (pid,) in set(admin.rows(look)) & set(admin.rows(look))))
+
+    with (
+        Load(server, 4, work) as plain,
+        Load(server, 2, lambda client: work(client, pins=True)) as pinned,
+        Load(postgres, 1, watch, user="postgres"),
+    ):
+        for _ in range(4):
+            server.upgrade()
+            plain.advance(1)
+            pinned.advance(1)
+    # The rest were checks of logins, which no limit counts.
+    assert max(len(pids & used) for pids in seen) == 3
+
+
+@only(("same", "transaction"))
+def test_a_console_that_is_left_behind_cannot_reload(upgradable, mode):
+    server = upgradable(**ADMIN)
+    admin = console(server)
+    admin.rows("begin")
+    admin.exchange(wire.parse("show pools") + wire.bind("", portal="open") + wire.SYNC).check()
+    server.upgrade()
+    eventually(lambda: admin.query("RELOAD").sqlstates, ["55000"])
+    assert admin.query("SHUTDOWN").sqlstates == ["55000"]
+    admin.rows("commit")
+    eventually(lambda: admin.query("RELOAD").sqlstates, [])
+    assert server.value("select 1") == "1"
 
 
 @only(("same", "session"))
