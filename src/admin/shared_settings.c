@@ -17,6 +17,19 @@ static void post_setting(const struct setting_view *view, void *context)
         edition->text_size += (uint32_t)size;
 }
 
+static void post_users(struct edition *edition, const struct string_list *users,
+                       enum console_rights rights)
+{
+    for (size_t i = 0; i < users->count && edition->user_count < MAX_CONSOLE_USERS; i++) {
+        /* Cut short, it would be another user's name. */
+        if (strlen(users->items[i]) >= NAME_SIZE)
+            continue;
+        struct console_user *user = &edition->users[edition->user_count++];
+        name_copy(user->name, users->items[i]);
+        user->rights = (uint8_t)rights;
+    }
+}
+
 void shared_settings_post(struct shared_settings *shared, const struct settings *settings)
 {
     struct edition *edition = &shared->editions[(shared->current + 1) % 2];
@@ -43,6 +56,9 @@ void shared_settings_post(struct shared_settings *shared, const struct settings 
     route_tables_fill(&edition->routes, settings);
     edition->text_size = 0;
     settings_each(settings, post_setting, edition);
+    edition->user_count = 0;
+    post_users(edition, &settings->admin_users, RIGHTS_ADMIN);
+    post_users(edition, &settings->stats_users, RIGHTS_STATS);
     shared->current++;
 }
 
@@ -90,6 +106,22 @@ bool shared_settings_read(const struct shared_settings *shared, struct posted_se
             return false;
     } while (has_moved(shared, current));
     return true;
+}
+
+enum console_rights shared_settings_rights_of(const struct shared_settings *shared,
+                                              const char *user)
+{
+    enum console_rights rights;
+    uint32_t current;
+    do {
+        current = shared->current;
+        const struct edition *edition = &shared->editions[current % 2];
+        rights = RIGHTS_NONE;
+        for (uint32_t i = 0; rights == RIGHTS_NONE && i < edition->user_count; i++)
+            if (strncmp(edition->users[i].name, user, NAME_SIZE) == 0)
+                rights = edition->users[i].rights;
+    } while (has_moved(shared, current));
+    return rights;
 }
 
 bool shared_settings_each_setting(const struct shared_settings *shared,

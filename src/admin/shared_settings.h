@@ -14,6 +14,10 @@
 
 enum { SETTINGS_TEXT_SIZE = 1024 * 1024, RELOAD_ERROR_SIZE = 400, CHANGE_VALUE_SIZE = 256 };
 
+enum { MAX_CONSOLE_USERS = 16384 };
+
+enum console_rights { RIGHTS_NONE, RIGHTS_STATS, RIGHTS_ADMIN };
+
 struct posted_settings {
     enum pool_mode pool_mode;
     bool streaming, has_workers, has_routes; /* the last: there is a [databases] section */
@@ -34,6 +38,11 @@ struct shared_settings {
         struct route_tables routes;
         uint32_t text_size;
         uint8_t text[SETTINGS_TEXT_SIZE]; /* every setting */
+        uint32_t user_count;
+        struct console_user {
+            char name[NAME_SIZE];
+            uint8_t rights;
+        } users[MAX_CONSOLE_USERS]; /* the admins first */
     } editions[2];
 
     _Atomic int64_t reloads_begun, reloads_ended, last_good_reload; /* all counted as begun */
@@ -58,6 +67,10 @@ void shared_settings_end_reload(struct shared_settings *shared,
 /* False if memory ran out. Free `routes` in either case. */
 bool shared_settings_read(const struct shared_settings *shared, struct posted_settings *out,
                           struct posted_routes *routes);
+
+/* What admin_users and stats_users give that user now. */
+enum console_rights shared_settings_rights_of(const struct shared_settings *shared,
+                                              const char *user);
 
 /* As settings_each(). False if memory ran out. */
 bool shared_settings_each_setting(const struct shared_settings *shared,

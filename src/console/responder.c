@@ -25,17 +25,10 @@ static bool refuse_lacking(const struct task *task)
     return true;
 }
 
-static bool refuse_reader(const struct task *task)
-{
-    answer_fail(task->answer, "42501", "admin access needed%s",
-                task_is_pgbouncers(task) ? "" : ": stats_users may only run SHOW");
-    return true;
-}
-
 static bool set_in_pgbouncer(const struct task *task)
 {
     if (!pgbouncer_fixed_parameter(task->argument))
-        return task->client->record->is_admin ? admin_set(task) : refuse_reader(task);
+        return admin_set(task);
     answer_notice(task->answer, "SET ignored");
     return true;
 }
@@ -110,8 +103,11 @@ static const struct meaning {
 
 static struct meaning meaning_of(const struct local_command *command)
 {
+    struct meaning meaning = meanings[command->code];
+    if (command->code == VERB_PGBOUNCER_SET)
+        meaning.is_for_admins = !pgbouncer_fixed_parameter(command->argument);
     if (command->code != VERB_PGBOUNCER_SHOW)
-        return meanings[command->code];
+        return meaning;
     const struct view *view = pgbouncer_view(command->argument);
     return (struct meaning){ .view = view, .is_for_admins = view == &pgbouncer_fds_view };
 }
@@ -142,14 +138,34 @@ static bool recognize(void *context, const struct client *client, struct span te
            (verb == VERB_DEALLOCATE && local_has_statement(client, command->argument));
 }
 
+/* By the settings in force, since a reload may have taken away what it had at its login. */
+static enum console_rights rights_of(const struct task *task)
+{
+    const struct client_record *record = task->client->record;
+    if (record->is_own_user)
+        return RIGHTS_ADMIN;
+    enum console_rights rights = shared_settings_rights_of(task->admin->settings, record->user);
+    bool is_open =
+        record->is_console && task->client->process->settings->auth_type == AUTH_TYPE_ANY;
+    return rights == RIGHTS_NONE && is_open ? RIGHTS_STATS : rights;
+}
+
+static bool may_begin(const struct task *task, const struct meaning *meaning)
+{
+    enum console_rights rights = rights_of(task);
+    if (rights == RIGHTS_NONE && task->client->record->is_console)
+        answer_fail(task->answer, "42501", "this user is no longer in admin_users or stats_users");
+    else if (meaning->is_for_admins && rights != RIGHTS_ADMIN)
+        answer_fail(task->answer, "42501", "admin access needed%s",
+                    task_is_pgbouncers(task) ? "" : ": stats_users may only run SHOW");
+    return !task->answer->sqlstate;
+}
+
 static void show(const struct task *task, const struct view *view)
 {
     const struct client *client = task->client;
     const char *user = client->record->user;
-    const struct settings *settings = client->process->settings;
-    bool sees_all = client_is(client, CLIENT_STATE_CONSOLE) ||
-                    string_list_has(&settings->admin_users, user) ||
-                    string_list_has(&settings->stats_users, user);
+    bool sees_all = rights_of(task) != RIGHTS_NONE;
     struct snapshot *snapshot = snapshot_take(task->admin);
     struct question question = { .snapshot = snapshot,
                                  .process = client->process,
@@ -166,8 +182,10 @@ static void show(const struct task *task, const struct view *view)
 
 static bool take_step(const struct task *task, const struct meaning *meaning)
 {
-    if (meaning->is_for_admins && !task->client->record->is_admin)
-        return refuse_reader(task);
+    /* A command that has begun is finished, even a RELOAD that removes its own user. */
+    if (!task->answer->tag && !may_begin(task, meaning))
+        return true;
+    task->answer->tag = meaning->view ? "SHOW" : meaning->tag;
     if (meaning->view)
         show(task, meaning->view);
     return !meaning->step || meaning->step(task);
@@ -178,7 +196,6 @@ static bool run(void *context, struct client *client, const struct local_command
 {
     struct meaning meaning = meaning_of(command);
     struct task task = { context, client, command->argument, command->value, answer };
-    answer->tag = meaning.view ? "SHOW" : meaning.tag;
     if (!take_step(&task, &meaning))
         return false;
     /* PgBouncer has one SQLSTATE for every error but that of a reload. */

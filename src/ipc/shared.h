@@ -71,7 +71,7 @@ struct client_record {
     int32_t process, pool;       /* likewise; the console has no pool */
     _Atomic uint32_t statements; /* that it has prepared */
     bool tls, is_console;
-    bool is_admin;       /* at the console, it may do more than SHOW */
+    bool is_own_user;    /* an admin without being listed: see login/console_access.h */
     uint8_t console;     /* enum console_kind */
     uint8_t replication; /* enum replication_kind */
     int64_t connected_at;

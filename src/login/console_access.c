@@ -30,18 +30,12 @@ bool console_access_is_own_user(const struct client *client)
            login_system_user(client) == geteuid();
 }
 
-static bool is_admin(const struct client *client)
-{
-    const struct login *login = login_of(client);
-    return string_list_has(&login->config->settings->admin_users, login->startup.user) ||
-           console_access_is_own_user(client);
-}
-
 static bool is_listed(const struct client *client)
 {
     const struct login *login = login_of(client);
     return string_list_has(&login->config->settings->stats_users, login->startup.user) ||
-           is_admin(client);
+           string_list_has(&login->config->settings->admin_users, login->startup.user) ||
+           console_access_is_own_user(client);
 }
 
 static enum console_kind console_asked_for(const struct client *client)
@@ -76,7 +70,7 @@ struct span console_access_admit(struct client *client)
         return span_of(NULL, 0);
     }
     client->database = console_database(record->console);
-    record->is_admin = is_admin(client);
+    record->is_own_user = console_access_is_own_user(client);
     record->is_console = true;
     return record->console == CONSOLE_PGBOUNCER
                ? span_of(pgbouncer_parameters, sizeof pgbouncer_parameters)

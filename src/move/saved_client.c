@@ -32,7 +32,7 @@ static const struct member record_members[] = {
     MEMBER(struct client_record, statements),
     MEMBER(struct client_record, tls),
     MEMBER(struct client_record, is_console),
-    MEMBER(struct client_record, is_admin),
+    MEMBER(struct client_record, is_own_user),
     MEMBER(struct client_record, console),
     MEMBER(struct client_record, replication),
     { 0 },

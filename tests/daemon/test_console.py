@@ -19,6 +19,26 @@ def test_it_is_for_admins_alone(drover, mode):
         drover(**ADMIN).connect("app", "drover")
 
 
+def test_a_reload_changes_the_rights_of_open_sessions(drover, mode):
+    server = drover(**ADMIN)
+    admin, plain, other = console(server), server.connect("postgres"), server.connect()
+    other.rows("select 1")
+
+    def sees_others():
+        return "app" in {row["username"] for row in table(plain, "show pool_pools")}
+
+    assert sees_others()
+    server.configure({"admin_users": "", "stats_users": "postgres"})
+    admin.rows("reload")
+    assert admin.query("reconnect").sqlstates == ["42501"]
+    assert admin.rows("show pools")
+    server.reload(stats_users="")
+    assert admin.query("show pools").sqlstates == ["42501"]
+    assert not sees_others()
+    server.reload(**ADMIN)
+    admin.rows("reconnect")
+
+
 def test_help_lists_what_works_and_the_rest_is_refused(drover, mode):
     admin = console(drover(**ADMIN))
     views = [command for command, _ in admin.rows("show help") if command.startswith("SHOW")]
