@@ -442,6 +442,9 @@ static void plan_next_run(struct pool *pool, int64_t now)
 void maintenance_run(struct pool *pool)
 {
     int64_t now = clock_now_us();
+    /* The new generation's backends cannot be counted here, so a session must get its own there. */
+    if (pool->owner.process->shared->is_superseded && pool_is_shared(pool))
+        pool->settings.policy.leases_at_login = false;
     dismiss_stranded_waiters(pool);
     time_out_waiters(pool, now);
     turn_away_newcomers(pool);

@@ -15,7 +15,7 @@ from bouncers import IniDrover, route
 from built import build_beside_droverd
 from cluster import nodes, reached
 from logins import PASSWORD, SCRAM, Guarded, by, refusal
-from observe import descriptors, eventually, on_each_worker, process_of
+from observe import descriptors, eventually, on_each_worker, process_of, wait_until_read
 from operator_tools import ADMIN, console, table
 from test_failover import frozen
 from traffic import ONE_AT_A_TIME, SLEEP, Load, Waiter, hold
@@ -238,6 +238,22 @@ def test_limits_on_backends_hold_across_generations(upgradable, mode, postgres, 
     assert later.finish_login().read_until().tags == ["INSERT 0 1"]
 
 
+@only(("other", "session"))
+def test_sessions_that_waited_in_an_older_generation_bring_no_backends(upgradable, mode, postgres):
+    server = upgradable(process_model="workers", num_workers=1, pool_size=1)
+    holder, waiters = hold(server), [server.begin_login(), server.begin_login()]
+    for each in waiters:
+        wait_until_read(each)
+    old = server.upgrade()
+    holder.rows("commit")
+    wait_until_gone(server, old)
+    eventually(lambda: postgres.backends("usename = 'app'"), {holder.backend})
+    holder.terminate()
+    for each in waiters:
+        assert each.finish_login().value("select 1") == "1"
+        each.terminate()
+
+
 @only(("other", "transaction"))
 def test_an_older_generation_gives_up_its_idle_backends_too(upgradable, mode):
     server = upgradable(pool_size=2, num_workers=1)
@@ -287,7 +303,9 @@ def test_each_generation_keeps_off_an_old_primary(upgradable, mode, pair):
         new.promote()
         assert writer.send(wire.query("commit")).read_to_end().sqlstates == ["08006"]
         eventually(lambda: reached(server), new.port)
-    server.configure({"backend_hostname1": None, "backend_port1": None, "pool_wait_timeout": "300ms"})
+    server.configure(
+        {"backend_hostname1": None, "backend_port1": None, "pool_wait_timeout": "300ms"}
+    )
     server.upgrade()
     # Until the new monitor has started, the node may still count as down.
     wait_for(lambda: "timeline 2" in str(refusal(server, "app")), "the reason")

@@ -6,6 +6,7 @@ import struct
 
 import pytest
 import wire
+from bouncers import IniDrover, route
 from logins import rules
 from traffic import SLEEP
 
@@ -105,3 +106,20 @@ def test_a_silent_peer_keeps_no_client_from_a_child(drover, silent_peer):
     with peer.accept()[0]:
         assert server.value("select 1") == "1"
     server.wait_for_log("to peer 2 at 127.0.0.1")
+
+
+def test_peers_in_a_pgbouncer_ini_pass_on_cancels_across_an_upgrade(postgres):
+    with contextlib.ExitStack() as stack:
+        one, two = (IniDrover({"app": route(postgres)}, peer_id=number) for number in (1, 2))
+        for server in (one, two):
+            stack.callback(server.finish)
+            with (server.path / "pgbouncer.ini").open("a") as file:
+                file.write(f"[peers]\n1 = host={one.path} port={one.port}\n2 = {at(two.port)}\n")
+            server.console().rows("RELOAD")
+        for own, other in (one, two), (two, one):
+            sleeper = own.connect()
+            assert own.control("upgrade").returncode == 0
+            sleeper.send(SLEEP)
+            postgres.wait_for_sleepers()
+            other.dial().send(wire.cancel_request(sleeper.key)).read_to_end()
+            assert sleeper.read_until().sqlstates == ["57014"]
