@@ -1,19 +1,24 @@
 #include "catalog/suspects.h"
 
-static const struct effects *effects_for(const struct suspects *suspects, uint32_t entry)
+/* Most names are not suspect, and cost no more than the search. */
+static inline void add_use(struct effects *effects, const struct suspects *suspects, uint32_t entry)
 {
-    return suspects->slots[suspects_slot_for(suspects, entry & ~(uint32_t)NAME_USES)].effects;
+    const struct suspect *slot =
+        &suspects->slots[suspects_slot_for(suspects, entry & ~(uint32_t)NAME_USES)];
+    if (slot->key)
+        effects_add(effects, effects_of_use(slot->effects, entry));
 }
 
 struct effects suspects_reached_by(const struct suspects *suspects, const struct name_set *names,
                                    uint32_t use)
 {
+    struct effects effects = { 0 };
     if (!suspects)
-        return (struct effects){ 0 };
-    struct effects effects = effects_for(suspects, KEY_OF_EVERY_STATEMENT)[WHEN_NAMED];
+        return effects;
+    add_use(&effects, suspects, KEY_OF_EVERY_STATEMENT);
     for (uint32_t position = 0, entry; (entry = name_set_next(names, &position));)
         if (!(entry & NAME_IS_INERT))
-            effects_add(&effects, effects_of_use(effects_for(suspects, entry), entry | use));
+            add_use(&effects, suspects, entry | use);
     return effects;
 }
 
@@ -21,7 +26,7 @@ struct effects suspects_named_by(const struct suspects *suspects, const struct n
 {
     struct effects effects = { 0 };
     for (uint32_t position = 0, entry; suspects && (entry = name_set_next(names, &position));)
-        effects_add(&effects, effects_of_use(effects_for(suspects, entry), NAME_USES));
+        add_use(&effects, suspects, entry | NAME_USES);
     return effects;
 }
 
