@@ -270,8 +270,7 @@ static bool has_effects(const struct node *node)
 
 void closure_write_table(struct closure *closure, struct buffer *out)
 {
-    /* Every statement looks for its names here, mostly in vain, which is quick if there is room. */
-    size_t count = 0, slot_count = 128;
+    size_t count = 0, slot_count = 2;
     for (const struct node *node = closure->nodes; node; node = node->hh.next)
         count += has_effects(node);
     while (slot_count < count + count / 2 + 1)
