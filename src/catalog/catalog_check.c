@@ -6,6 +6,7 @@
 #include "catalog/catalog_sql.h"
 #include "catalog/closure.h"
 #include "sql/sql_access.h"
+#include "sql/sql_words.h"
 
 #include <strings.h>
 #include <sys/param.h>
@@ -71,9 +72,19 @@ static bool is_called_harmless(const struct catalog *catalog, const char *name)
     return false;
 }
 
+/* What a call by such a name does is otherwise foreseen, as if it were the built-in function's. */
+static bool may_hide_built_in(const char *name)
+{
+    size_t length = strlen(name);
+    return sql_word_meaning(name, length, sql_word_hash(name, length))->traits &
+           (TRAIT_SET_CONFIG | TRAIT_OF_LOCK);
+}
+
 static void add_row(struct closure *closure, uint32_t kind, struct code_owner owner,
                     struct buffer *text)
 {
+    if (kind == CATALOG_SOURCE && may_hide_built_in(owner.name))
+        closure_add_effects(closure, owner, SQL_OPAQUE, "it has a built-in function's name");
     if (kind == CATALOG_SOURCE)
         closure_add_source(closure, owner, buffer_span(text));
     else if (kind == CATALOG_NATIVE)
@@ -201,7 +212,6 @@ static bool suspect_everything(struct check *check, uint32_t flags)
 {
     if (check->closure)
         closure_free(check->closure);
-    check->stamp.fingerprint = 0;
     check->stamp.period = LONGEST_PERIOD_US;
     if ((check->closure = closure_new()))
         closure_add_effects(check->closure, (struct code_owner){ "", WHEN_NAMED }, flags,
@@ -226,6 +236,9 @@ static internal_query_handler on_rows;
 /* Settles for the names of the routines; or if those have failed too, for nothing. */
 static void fall_back(struct check *check, const char *sqlstate, const char *reason)
 {
+    /* What is too large stays so until it changes, and clients would wait for each attempt. */
+    if (strcmp(sqlstate, "54000") != 0)
+        check->stamp.fingerprint = 0;
     if (strcmp(sqlstate, "42501") == 0) {
         catalog_set_apart(check->catalog);
         check->identity = check->catalog->identity;
