@@ -248,12 +248,26 @@ static bool adopt_settings(struct tracker *tracker, struct buffer *settings)
     return atom_take(&tracker->session->settings, settings);
 }
 
+/* The server shows a name that it would refuse as one that is not set. */
+static bool is_valid_custom_name(const char *name)
+{
+    static const char digits[] = "0123456789$", letters[] = "abcdefghijklmnopqrstuvwxyz_";
+    bool starts_part = true;
+    for (const char *at = name; *at; at++) {
+        bool is_letter = strchr(letters, *at) || *at & 0x80;
+        if (!is_letter && (starts_part || (*at != '.' && !strchr(digits, *at))))
+            return false;
+        starts_part = *at == '.';
+    }
+    return !starts_part && strchr(name, '.');
+}
+
 static void learn_names(const struct tracker *tracker, const struct findings *found)
 {
     const struct pool *pool = pool_of(tracker->backend);
     struct span rest = buffer_span(&tracker->changes.candidates);
     for (struct pair pair; pairs_next(&rest, &pair);)
-        if (strchr(pair.name, '.') && !pairs_find(buffer_span(&found->defined), pair.name))
+        if (is_valid_custom_name(pair.name) && !pairs_find(buffer_span(&found->defined), pair.name))
             learned_add(pool, LESSON_IS_CUSTOM, span_of_text(pair.name));
     rest = buffer_span(&found->defined);
     for (struct pair pair; pairs_next(&rest, &pair);)

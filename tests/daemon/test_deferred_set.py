@@ -84,3 +84,29 @@ def test_a_role_that_may_not_call_it_is_refused(server, postgres):
         assert client.exchange(group("d")).sqlstates == ["42501"]
     finally:
         postgres.ask("grant execute on function set_config to public")
+
+
+@pytest.mark.parametrize("name", ["app.2fa", "app..x", "app.", ".x"])
+def test_a_name_that_the_server_refuses_is_never_accepted(server, postgres, name):
+    sql = TENANT.replace("app.tenant", name)
+    through, direct = prepare(server, sql), prepare(postgres, sql)
+    for value in "abc":
+        through.rows("select set_config('app.tenant', '', false)")
+        assert outline(through.exchange(group(value))) == outline(direct.exchange(group(value)))
+    assert through.rows(LOOK) == direct.rows(LOOK)
+
+
+def test_another_function_of_that_name_is_left_to_the_server(server, postgres):
+    server.value(
+        "create function public.set_config(text, varchar, bool) returns text language sql"
+        " as 'select $1'; select 1",
+        "postgres",
+    )
+    try:
+        through, direct = prepare(server, TENANT, [1043]), prepare(postgres, TENANT, [1043])
+        for value in "abc":
+            assert through.exchange(group(value)).rows == [("app.tenant",)]
+            assert server.value("show search_path") == '"$user", public'
+            assert through.rows(LOOK) == direct.rows(LOOK)
+    finally:
+        postgres.ask("drop function public.set_config")

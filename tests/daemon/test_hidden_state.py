@@ -6,6 +6,8 @@ from operator_tools import ADMIN, console, table
 from servers import Database
 from wire import SYNC
 
+from harness import wait_for
+
 ONE_BACKEND = {"num_init_children": 1, "num_workers": 1, "pool_size": 1}
 SCHEMA = """
     create function put(name text, value text) returns text language sql
@@ -120,3 +122,19 @@ def test_a_client_role_does_not_hide_the_catalog(drover, forbid):
     forbid("pg_proc")
     server = drover(pool_mode="transaction", **ADMIN)
     assert pins_of(server, "set role app; table entrance", "postgres") == (False, "a")
+
+
+def test_a_catalog_that_is_too_large_is_read_once(drover, postgres):
+    postgres.ask(
+        "create schema large; set check_function_bodies = off; do $$ begin for n in 1..270 loop"
+        " execute format('create function large.f%s() returns int language sql as %L',"
+        " n, 'select ' || n || repeat(' ', 1000000)); end loop; end $$"
+    )
+    try:
+        server = drover(pool_mode="transaction", num_workers=1, **ADMIN)
+        assert pins_of(server, "table entrance") == (True, "a")
+        assert pins_of(server, "insert into plain values (1)") == (False, None)
+        assert server.log().count("could not read the catalog") == 1
+    finally:
+        postgres.ask("drop schema large cascade")
+    wait_for(lambda: pins_of(server, "table entrance") == (False, "a"), "a new reading")
