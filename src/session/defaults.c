@@ -36,7 +36,11 @@ static void add_resets(struct inner_resets *resets, const struct catalog *catalo
                        const struct sql_result *scan, const struct message *bind, bool is_enclosed)
 {
     static const struct name_set any = { 1, .few = { KEY_OF_ANY_NAME } };
-    struct effects effects = stored_code_effects_of(catalog, scan);
+    /* VACUUM and its like fire none of a table's triggers. */
+    struct effects effects =
+        scan->is_single && scan->may_stand_alone && !scan->is_call
+            ? suspects_reached_by(suspects_of(catalog->suspects), &scan->names, 0)
+            : stored_code_effects_of(catalog, scan);
     resets->plain |= scan->resets;
     if (effects.flags & SQL_RESETS)
         resets->plain |= effects.resets & suspects_of(catalog->suspects)->resets;
@@ -70,7 +74,7 @@ struct inner_resets defaults_reset_by(const struct tracker *tracker, const struc
                                       const struct message *bind)
 {
     struct inner_resets resets = { 0 };
-    add_resets(&resets, tracker_catalog(tracker), scan, bind, scan->is_nested);
+    add_resets(&resets, tracker_catalog(tracker), scan, bind, false);
     /* A cursor, or a statement of SQL's, runs what an earlier statement has named. */
     if (scan->flags & (SQL_FETCH | SQL_EXECUTE))
         resets.perhaps |= tracker->session->inner_resets;

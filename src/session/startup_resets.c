@@ -56,10 +56,9 @@ static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_re
 static bool can_be_followed(const struct tracker *tracker, uint8_t type,
                             const struct sql_result *scan)
 {
-    /* A Query is cut at its semicolons, and a message behind a COPY would be taken for data. */
+    /* Ours go within a Query. A message behind a COPY would be taken for data. */
     if (type == 'F' ||
-        (type == 'Q' ? scan->is_nested
-                     : scan->flags & SQL_COPY || sql_names_are_involved(tracker, scan)))
+        (type != 'Q' && (scan->flags & SQL_COPY || sql_names_are_involved(tracker, scan))))
         return false;
     /* Only a statement that is alone in its transaction can commit. */
     bool may_commit =
@@ -182,7 +181,7 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                            struct buffer *out)
 {
     const struct sql_scan_options *options = &tracker->backend->scan_options;
-    if (!tracker->session->startup || scan->is_nested || !text.size ||
+    if (!tracker->session->startup || !text.size ||
         memchr(text.data, 0, text.size) != text.data + text.size - 1)
         return false;
     buffer_free(&tracker->splices.list);

@@ -78,7 +78,7 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
         findings->result.rolls_back |= (verb->traits & TRAIT_ROLLS_BACK) != 0;
         if (verb->traits & TRAIT_OPENS_BLOCK)
             findings->result.block = SQL_BLOCK_MAY_OPEN;
-        else if (verb->traits & TRAIT_ENDS_BLOCK && !findings->result.is_nested)
+        else if (verb->traits & TRAIT_ENDS_BLOCK)
             findings->result.block = SQL_BLOCK_ENDS;
         findings->pool_command |= verb->keyword == KW_PGPOOL;
         findings->unbatchable |= !(verb->traits & TRAIT_QUERY_VERB);
@@ -121,6 +121,12 @@ static void see_creation(struct sql_classifier *classifier)
     classifier->statement.before_temp = true;
 }
 
+static bool is_utility(const struct sql_classifier *classifier)
+{
+    enum sql_keyword verb = classifier->statement.verb;
+    return classifier->level == 0 && (verb == KW_CREATE || verb == KW_ALTER_OR_DROP);
+}
+
 static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyword,
                         bool before_temp)
 {
@@ -144,8 +150,15 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
         if (classifier->level == 0 && classifier->findings->result.block == SQL_BLOCK_ENDS)
             classifier->findings->result.block = SQL_BLOCK_MAY_OPEN;
         break;
-    case KW_NESTS:
-        classifier->findings->result.is_nested |= statement->verb == KW_CREATE;
+    case KW_ATOMIC:
+        if (previous->keyword == KW_BEGIN && statement->defines_routine && !statement->atomic &&
+            classifier->level == 0 && classifier->depth == 0)
+            statement->atomic = ATOMIC_BETWEEN_STATEMENTS;
+        break;
+    case KW_CONCURRENTLY: /* after AS it is a column's name */
+        classifier->findings->result.may_stand_alone |=
+            is_utility(classifier) && classifier->depth == 0 && !statement->has_query &&
+            previous->keyword != KW_AS;
         break;
     case KW_CREATE:
         see_creation(classifier);
@@ -216,8 +229,8 @@ static void see_name(struct sql_classifier *classifier, const struct sql_term *t
         sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false);
     if ((meaning->traits & TRAIT_LOGIN_OBJECT) && classifier->statement.in_update_target)
         sql_flag(classifier, SQL_LOGINS);
-    if (meaning->traits & TRAIT_STANDS_ALONE && classifier->level == 0 &&
-        (classifier->statement.verb == KW_CREATE || classifier->statement.verb == KW_ALTER_OR_DROP))
+    if (meaning->traits & TRAIT_STANDS_ALONE && is_utility(classifier) &&
+        classifier->statement.words == 2)
         classifier->findings->result.may_stand_alone = true;
     classifier->findings->result.may_draw |= (meaning->traits & TRAIT_DRAWS) != 0;
     classifier->statement.before_temp = before_temp && (meaning->traits & TRAIT_BEFORE_TEMP);
@@ -345,11 +358,33 @@ static void see_procedural_word(struct sql_classifier *classifier, enum sql_keyw
         sql_classifier_finish(classifier);
 }
 
+/* Whether a semicolon here belongs to a rule's actions or a routine's body, and ends nothing. */
+static bool is_nested(const struct sql_classifier *classifier)
+{
+    const struct sql_statement *statement = &classifier->statement;
+    return classifier->level == 0 && statement->verb == KW_CREATE &&
+           (classifier->depth > 0 || statement->atomic);
+}
+
+/* The END of a CASE never comes where a statement could start. */
+static void follow_atomic_body(struct sql_statement *statement, const struct sql_term *term)
+{
+    if (term->symbol == ';')
+        statement->atomic = ATOMIC_BETWEEN_STATEMENTS;
+    else if (statement->atomic == ATOMIC_BETWEEN_STATEMENTS)
+        statement->atomic =
+            term->meaning.traits & TRAIT_ENDS_BLOCK ? ATOMIC_OUTSIDE : ATOMIC_IN_STATEMENT;
+}
+
 void sql_classify(struct sql_classifier *classifier, const struct sql_token *token, uint32_t hash)
 {
     struct sql_statement *statement = &classifier->statement;
     struct sql_term term = interpret(classifier, token, hash);
-    if (term.symbol == ';') {
+    if (statement->atomic)
+        follow_atomic_body(statement, &term);
+    if (term.symbol == ';' && is_nested(classifier)) {
+        statement->selects = 0;
+    } else if (term.symbol == ';') {
         if (classifier->level > 0)
             sql_dynamic_feed(classifier, &term);
         sql_classifier_finish(classifier);

@@ -77,6 +77,9 @@ struct sql_call {
     struct sql_name name, value;
 };
 
+/* The place in a BEGIN ATOMIC body. */
+enum sql_atomic { ATOMIC_OUTSIDE, ATOMIC_BETWEEN_STATEMENTS, ATOMIC_IN_STATEMENT };
+
 struct sql_statement {
     bool started, has_query, before_temp, in_update_target;
     enum sql_keyword verb;
@@ -84,6 +87,7 @@ struct sql_statement {
     bool awaits_object; /* after CREATE, ALTER or DROP */
     bool awaits_database, is_about_database;
     bool is_inert, defines_routine, defines_temp;
+    enum sql_atomic atomic;
     bool has_calls, is_conditional; /* those of sql_calls.c; and they may not run just once */
     uint64_t selects;               /* bit n: a SELECT is open at depth n */
 };

@@ -119,7 +119,6 @@ struct sql_result {
     bool is_single; /* it is one statement */
     bool ends_block, rolls_back; /* any statement in it */
     bool may_draw;               /* a number from a sequence, in plain sight */
-    bool is_nested;              /* a semicolon in it may not end a statement */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
     bool is_call;         /* that is a CALL or DO, which does neither without SQL_COMMITS */
     bool defines_deferred_trigger;

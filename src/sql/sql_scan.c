@@ -91,7 +91,6 @@ struct sql_result sql_scan_finish(struct sql_scan *scan)
     if (scan->levels[0].lexer.lost)
         result->flags |= SQL_DOUBT | SQL_OPAQUE | SQL_WRITES;
 
-    findings->is_inexact |= result->is_nested && result->fact_count;
     /* Such as a view that calls set_config. */
     if (result->flags & SQL_DEFINES && findings->is_inexact)
         result->flags |= SQL_DEFINES_CODE;

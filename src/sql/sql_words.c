@@ -35,9 +35,9 @@ static const struct group {
     KEYWORD("only write", ACCESS_MODE), KEYWORD("then else loop", BRANCH),
     KEYWORD("insert delete merge", MODIFY), KEYWORD("temp temporary", TEMP),
     KEYWORD("extension", EXTENSION), KEYWORD("language", LANGUAGE), KEYWORD("using", USING),
-    KEYWORD("grant revoke", GRANT), KEYWORD("atomic rule", NESTS),
+    KEYWORD("grant revoke", GRANT), KEYWORD("atomic", ATOMIC),
     KEYWORD("function procedure", ROUTINE), KEYWORD("snapshot", SNAPSHOT),
-    KEYWORD("deferred", DEFERRED),
+    KEYWORD("deferred", DEFERRED), KEYWORD("concurrently", CONCURRENTLY),
     // clang-format on
 
     { "listen", { .verb_flags = SQL_LISTEN } },
@@ -86,7 +86,7 @@ static const struct group {
     { "select with values table insert update delete merge copy execute explain fetch move create "
       "alter drop grant revoke comment truncate refresh",
       { .traits = TRAIT_SUITS_BLOCK } },
-    { "concurrently database tablespace system subscription", { .traits = TRAIT_STANDS_ALONE } },
+    { "database tablespace system subscription", { .traits = TRAIT_STANDS_ALONE } },
     { "rollback abort", { .traits = TRAIT_ROLLS_BACK } },
     { "cast as text varchar", { .traits = TRAIT_TEXT_CAST } },
     { "cast as text varchar character varying name bool boolean regclass unknown pg_catalog",

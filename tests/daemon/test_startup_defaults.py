@@ -6,6 +6,7 @@ import pytest
 import wire
 from observe import process_of
 from servers import Database
+from versions import since
 from wire import SYNC
 
 from harness import wait_for
@@ -343,6 +344,37 @@ def test_a_deferred_trigger_resets_rightly_late_in_a_transaction(server, postgre
     postgres.ask(schema)
     assert errors_of(server.connect("postgres", startup={"search_path": "tenant"}), requests) == []
     assert paths_seen(postgres) == {"tenant"}
+
+
+def test_a_migration_that_defines_dynamic_code_is_not_refused(server, postgres):
+    script = (
+        f"{FIRE}; create {TRIGGER.format('')}; create table code.old (rule text, atomic int);"
+        "create rule r as on update to code.old do (select; notify news);"
+        f"do {body('execute lower($q$SELECT$q$)')}; create index on code.old (rule)"
+    )
+    after = ["vacuum code.loaded", "create index concurrently on code.loaded (name)"]
+    client = server.connect("postgres", startup=STARTUP)
+    requests = simple("select pg_advisory_lock(1)", "begin", "select", script, "commit", *after)
+    assert errors_of(client, requests) == []
+    assert seen(postgres) == [RIGHT]
+
+
+@since(14)
+def test_what_follows_an_atomic_body_is_checked(server, postgres, mode):
+    atomic = (
+        "create or replace function code.g(atomic int) returns int begin atomic"
+        " select 1; select case when true then atomic end; end;"
+        "create or replace procedure code.empty() begin atomic end"
+    )
+    client = server.connect("postgres", startup=STARTUP)
+    assert errors_of(client, simple("begin", FUNCTION, f"{atomic}; reset all; {NOTE}", "end")) == []
+    assert seen(postgres) == [RIGHT]
+    client.terminate()
+    client = server.connect("postgres", startup={"search_path": "other"})
+    late = simple("begin", "select pg_advisory_lock(2)", f"{atomic}; do {body(DYNAMIC)}; commit")
+    # A session gets a backend with its own settings, now that the database has dynamic code.
+    expected = ([], {"other"}) if mode == "session" else (REFUSED, set())
+    assert (errors_of(client, late), paths_seen(postgres)) == expected
 
 
 @pytest.mark.parametrize("change", ["set role none", "set app.tenant = ''"])
