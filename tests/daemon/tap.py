@@ -1,17 +1,15 @@
 """A relay between droverd and PostgreSQL: it records, holds back, changes servers or goes deaf."""
 
 import contextlib
-import ctypes
 import fcntl
 import socket
-import struct
 import termios
 import threading
 
 from harness import wait_for
 
-_SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
-_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+# Loopback's packets have a TTL of 64. Unlike a socket filter, this option needs no privilege.
+_IP_MINTTL = 21
 
 
 def go_deaf(connection):
@@ -19,8 +17,7 @@ def go_deaf(connection):
     # It would go on repeating what it has sent, and so show that it lives.
     with contextlib.suppress(OSError, ValueError):
         wait_for(lambda: not any(fcntl.ioctl(connection, termios.TIOCOUTQ, b"0000")), "an ACK")
-    program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
-    connection.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    connection.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 255)
 
 
 class Tap:
@@ -58,7 +55,7 @@ class Tap:
                 go_deaf(connection)
                 self._lost.add(connection)
         yield
-        self._listener.setsockopt(socket.SOL_SOCKET, _SO_DETACH_FILTER, 0)
+        self._listener.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 0)
 
     def wait_until_closed(self):
         """Until the end of every connection has been passed on."""
