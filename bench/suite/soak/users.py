@@ -4,7 +4,7 @@ alice is trusted. bob has SCRAM and TLS on both legs, and auth_query finds his v
 SCRAM on both legs and at times TLS on the first, and her password is in pool_passwd.
 """
 
-from harness import Identity, Postgres, Settings
+from harness import Identity, Postgres, Settings, pg_version
 
 from . import rows
 
@@ -36,7 +36,8 @@ def login_settings(identity: Identity) -> Settings:
 def soak_postgres(identity: Identity) -> Postgres:
     settings = {"log_min_error_statement": "panic", "log_min_messages": "fatal"}
     # Or a killed child's backend would sleep on, in a statement that nobody can cancel any more.
-    settings["client_connection_check_interval"] = "2s"
+    if pg_version() >= 14:
+        settings["client_connection_check_interval"] = "2s"
     postgres = Postgres(settings, hba=_RULES, tls=identity)
     users = (f"CREATE USER {user} PASSWORD '{PASSWORDS.get(user, '')}'" for user in USERS)
     postgres.sql(f"CREATE DATABASE {DATABASE}", *users)
