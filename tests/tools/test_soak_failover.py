@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import Authority
+from harness import Authority, wait_for
 from suite.client import ServerError
 from suite.soak.failover import Holder, Promotion
 from suite.soak.failover_checks import Commits, connect, time_of_move, within_a_second
@@ -57,7 +57,8 @@ def test_a_holder_must_get_an_error(promotion):
         ((pid,),) = client.query("SELECT pg_backend_pid()")
         holder = Holder("a holder", client, promotion.commits.begin(client))
         if backend_ends:
-            promotion.old.sql(f"SELECT pg_terminate_backend({pid}, 30000)")
+            end = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {pid}"
+            wait_for(lambda end=end: not promotion.old.sql(end), "the backend to end")
         promotion.expect_error(holder)
         assert bool(promotion.report.violations) != backend_ends
     assert "went on" in promotion.report.violations[0]
