@@ -1,6 +1,5 @@
 """Two PostgreSQL servers under Patroni, and their etcd, on loopback."""
 
-import base64
 import contextlib
 import http.client
 import json
@@ -19,11 +18,11 @@ _SCOPE = "drover"
 _SETTINGS = {"ttl": 20, "loop_wait": 1, "retry_timeout": 9, "synchronous_mode": True}
 
 
-def request(port: int, path: str, body: object = None) -> tuple[int, str]:
-    """The status and the text; status 0 if nobody answers. With a body it is a POST."""
+def request(port: int, path: str, method: str = "GET", body: object = None) -> tuple[int, str]:
+    """The status and the text; status 0 if nobody answers."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, PATIENCE_S)) as line:
         try:
-            line.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+            line.request(method, path, json.dumps(body) if body else None)
             reply = line.getresponse()
             return reply.status, reply.read().decode()
         except (OSError, http.client.HTTPException) as error:
@@ -36,15 +35,14 @@ class Etcd(TempDir):
         super().__init__("etcd")
         self.port = free_port()
         own, peer = (f"http://127.0.0.1:{port}" for port in (self.port, free_port()))
-        command = ["etcd", "--data-dir=data", f"--initial-cluster=default={peer}"]
+        command = ["etcd", "--enable-v2", "--data-dir=data", f"--initial-cluster=default={peer}"]
         command += [f"--listen-client-urls={own}", f"--advertise-client-urls={own}"]
         command += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
         self.process = Process(command, self.path / "etcd.log")
         self.process.wait_until(lambda: request(self.port, "/health")[0] == 200, "to answer")
 
     def delete(self, key: str) -> None:
-        body = {"key": base64.b64encode(key.encode()).decode()}
-        status, text = request(self.port, "/v3/kv/deleterange", body)
+        status, text = request(self.port, f"/v2/keys{key}", "DELETE")
         if status != 200:
             raise HarnessError(f"etcd did not delete {key}: {text}")
 
@@ -77,7 +75,8 @@ class Member(TempDir):
         return {
             "scope": _SCOPE,
             "name": self.name,
-            "etcd3": {"hosts": f"127.0.0.1:{etcd.port}"},
+            # Not etcd3, where Patroni 3.0.2 lets a leader that wakes overwrite the new one's lock.
+            "etcd": {"hosts": f"127.0.0.1:{etcd.port}"},
             "restapi": {"listen": api, "connect_address": api},
             "watchdog": {"mode": "off"},
             "bootstrap": {
@@ -182,7 +181,7 @@ class Patroni:
 
     def switch_over(self) -> None:
         names = {"leader": self.leader.name, "candidate": self.standby.name}
-        status, text = request(self.leader.api_port, "/switchover", names)
+        status, text = request(self.leader.api_port, "/switchover", "POST", names)
         # With 503 Patroni has only tired of waiting for the outcome.
         if status not in (200, 503):
             raise HarnessError(f"Patroni refused the switchover: {text}")
