@@ -114,10 +114,9 @@ static bool accept_server(struct dial *dial)
     fence_note_server(dial->process, dial->node, server);
     if (server->role != NODE_ROLE_STANDBY || !fence_awaits_promotion(dial->process, dial->node))
         return true;
-    dial_fail(
-        dial, DIAL_UNAVAILABLE,
-        "PostgreSQL at %s, port %d has become a standby, and no other node is the primary yet",
-        dial->node->hostname, dial->node->port);
+    dial_fail(dial, DIAL_UNAVAILABLE,
+              "PostgreSQL at %s, port %d is a standby, and no other node is the primary yet",
+              dial->node->hostname, dial->node->port);
     return false;
 }
 

@@ -71,12 +71,25 @@ bool fence_standby_is_suspect(const struct shared *shared, const struct destinat
            (wants_to_write || record->primary_met_at);
 }
 
+static bool has_missing_node(const struct shared *shared, const struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->node_count; i++)
+        if (find_address(shared, node_address(&cluster->nodes[i]))->node.status != NODE_STATUS_UP)
+            return true;
+    return false;
+}
+
 bool fence_awaits_promotion(const struct process *process, const struct node *node)
 {
     const struct address_record *record = find_address(process->shared, node_address(node));
     int64_t since = record->standby_met_at, timeout = process->settings->pool_wait_timeout;
-    return nodes_can_fail_over(node->cluster) && record->primary_met_at && since &&
-           (!timeout || clock_now_us() - since < timeout);
+    if (!nodes_can_fail_over(node->cluster) || !since)
+        return false;
+    bool is_recent = clock_now_us() - since < timeout;
+    if (record->primary_met_at)
+        return is_recent || !timeout;
+    /* The nodes may all be meant as standbys, so this wait is never endless. */
+    return is_recent && has_missing_node(process->shared, node->cluster);
 }
 
 bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t period)

@@ -71,7 +71,8 @@ bool fence_standby_is_suspect(const struct shared *shared, const struct destinat
 bool fence_take_turn_to_check(struct shared *shared, uint64_t address, int64_t period);
 
 /*
- * Whether a primary has come back as a standby, as after a switchover, and its successor is still
- * worth waiting for. That ends after pool_wait_timeout, so that reads can go on without one.
+ * Whether clients would go to a standby although a promotion is likely: it was the primary, as
+ * before a switchover, or droverd has started while another node is down. That ends after
+ * pool_wait_timeout, so that reads can go on without a primary.
  */
 bool fence_awaits_promotion(const struct process *process, const struct node *node);

@@ -46,7 +46,7 @@ def test_every_kind_of_login_waits_through_a_switchover(drover):
                 server.wait_for_log(f"{primary.port}) is up, as a standby")
             results += [threads.submit(each.value, WRITE, password=PASSWORD) for each in servers]
             for server in servers:
-                server.wait_for_log("has become a standby")
+                server.wait_for_log("is a standby, and no other")
             standby.promote()
             assert {result.result() for result in results} == {str(standby.port)}
 
@@ -73,6 +73,27 @@ def test_every_kind_of_login_waits_through_a_restart_of_the_only_server(drover):
             server.reload(pool_wait_timeout="200ms")
             with pytest.raises(wire.ServerError, match=r"08006.*Connection refused"):
                 server.connect(password=PASSWORD)
+
+
+def test_a_start_during_a_failover_sends_nobody_to_the_standby(drover, pair):
+    old, new = pair
+    old.stop()
+    modes = ("session", "transaction")
+    servers = [drover(None, pool_mode=mode, num_workers=1, **nodes(old, new)) for mode in modes]
+    with ThreadPoolExecutor(2) as threads:
+        results = [threads.submit(each.value, WRITE) for each in servers]
+        for server in servers:
+            server.wait_for_log("is a standby, and no other")
+        new.promote()
+        assert {result.result() for result in results} == {str(new.port)}
+
+
+@pytest.mark.parametrize(("both_are_up", "timeout"), [(True, "1h"), (False, "1s"), (False, 0)])
+def test_a_list_of_standbys_serves_reads(drover, mode, pair, both_are_up, timeout):
+    _, standby = pair
+    settings = nodes(standby, standby) | ({} if both_are_up else {"backend_port0": free_port()})
+    server = drover(None, pool_wait_timeout=timeout, **settings)
+    wait_for(lambda: reached(server) == standby.port, "the standby to be used")
 
 
 def test_once_another_is_promoted_no_login_gets_a_backend_of_a_frozen_primary(drover, pair):
