@@ -284,7 +284,9 @@ def test_a_smart_shutdown_of_the_server_cuts_nobody(drover, mode, own_postgres):
 def test_the_greeting_follows_a_promotion_as_soon_as_a_probe_finds_it(drover, mode, pair):
     primary, standby = pair
     primary.stop()
-    server = drover(None, auth_cache_ttl="1h", num_init_children=1, **nodes(primary, standby))
+    # With a pool_wait_timeout, the first login would wait for the promotion.
+    settings = nodes(primary, standby) | {"pool_wait_timeout": 0}
+    server = drover(None, auth_cache_ttl="1h", num_init_children=1, **settings)
 
     def greeting():
         with server.connect() as visitor:
