@@ -170,7 +170,7 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
     struct effects effects = { .resets = scan.resets | scan.may_reset,
                                .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0),
                                .may_seed = scan.may_seed };
-    closure->resets |= scan.resets;
+    closure->resets |= effects.resets;
     node->is_unguardable |= (scan.flags & SQL_COMMITS) != 0;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)

@@ -32,7 +32,7 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
-    /* Masks of settings: those that code plainly resets, or may where no check can follow. */
+    /* Masks of settings: those that readable code may reset, or any where no check can follow. */
     uint64_t resets;
     uint64_t may_reset; /* and those that any code may */
     struct suspect slots[];

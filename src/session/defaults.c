@@ -41,9 +41,8 @@ static void add_resets(struct inner_resets *resets, const struct catalog *catalo
         scan->is_single && scan->may_stand_alone && !scan->is_call
             ? suspects_reached_by(suspects_of(catalog->suspects), &scan->names, 0)
             : stored_code_effects_of(catalog, scan);
-    resets->plain |= scan->resets;
-    if (effects.flags & SQL_RESETS)
-        resets->plain |= effects.resets & suspects_of(catalog->suspects)->resets;
+    /* A computed value in stored code counts too: its SET clause may hide a reset from a guard. */
+    resets->plain |= scan->resets | effects.resets;
     resets->perhaps |=
         (scan->flags & SQL_DOUBT ? SQL_MASK_OF_ALL : scan->may_reset) | effects_may_reset(effects);
     resets->is_at_commit |=

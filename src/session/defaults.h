@@ -12,8 +12,8 @@
 
 /* Masks of what a statement resets where nothing of ours can follow at once. */
 struct inner_resets {
-    uint64_t plain;
-    uint64_t perhaps;  /* by a computed value, or by code that cannot be read */
+    uint64_t plain;    /* also by a value that stored code computes */
+    uint64_t perhaps;  /* by a value that it computes itself, or by code that cannot be read */
     bool is_at_commit; /* that code may be a deferred trigger */
     uint64_t defined;  /* by code that it defines, or ties to a table or a view */
     uint64_t later;    /* by the statements that are likely to follow it */

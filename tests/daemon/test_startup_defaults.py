@@ -346,6 +346,33 @@ def test_a_deferred_trigger_resets_rightly_late_in_a_transaction(server, postgre
     assert paths_seen(postgres) == {"tenant"}
 
 
+SWITCH = "perform set_config('search_path', path, true)"
+UNDONE_RESETS = {
+    "by the function's SET clause": f"set search_path = other as {body(SWITCH)}",
+    "by the function itself": (
+        "as $$ declare before text = current_setting('search_path');"
+        f" begin {SWITCH}; {NOTE}; perform set_config('search_path', before, true); end $$"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNDONE_RESETS)
+def test_a_computed_null_that_is_undone_again_finds_the_startup_setting(server, postgres, name):
+    """No check behind the statement could see it."""
+    late = simple("begin", "select", "select code.within(null)", "commit")
+    early = server.connect("postgres", startup={"search_path": "early"})
+    early.rows("listen news")
+    server.value(
+        "create function code.within(path text) returns void language plpgsql"
+        f" {UNDONE_RESETS[name]}; select 1",
+        "postgres",
+    )
+    assert errors_of(early, late) == REFUSED
+    early.terminate()
+    assert run(server, late) == run(postgres, late)
+    assert seen(postgres) == [RIGHT, RIGHT]
+
+
 def test_a_migration_that_defines_dynamic_code_is_not_refused(server, postgres):
     script = (
         f"{FIRE}; create {TRIGGER.format('')}; create table code.old (rule text, atomic int);"
