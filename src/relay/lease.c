@@ -459,6 +459,18 @@ static void on_progress(struct backend *backend)
     stream_resume(&lease->client->stream);
 }
 
+/* The client has its last ReadyForQuery, and release_if_done() would leave nothing of it behind. */
+static bool is_as_good_as_released(const struct lease *lease)
+{
+    const struct client *client = lease->client;
+    const struct pending *pending = &client->backend->pending;
+    return (lease->state == LEASE_RELAYING || lease->state == LEASE_HOLDING) &&
+           pending_is_empty(pending) && !pending->request_is_cut &&
+           pending_is_between_transactions(pending) && !client->session.undone_begin &&
+           !client->session.pins && policy_of(lease)->releases_after_transaction &&
+           !client->is_on_detour && !client->process->settings->server_reset_query_always;
+}
+
 static void on_lost(struct backend *backend, const char *reason, struct span fatal)
 {
     struct lease *lease = backend->borrower;
@@ -466,9 +478,12 @@ static void on_lost(struct backend *backend, const char *reason, struct span fat
     struct span begin = begin_retry_messages(&lease->retry);
     bool is_unused = lease_state_is_unused(lease->state) ||
                      (begin.size && stream_unread(&client->stream, begin));
+    bool is_done = is_as_good_as_released(lease);
     lease_end(lease);
     if (is_unused)
         client_requeue(client);
+    else if (is_done)
+        client_note_rest(client, CLIENT_IDLE, clock_now_us());
     else
         client_fail_with_backend(client, reason, fatal);
 }

@@ -10,6 +10,7 @@ from observe import on_each_worker, process_of, wait_until_read
 from traffic import SLEEP, Load, Waiter, hold
 
 from harness import wait_for
+from harness.process import stat_of
 
 PID = "select pg_backend_pid()"
 BUSY = (
@@ -351,6 +352,39 @@ def test_too_many_connections_leads_to_back_off(drover, mode, own_postgres):
     assert [waiter.rows() for waiter in waiters] == [[("1",)]] * 20
     postgres.sql("alter role app connection limit -1")
     assert len({hold(server).backend for _ in range(4)}) == 4
+
+
+def end_backend_behind_its_answer(server, postgres, client):
+    """The worker finds the answer to the client's query and the backend's end in one read."""
+    worker = process_of(server, client)
+    client.rows("select pg_backend_pid() from pg_advisory_xact_lock(1)")  # new names cost a check
+    try:
+        with postgres.holding_up(client):
+            (backend,) = postgres.backends("wait_event = 'advisory'")
+            os.kill(worker, signal.SIGSTOP)
+            wait_for(lambda: stat_of(worker).state == "T", "the worker to stop")
+        wait_for(lambda: backend in postgres.backends("state ~ '^idle'"), "the answer")
+        postgres.end_backends([backend])
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    assert client.read_until().check().rows == [(str(backend),)]
+
+
+def test_a_backend_that_ends_right_after_a_transaction_costs_no_client(drover, mode, postgres):
+    server = drover()
+    client = server.connect()
+    client.rows("set work_mem = '7MB'")
+    end_backend_behind_its_answer(server, postgres, client)
+    assert client.value("show work_mem") == "7MB"
+
+
+@pytest.mark.parametrize("state", ["listen news", "begin"])
+def test_a_backend_that_ends_right_after_an_answer_takes_state_along(drover, mode, postgres, state):
+    server = drover()
+    client = server.connect()
+    client.rows(state)
+    end_backend_behind_its_answer(server, postgres, client)
+    assert client.read_to_end().sqlstates == ["57P01"]
 
 
 def test_a_stopped_worker_keeps_nobody_else_from_the_pool(drover, mode):
