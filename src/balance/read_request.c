@@ -27,7 +27,8 @@ static void add_access(struct examination *exam, uint32_t access, const struct s
 {
     struct read_request *request = exam->request;
     request->access = sql_access_join(request->access, access | add_scan(scan, &request->names));
-    if (scan->flags & SQL_SETTINGS ||
+    /* A standby's backends are not opened with a client's startup settings. */
+    if (scan->flags & SQL_SETTINGS || (scan->may_reset && exam->client->session.has_own_defaults) ||
         read_rules_keep_on_primary(exam->client->process->settings->read_rules, text))
         request->access |= ACCESS_NEEDS_PRIMARY;
 }
@@ -83,16 +84,19 @@ static bool take_use(struct examination *exam, const char *name)
     return true;
 }
 
-/* As a value of a type of time, this is when the transaction began. */
-static bool binds_now(struct reader bind)
+static void take_values(struct examination *exam, struct reader bind)
 {
+    uint32_t *access = &exam->request->access;
     read_bytes(&bind, (size_t)read_u16(&bind) * 2);
     for (uint16_t count = read_u16(&bind); count > 0 && !bind.overran; count--) {
         struct span value = read_value(&bind);
+        /* As a value of a type of time, this is when the transaction began. */
         if (value.size == strlen("now") && strncasecmp((const char *)value.data, "now", 3) == 0)
-            return true;
+            *access |= ACCESS_TIME;
+        /* For set_config, NULL is a reset. */
+        if (!value.data && *access & ACCESS_SETS && exam->client->session.has_own_defaults)
+            *access |= ACCESS_NEEDS_PRIMARY;
     }
-    return false;
 }
 
 static bool take_message(struct examination *exam, const struct message *message)
@@ -121,7 +125,7 @@ static bool take_message(struct examination *exam, const struct message *message
         const char *statement = read_text(&body);
 
         bool is_known = !body.overran && take_use(exam, statement);
-        request->access |= binds_now(body) ? ACCESS_TIME : 0;
+        take_values(exam, body);
         return is_known;
     }
     case 'D':

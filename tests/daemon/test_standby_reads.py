@@ -237,6 +237,18 @@ def test_a_read_that_comes_with_its_named_parse_goes(cluster, server, opening):
         assert connection.query("commit") == direct.query("commit")
 
 
+def test_a_read_that_may_reset_a_startup_setting_stays(cluster, server):
+    look = "select set_config('app.tenant', {}, true)"
+    connection = server.connect(startup={"app.tenant": "own"})
+    connection.rows("select 1")
+    bound = wire.extended(look.format("$1"), None)
+    for request in (
+        wire.query(f"begin read only; {look.format('nullif(1, 1)::text')}; commit"),
+        wire.extended("begin read only") + bound + wire.extended("commit") + wire.SYNC,
+    ):
+        assert connection.exchange(request).check().rows == [("own",)]
+
+
 def test_a_group_that_has_written_is_not_split(server):
     connection = server.connect()
     before = int(connection.value("table counter"))
