@@ -6,11 +6,7 @@
 #include "config/passwd.h"
 #include "wire/pairs.h"
 
-enum { IDLE_TO_CONSIDER = 8, WAITERS_TO_CONSIDER = 64 };
-
-/* For this long, backends with other defaults than the oldest waiter's may go to those behind it.
- */
-#define PASSING_OVER_US (50 * US_PER_MS)
+enum { IDLE_TO_CONSIDER = 8, WAITERS_TO_CONSIDER = 64, GRANTS_FOR_A_CONFLICT = 100 };
 
 static void open_for(struct pool *pool, int32_t slot, struct waiter *alone);
 
@@ -130,15 +126,29 @@ static int32_t take_spare_slot(struct pool *pool)
     return room > 0 ? slot_take_exempt(&pool->claim) : -1;
 }
 
+uint32_t pool_count_conflicts(const struct pool *pool)
+{
+    return (pool->conflict_score + GRANTS_FOR_A_CONFLICT - 1) / GRANTS_FOR_A_CONFLICT;
+}
+
+static void note_conflict(struct pool *pool, const struct backend *backend)
+{
+    if (backend->defaults && pool->conflict_score < INT32_MAX)
+        pool->conflict_score += GRANTS_FOR_A_CONFLICT;
+}
+
 /* A waiter that needs other defaults gets a new backend: beside this one, or else in its place. */
 static void grant(struct pool *pool, struct waiter *waiter, struct backend *backend)
 {
     if (backend->defaults == waiter->defaults || waiter->own_parameters) {
+        pool->conflict_score -= pool->conflict_score > 0;
         waiter->ops->granted(waiter, backend);
         return;
     }
-    int32_t slot = take_spare_slot(pool);
+    /* After a failure it would be given this backend again and again, and dial each time. */
+    int32_t slot = pool->last_failure ? -1 : take_spare_slot(pool);
     if (slot < 0) {
+        note_conflict(pool, backend);
         pool_open_own(pool, waiter, backend);
         return;
     }
@@ -174,16 +184,20 @@ static void announce_waiters(struct pool *pool, size_t newcomers, int64_t now)
     maintenance_note_waiters(pool, newcomers, now);
 }
 
-static void deal_out_idle(evutil_socket_t fd, short what, void *context)
+static void deal_out_idle(struct pool *pool)
 {
-    (void)fd, (void)what;
-    struct pool *pool = context;
     int64_t now = clock_now_us();
     for (struct backend *backend;
          pool->queue.waiter_count && (backend = take_idle(pool, pool_next_waiter(pool, NULL)));)
         pool_grant_or_idle(backend, now);
     if (pool->queue.waiter_count)
         announce_waiters(pool, pool->queue.waiter_count, now);
+}
+
+static void on_turn_end(evutil_socket_t fd, short what, void *pool)
+{
+    (void)fd, (void)what;
+    deal_out_idle(pool);
 }
 
 /*
@@ -193,7 +207,7 @@ static void deal_out_idle(evutil_socket_t fd, short what, void *context)
 static bool defer_to_turn_end(struct pool *pool)
 {
     if (pool->settings.batch_reads && !pool->dealing)
-        pool->dealing = event_new(pool->owner.process->loop.base, -1, 0, deal_out_idle, pool);
+        pool->dealing = event_new(pool->owner.process->loop.base, -1, 0, on_turn_end, pool);
     if (!pool->settings.batch_reads || !pool->dealing)
         return false;
     event_active(pool->dealing, 0, 0);
@@ -225,22 +239,37 @@ void pool_requeue(struct pool *pool, struct waiter *waiter)
     announce_waiters(pool, 0, clock_now_us());
 }
 
+void pool_replace(struct pool *pool, struct waiter *waiter, struct backend *backend)
+{
+    waiter->place.since = clock_now_us();
+    waiter->place.ticket = 0;
+    pool_open_own(pool, waiter, backend);
+}
+
 /* Releasing */
 
-/* Were the oldest always served first, a busy pool with two sets of defaults would only log in. */
+/*
+ * Were the oldest always served first, a busy pool with two sets of defaults would only log in.
+ * But a set whose waiters stay at the head of the queue has too few backends, and gets this one.
+ */
 static struct waiter *choose_waiter(struct pool *pool, const struct backend *backend, int64_t now)
 {
     struct waiter *oldest = pool_next_waiter(pool, NULL), *at = oldest;
-    if (oldest && oldest->defaults != backend->defaults) {
-        pool->passed_over_since = pool->passed_over_since ? pool->passed_over_since : now;
-        for (int i = 0;
-             i < WAITERS_TO_CONSIDER && now - pool->passed_over_since < PASSING_OVER_US &&
-             (at = pool_next_waiter(pool, at));
-             i++)
-            if (at->defaults == backend->defaults)
-                return at;
-    }
-    pool->passed_over_since = 0;
+    struct passing_over *passing = &pool->passing_over;
+    if (!oldest || oldest->defaults != passing->defaults)
+        passing->since = 0;
+    if (!oldest || oldest->defaults == backend->defaults)
+        return oldest;
+    if (passing->ticket != oldest->place.ticket)
+        note_conflict(pool, backend);
+    *passing = (struct passing_over){ oldest->defaults, oldest->place.ticket,
+                                      passing->since ? passing->since : now };
+    for (int i = 0; i < WAITERS_TO_CONSIDER && now - passing->since < PASSING_OVER_US &&
+                    (at = pool_next_waiter(pool, at));
+         i++)
+        if (at->defaults == backend->defaults)
+            return at;
+    passing->since = 0;
     return oldest;
 }
 
@@ -336,18 +365,15 @@ static void refuse_waiters(struct pool *pool, const struct dial_result *result)
     }
 }
 
-static void take_outcome(struct pool *pool, struct backend *backend,
-                         const struct dial_result *result)
+static void note_outcome(struct pool *pool, bool is_open, const struct dial_result *result)
 {
     int64_t now = clock_now_us();
     growth_note_opened(&pool->growth, now);
     maintenance_soon(pool);
     free(pool->last_failure);
-    pool->last_failure = backend ? NULL : strdup(error_field(result->error, 'M'));
-    if (backend) {
+    pool->last_failure = is_open ? NULL : strdup(error_field(result->error, 'M'));
+    if (is_open) {
         backoff_reset(&pool->backoff);
-        if (!close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
-            pool_grant_or_idle(backend, now);
         return;
     }
     pool->was_refused = result->outcome != DIAL_UNAVAILABLE;
@@ -357,6 +383,27 @@ static void take_outcome(struct pool *pool, struct backend *backend,
     if (pool_is_shared(pool))
         backoff_fail(&pool->backoff, now);
     refuse_waiters(pool, result);
+}
+
+/* For a backend that was opened with that waiter's defaults. A refusal may be because of those. */
+static void take_with_defaults(struct pool *pool, struct waiter *waiter, struct backend *backend,
+                               const struct dial_result *result)
+{
+    if (backend) {
+        /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
+        backend->opened_for = NULL;
+        buffer_free(&backend->login_notices);
+        backend->record->fingerprint =
+            login_cache_find(pool->owner.process->shared, &pool->owner.key).fingerprint | 1;
+        note_outcome(pool, true, result);
+        waiter->ops->granted(waiter, backend);
+    } else if (result->outcome == DIAL_UNAVAILABLE) {
+        drover__fair_requeue(&pool->queue, &waiter->place);
+        note_outcome(pool, false, result);
+        deal_out_idle(pool);
+    } else {
+        waiter->ops->refused(waiter, result->error, result);
+    }
 }
 
 static void on_opened(struct backend_owner *owner, struct backend *backend, void *opened_for,
@@ -370,18 +417,16 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
     if (!waiter && backend)
         login_cache_note_check(owner->process, &owner->key, result, backend->record);
     if (!waiter) {
-        take_outcome(pool, backend, result);
+        int64_t now = clock_now_us();
+        note_outcome(pool, backend != NULL, result);
+        if (backend && !close_if_obsolete(backend) && !transfer_if_needed_elsewhere(backend, now))
+            pool_grant_or_idle(backend, now);
         return;
     }
     waiter->own_backend = NULL;
-    if (backend && !waiter->own_parameters) {
-        /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
-        backend->opened_for = NULL;
-        buffer_free(&backend->login_notices);
-        backend->record->fingerprint =
-            login_cache_find(owner->process->shared, &owner->key).fingerprint | 1;
-    }
-    if (backend)
+    if (!waiter->own_parameters)
+        take_with_defaults(pool, waiter, backend, result);
+    else if (backend)
         waiter->ops->granted(waiter, backend);
     else
         waiter->ops->refused(waiter, result->error, result);

@@ -49,6 +49,9 @@ struct pools {
     struct event *channels_timer;
 };
 
+/* For this long, backends with other defaults may go to waiters behind the oldest. */
+#define PASSING_OVER_US (50 * US_PER_MS)
+
 struct pool {
     struct backend_owner owner; /* has its key, its route, its shared record and its backends */
     struct pools *pools;
@@ -60,10 +63,15 @@ struct pool {
     struct slot_claim claim;
     size_t client_count;
     struct catalog catalog;
-    uint32_t draws_watched;       /* see session/sequences.h */
-    int64_t set_config_called_at; /* see forecast_may_defer_calls() */
-    struct event *dealing;        /* see defer_to_turn_end() */
-    int64_t passed_over_since;    /* see choose_waiter() */
+    uint32_t draws_watched;          /* see session/sequences.h */
+    int64_t set_config_called_at;    /* see forecast_may_defer_calls() */
+    struct event *dealing;           /* see defer_to_turn_end() */
+    uint32_t conflict_score;         /* see pool_count_conflicts() */
+    struct passing_over {            /* see choose_waiter() */
+        const struct atom *defaults; /* of the oldest waiter; only ever compared */
+        uint64_t ticket;
+        int64_t since;
+    } passing_over;
 
     /* What clients have brought, for users who are not in pool_passwd or have no password there. */
     struct secret looked_up;
@@ -159,12 +167,21 @@ void pool_acquire(struct pool *pool, struct waiter *waiter);
 /* The same for a waiter that was granted one in vain: it has its old place again. */
 void pool_requeue(struct pool *pool, struct waiter *waiter);
 
+/* Likewise for one that gives up a backend for want of its defaults: it goes before all others. */
+void pool_replace(struct pool *pool, struct waiter *waiter, struct backend *backend);
+
 /*
  * Opens a backend with the waiter's own_parameters, which is closed after it; or, if it has none,
- * with its defaults. That takes
- * the slot of `instead_of`, which is freed; without one, no limit applies.
+ * with its defaults. That takes the slot of `instead_of`, which is freed; without one, no limit
+ * applies.
  */
 void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *instead_of);
+
+/*
+ * A conflict: a backend's defaults have barred the oldest waiter from it, and there was no room for
+ * another. This process counts them, and forgets one for every hundred backends that it grants.
+ */
+uint32_t pool_count_conflicts(const struct pool *pool);
 
 /* Or waits for a backend that is being opened for it. */
 static inline bool waiter_is_queued(const struct waiter *waiter)

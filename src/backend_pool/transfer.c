@@ -122,15 +122,19 @@ static bool give(struct backend *backend, struct pool_record *peer)
     return true;
 }
 
+/* Where waiters need different defaults, the other worker may well have to replace the backend. */
+static int64_t lead_needed(const struct pool *pool, int64_t wait)
+{
+    return pool_count_conflicts(pool) ? PASSING_OVER_US : MIN(MIN_LEAD_US + wait / 8, MAX_LEAD_US);
+}
+
 bool transfer_if_needed_elsewhere(struct backend *backend, int64_t now)
 {
     struct pool *pool = pool_of(backend);
     if (!peers_exist(&pool->peers))
         return false;
     const struct fair_waiter *oldest = drover__fair_oldest(&pool->queue);
-    int64_t before = oldest
-                         ? oldest->since - MIN(MIN_LEAD_US + (now - oldest->since) / 8, MAX_LEAD_US)
-                         : INT64_MAX;
+    int64_t before = oldest ? oldest->since - lead_needed(pool, now - oldest->since) : INT64_MAX;
     struct pool_record *peer = peers_find_neediest(&pool->peers, before);
     return peer && give(backend, peer);
 }

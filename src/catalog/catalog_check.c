@@ -14,7 +14,7 @@
 /* A large catalog is checked less often, so that checks take a twentieth of one backend's time. */
 enum { PERIOD_IN_CHECKS = 20, VARLENA_HEADER_SIZE = 4 };
 #define LONGEST_PERIOD_US (10 * US_PER_S)
-#define UNKNOWN_EFFECTS (SQL_DOUBT | SQL_WRITES | SQL_COMMITS)
+#define UNKNOWN_EFFECTS (SQL_DOUBT | SQL_UNREADABLE | SQL_WRITES)
 
 struct check {
     struct catalog *catalog;
@@ -88,14 +88,11 @@ static void add_row(struct closure *closure, uint32_t kind, struct code_owner ow
     if (kind == CATALOG_SOURCE)
         closure_add_source(closure, owner, buffer_span(text));
     else if (kind == CATALOG_NATIVE)
-        closure_add_effects(closure, owner, SQL_OPAQUE | SQL_COMMITS, "its source cannot be read");
+        closure_add_effects(closure, owner, SQL_OPAQUE, "its source cannot be read");
     else if (kind == CATALOG_OTHER_LANGUAGE)
         closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its language");
     else if (kind == CATALOG_UNREAD)
         closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its source could not be read");
-    else if (kind == CATALOG_DEFERRED_TRIGGER || kind == CATALOG_EVENT_TRIGGER)
-        closure_add_late_code(closure, owner.name,
-                              kind == CATALOG_EVENT_TRIGGER ? LATE_IN_DDL : LATE_AT_COMMIT);
     else if (kind == CATALOG_VOLATILE)
         closure_add_effects(closure, (struct code_owner){ owner.name, WHEN_CALLED }, SQL_VOLATILE,
                             "");

@@ -99,21 +99,6 @@ static void ask_for_routine_names(struct backend *backend)
     internal_query_add_buffer(backend, &sql);
 }
 
-static void ask_for_late_code(struct backend *backend, enum catalog_source source)
-{
-    struct buffer sql = { 0 };
-    begin_with(&sql, source);
-    buffer_printf(
-        &sql,
-        "late(kind, id) AS (SELECT %d, tgfoid FROM pg_trigger"
-        " WHERE tgdeferrable AND NOT tgisinternal"
-        " UNION SELECT %d, evtfoid FROM pg_event_trigger WHERE evtevent <> 'login')"
-        " SELECT DISTINCT kind, 0, " BYTES("proname") ", ''::bytea"
-                                                      " FROM late JOIN pg_proc ON oid = id",
-        CATALOG_DEFERRED_TRIGGER, CATALOG_EVENT_TRIGGER);
-    internal_query_add_buffer(backend, &sql);
-}
-
 /* pg_depend leaves out what is built in. */
 static void ask_for_calls(struct backend *backend, enum catalog_source source)
 {
@@ -178,7 +163,6 @@ void catalog_sql_ask_code(struct backend *backend, enum catalog_source source,
     else
         ask_for_routine_names(backend);
     ask_for_calls(backend, source);
-    ask_for_late_code(backend, source);
     if (listed->count && source == FROM_PG_PROC)
         ask_for_listed(backend, listed);
 }

@@ -11,9 +11,6 @@ struct node {
     UT_hash_handle hh;
     uint32_t key;
     struct effects effects[ROUTES_TO_CODE];
-    /* It commits by its own source, or is late code. */
-    bool is_unguardable;
-    bool is_deferred;
     char name[SQL_MAX_IDENTIFIER + 1], reason[REASON_SIZE];
 };
 
@@ -38,7 +35,6 @@ struct closure {
     struct buffer codes;    /* struct code */
     struct buffer settings; /* names, each with its terminator */
     uint32_t setting_count;
-    uint64_t resets;
     bool failed;
 };
 
@@ -168,10 +164,8 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
         return;
     struct sql_result scan = sql_scan_routine(source, &in_server_encoding);
     struct effects effects = { .resets = scan.resets | scan.may_reset,
-                               .flags = scan.flags | (scan.may_reset ? SQL_MAY_RESET : 0),
+                               .flags = scan.flags,
                                .may_seed = scan.may_seed };
-    closure->resets |= effects.resets;
-    node->is_unguardable |= (scan.flags & SQL_COMMITS) != 0;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)
             effects_add(&effects, effect_of_setting(closure, scan.facts[i].name));
@@ -192,15 +186,6 @@ void closure_add_effects(struct closure *closure, struct code_owner owner, uint3
     struct node *node = node_for(closure, owner.name);
     if (node)
         add_effects(node, owner.route, (struct effects){ .flags = flags }, reason, "");
-}
-
-void closure_add_late_code(struct closure *closure, const char *name, enum late_code when)
-{
-    struct node *node = node_for(closure, name);
-    if (!node)
-        return;
-    node->is_unguardable = true;
-    node->is_deferred |= when == LATE_AT_COMMIT;
 }
 
 void closure_add_use(struct closure *closure, struct code_owner owner, const char *used,
@@ -235,13 +220,9 @@ void closure_spread(struct closure *closure, struct buffer *new_names)
     const struct code *codes = codes_of(closure, &count);
     for (bool is_news = any; is_news;) {
         is_news = false;
-        for (struct node *node = closure->nodes; node; node = node->hh.next) {
-            struct effects all = effects_of_use(node->effects, NAME_USES);
-            struct effects late = { .resets_at_commit = true };
-            if (node->is_deferred && effects_may_reset(all))
-                is_news |= add_effects(node, WHEN_CALLED, late, "", "");
-            is_news |= add_effects(any, WHEN_NAMED, all, "through ", node->name);
-        }
+        for (struct node *node = closure->nodes; node; node = node->hh.next)
+            is_news |= add_effects(any, WHEN_NAMED, effects_of_use(node->effects, NAME_USES),
+                                   "through ", node->name);
         for (size_t i = 0; i < count; i++)
             is_news |= spread_to_code(closure, &codes[i]);
     }
@@ -282,16 +263,15 @@ void closure_write_table(struct closure *closure, struct buffer *out)
         return;
     }
     *table = (struct suspects){ .slot_count = (uint32_t)slot_count,
-                                .setting_count = closure->setting_count,
-                                .resets = closure->resets };
+                                .setting_count = closure->setting_count };
     struct buffer *texts = &closure->settings;
     for (const struct node *node = closure->nodes; node; node = node->hh.next) {
         if (!has_effects(node))
             continue;
         struct suspect *slot = &table->slots[suspects_slot_for(table, node->key)];
-        uint64_t may_reset = effects_may_reset(effects_of_use(node->effects, NAME_USES));
-        table->may_reset |= may_reset;
-        table->resets |= node->is_unguardable ? may_reset : 0;
+        struct effects all = effects_of_use(node->effects, NAME_USES);
+        table->resets |= all.resets;
+        table->flags |= all.flags;
         slot->key = node->key;
         slot->name_at = add_text(texts, node->reason[0] ? node->name : "");
         slot->reason_at = add_text(texts, node->reason);

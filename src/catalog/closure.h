@@ -25,10 +25,6 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
 void closure_add_effects(struct closure *closure, struct code_owner owner, uint32_t flags,
                          const char *reason);
 
-/* A function that runs where no statement of ours can follow it in its transaction. */
-enum late_code { LATE_AT_COMMIT, LATE_IN_DDL };
-void closure_add_late_code(struct closure *closure, const char *name, enum late_code when);
-
 /* A use that only the server knows of. */
 void closure_add_use(struct closure *closure, struct code_owner owner, const char *used,
                      bool writes);

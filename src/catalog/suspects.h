@@ -11,12 +11,11 @@
 enum { SUSPECTS_MAX_SETTINGS = 256, SUSPECTS_MAX_BYTES = 16 << 20 };
 
 struct effects {
-    uint64_t settings;     /* custom ones that may be set: see suspects_setting_bit() */
-    uint64_t resets;       /* a mask of the settings that may go back to their defaults */
-    uint32_t flags;        /* SQL_EFFECTS, SQL_WRITES, and those that come only from stored code */
-    bool may_seed;         /* as in sql_result */
-    bool resets_at_commit; /* a deferred trigger may do the resetting */
-    uint16_t padding;      /* equal tables must be equal bytes */
+    uint64_t settings;  /* custom ones that may be set: see suspects_setting_bit() */
+    uint64_t resets;    /* a mask of the settings that may go back to their defaults */
+    uint32_t flags;     /* SQL_EFFECTS, SQL_WRITES, and those that come only from stored code */
+    bool may_seed;      /* as in sql_result */
+    uint8_t padding[3]; /* equal tables must be equal bytes */
 };
 
 /* What a statement must do with a name, to reach the code. */
@@ -32,9 +31,8 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
-    /* Masks of settings: those that readable code may reset, or any where no check can follow. */
-    uint64_t resets;
-    uint64_t may_reset; /* and those that any code may */
+    uint64_t resets;                    /* of all code that can be read */
+    uint64_t flags;                     /* of all code */
     struct suspect slots[];
 };
 
@@ -49,13 +47,12 @@ static inline void effects_add(struct effects *effects, struct effects more)
     effects->settings |= more.settings;
     effects->resets |= more.resets;
     effects->may_seed |= more.may_seed;
-    effects->resets_at_commit |= more.resets_at_commit;
 }
 
 /* The mask of all that such code might reset. */
 static inline uint64_t effects_may_reset(struct effects effects)
 {
-    return effects.flags & SQL_DOUBT ? SQL_MASK_OF_ALL : effects.resets;
+    return effects.flags & SQL_UNREADABLE ? SQL_MASK_OF_ALL : effects.resets;
 }
 
 /* Whether they can tell on a session. */

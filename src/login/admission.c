@@ -66,7 +66,7 @@ static void let_in(struct client *client, struct atom *parameters, const struct 
         return;
     }
     write_greeting(client, parameters, cancel_key);
-    session_note_greeting(&client->session);
+    defaults_note_greeting(&client->session, client->pool);
     if (client->process->settings->log_connections)
         log_arrival(client);
 
@@ -265,8 +265,7 @@ void admission_begin(struct client *client)
         client_fail(client, "53200", "out of memory");
         return;
     }
-    if (client->session.has_own_defaults)
-        defaults_recall(&client->session, client->pool);
+    defaults_recall(&client->session, client->pool);
     if (key.replication)
         open_own_backend(client, NULL);
     else if (!client->pool->settings.policy.leases_at_login && !needs_own)

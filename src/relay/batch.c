@@ -28,11 +28,12 @@ static bool judge_scan(struct batch_member *member, const struct sql_result *sca
     const struct client *client = member->client;
     member->fingerprint = scan->fingerprint;
     struct catalog *catalog = &client->pool->catalog;
-    uint32_t ignored = client->session.has_own_defaults ? 0 : SQL_MAY_RESET;
-    return scan->flags & SQL_BATCHABLE &&
-           stored_code_is_known(catalog, &scan->names, clock_now_us()) &&
-           !(stored_code_effects_of(catalog, scan).flags & ~ignored) &&
-           !(client->session.has_own_defaults && scan->may_reset) &&
+    if (!(scan->flags & SQL_BATCHABLE) ||
+        !stored_code_is_known(catalog, &scan->names, clock_now_us()))
+        return false;
+    struct effects effects = stored_code_effects_of(catalog, scan);
+    return !effects.flags &&
+           !(client->session.has_own_defaults && (scan->may_reset | effects.resets)) &&
            fingerprints_is_proven(&client->relay->fingerprints, client->pool, scan->fingerprint);
 }
 

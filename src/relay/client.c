@@ -144,21 +144,37 @@ void client_rejoin_pool(struct client *client, struct pool *pool)
     client_enter_pool(client, pool);
 }
 
-bool client_acquire(struct client *client)
+/* False if the client has failed. */
+static bool describe_need(struct client *client)
 {
-    assert(!client->backend);
-    if (waiter_is_queued(&client->waiter))
-        return false;
     if (client->session.has_own_defaults && !defaults_choose(&client->session, client->pool)) {
         client_fail(client, "53200", "out of memory");
         return false;
     }
     client->waiter.settings = client->session.settings;
     client->waiter.defaults = client->session.defaults;
+    return true;
+}
+
+bool client_acquire(struct client *client)
+{
+    assert(!client->backend);
+    if (waiter_is_queued(&client->waiter) || !describe_need(client))
+        return false;
     pool_acquire(client->pool, &client->waiter);
     if (waiter_is_queued(&client->waiter))
         client_set_activity(client, CLIENT_WAITING, client->waiter.place.since);
     return client->backend != NULL;
+}
+
+void client_acquire_instead_of(struct client *client, struct backend *backend)
+{
+    if (!describe_need(client)) {
+        backend_close(backend, "out of memory");
+        return;
+    }
+    client_set_activity(client, CLIENT_WAITING, clock_now_us());
+    pool_replace(client->pool, &client->waiter, backend);
 }
 
 void client_requeue(struct client *client)

@@ -196,6 +196,9 @@ void client_rejoin_pool(struct client *client, struct pool *pool);
 /* Asks its pool for a backend, unless it is waiting already. True if it has one now. */
 bool client_acquire(struct client *client);
 
+/* Closes a backend that it has given up, and has one opened in that one's place. */
+void client_acquire_instead_of(struct client *client, struct backend *backend);
+
 /* It was granted a backend in vain, and has its old place in the queue again. */
 void client_requeue(struct client *client);
 

@@ -12,6 +12,7 @@
 #include "session/reset.h"
 #include "session/sequences.h"
 #include "session/sql_names.h"
+#include "session/startup_name.h"
 #include "session/startup_resets.h"
 
 #include <sys/param.h>
@@ -156,15 +157,27 @@ void lease_keep_after_login(struct lease *lease)
 static void on_startup_restored(void *context, struct span rows, struct span error)
 {
     (void)rows;
+    struct client *client = ((struct lease *)context)->client;
     /* It has failed the client's transaction, so the client must hear of it. */
-    if (error.size)
-        write_error(client_output(((struct lease *)context)->client), "ERROR", error);
+    if (error.size && client->backend->pending.status != 'I')
+        write_error(client_output(client), "ERROR", error);
 }
 
 static void restore_startup_in_transaction(struct tracker *tracker)
 {
     startup_resets_restore_in_transaction(tracker, on_startup_restored,
                                           container_of(tracker, struct lease, tracker));
+}
+
+static void on_name_restored(void *lease, struct span rows, struct span error)
+{
+    startup_name_take_rows(&((struct lease *)lease)->tracker, rows);
+    on_startup_restored(lease, rows, error);
+}
+
+static void restore_name(struct tracker *tracker)
+{
+    startup_name_restore(tracker, on_name_restored, container_of(tracker, struct lease, tracker));
 }
 
 static void replay_after_own_reset(struct tracker *tracker)
@@ -195,8 +208,9 @@ typedef void own_query(struct tracker *tracker);
 /* NULL if none is due. */
 static own_query *next_own_query(struct tracker *tracker)
 {
+    own_query *last = startup_name_may_be_lost(tracker) ? restore_name : NULL;
     if (tracker->backend->pending.status != 'I')
-        return buffer_size(&tracker->changes.resets) ? restore_startup_in_transaction : NULL;
+        return buffer_size(&tracker->changes.resets) ? restore_startup_in_transaction : last;
     if (sql_names_are_borrowed(tracker))
         return sql_names_return;
     if (judges_stored_code(tracker)) {
@@ -209,7 +223,7 @@ static own_query *next_own_query(struct tracker *tracker)
     if (read_state_is_due(tracker))
         return read_state_start;
     return tracker->backend->state.settings != tracker->session->settings ? replay_after_own_reset
-                                                                          : NULL;
+                                                                          : last;
 }
 
 void lease_ask_ahead(struct lease *lease)
@@ -255,6 +269,7 @@ static void send_ready(struct lease *lease)
     struct backend *backend = client->backend;
     publish_pins(lease);
     client_report_parameters(client, backend->parameters);
+    startup_name_note_ready(&lease->tracker);
     write_ready(client_output(client), backend->pending.status);
     int64_t now = clock_now_us();
     traffic_note_query(client, lease->request_at ? now - lease->request_at : 0);

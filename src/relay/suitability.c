@@ -32,13 +32,13 @@ static struct span text_in(struct span body)
 static struct subject subject_of(const struct tracker *tracker, const struct message *request)
 {
     struct reader reader = reader_over(request->body);
-    if (request->type != 'Q')
-        read_text(&reader);
+    const char *first = request->type == 'Q' ? "" : read_text(&reader);
     if (request->type != 'B') {
         bool has_text =
             request->type != 'F' && message_is_whole(request) && request->size <= MAX_TEXT_TO_JUDGE;
         return (struct subject){ .text = text_in(has_text ? reader.rest : span_of(NULL, 0)),
                                  .type = request->type,
+                                 .is_unnamed = request->type == 'P' && !first[0],
                                  .is_too_long = request->type != 'F' && !has_text };
     }
     const char *name = read_text(&reader);
@@ -86,7 +86,8 @@ static void note_begin(struct lease *lease, const struct subject *subject)
         is_between_transactions(lease->tracker.backend)) {
         if (atom_set(&lease->fitting.begin, subject->text))
             return;
-    } else if (is_begin && subject->is_unnamed && lease->tracker.backend->pending.group_open &&
+    } else if (is_begin && subject->bind && subject->is_unnamed &&
+               lease->tracker.backend->pending.group_open &&
                lease->tracker.backend->pending.status == 'I') {
         return; /* it binds what was parsed last */
     }
@@ -161,8 +162,13 @@ static bool change_backend(struct lease *lease)
     struct client *client = lease->client;
     if (read_state_before_move(&lease->tracker))
         return hold(lease);
-    lease_abandon(lease);
-    client_acquire(client);
+    if (client->pool->settings.policy.releases_after_transaction) {
+        lease_abandon(lease);
+        client_acquire(client);
+    } else {
+        /* At the end of the queue it would wait until another client leaves. */
+        client_acquire_instead_of(client, lease_end(lease));
+    }
     return false;
 }
 
@@ -244,16 +250,18 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     static const struct sql_result unknown;
     struct tracker *tracker = &lease->tracker;
     const struct sql_result *scan = subject->scan ? subject->scan : &unknown;
+    struct catalog *catalog = tracker_catalog(tracker);
+    bool is_current =
+        catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us()));
     bool has_new_object =
-        stored_code_names_new_object(&tracker->stored_code, tracker_catalog(tracker), &scan->names);
+        stored_code_names_new_object(&tracker->stored_code, catalog, &scan->names);
     if (!knows_catalog(lease, has_new_object))
         return false;
-    struct inner_resets resets = defaults_reset_by(tracker, scan, subject->bind);
-    /* A text that is too long to be read now may do anything, and cannot be guarded. */
-    if (subject->is_too_long)
-        resets.plain = SQL_MASK_OF_ALL;
-    *required = startup_resets_required(tracker, subject->type, scan, &resets);
-    tracker->session->inner_resets |= *required | resets.perhaps | resets.defined | resets.later;
+    /* A text that is too long to be read now may do anything. */
+    *required =
+        subject->is_too_long ? SQL_MASK_OF_ALL : defaults_required(tracker, scan, subject->bind);
+    tracker->session->inner_resets |= *required;
+    precaution_note_request(tracker, scan, subject->type == 'P' && !subject->is_unnamed);
 
     /* A client that keeps its backend loses a little by a change, so it changes only if it must. */
     uint64_t mask = *required;
@@ -264,8 +272,8 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
             return get_between_transactions(lease) && change_backend(lease);
         lease->fitting.is_stuck |= tracker->prepares_to_move;
     }
-    startup_resets_guard(tracker, subject->type, scan, &resets,
-                         has_new_object && !lease->fitting.checked_since);
+    startup_resets_guard(tracker, subject->type, scan,
+                         (has_new_object || !is_current) && !lease->fitting.checked_since);
     return true;
 }
 

@@ -5,7 +5,7 @@
  *
  * A client can change backends between transactions, unless it is pinned. One that has run nothing
  * but BEGIN counts as between them: that is rolled back, and run again on the next backend. If it
- * cannot change, a guard follows the statement, or else that is refused (startup_resets.h).
+ * cannot change and lacks a default, the request is refused.
  */
 #pragma once
 

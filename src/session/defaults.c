@@ -7,8 +7,6 @@
 
 #include <sys/param.h>
 
-enum { PINS_FOR_LONG = SQL_PREPARE | SQL_LISTEN | SQL_TEMP | SQL_HOLD | SQL_LOAD | SQL_SEED };
-
 static uint64_t reset_by_call(const struct sql_fact *call, const struct message *bind)
 {
     struct span value, name;
@@ -24,67 +22,60 @@ static uint64_t reset_by_call(const struct sql_fact *call, const struct message 
     return sql_setting_mask(text);
 }
 
-/* A guard cannot tell SET ROLE NONE, or a custom setting that is set to nothing, from a reset. */
-static bool looks_like_reset(const struct sql_fact *fact)
-{
-    return setting_is_role(fact->name) ||
-           (strchr(fact->name, '.') && fact->has_value && !fact->value[0]);
-}
-
 /* With `is_enclosed`, nothing can follow even a RESET that is a statement by itself. */
-static void add_resets(struct inner_resets *resets, const struct catalog *catalog,
-                       const struct sql_result *scan, const struct message *bind, bool is_enclosed)
+static uint64_t reset_within(const struct catalog *catalog, const struct sql_result *scan,
+                             const struct message *bind, bool is_enclosed)
 {
-    static const struct name_set any = { 1, .few = { KEY_OF_ANY_NAME } };
     /* VACUUM and its like fire none of a table's triggers. */
     struct effects effects =
-        scan->is_single && scan->may_stand_alone && !scan->is_call
+        scan->is_single && scan->may_stand_alone && !(scan->flags & (SQL_OPAQUE | SQL_PREPARE))
             ? suspects_reached_by(suspects_of(catalog->suspects), &scan->names, 0)
             : stored_code_effects_of(catalog, scan);
-    /* A computed value in stored code counts too: its SET clause may hide a reset from a guard. */
-    resets->plain |= scan->resets | effects.resets;
-    resets->perhaps |=
-        (scan->flags & SQL_DOUBT ? SQL_MASK_OF_ALL : scan->may_reset) | effects_may_reset(effects);
-    resets->is_at_commit |=
-        (scan->flags | effects.flags) & SQL_DOUBT
-            ? suspects_reached_by(suspects_of(catalog->suspects), &any, 0).resets_at_commit
-            : effects.resets_at_commit;
-    resets->defined |= scan->defined_resets;
-    if (scan->flags & SQL_DEFINES)
-        resets->defined |=
-            effects_may_reset(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
-    /* A client that is about to be pinned has no later chance. */
-    if ((scan->flags | effects.flags) & PINS_FOR_LONG && catalog->suspects)
-        resets->later |= suspects_of(catalog->suspects)->may_reset;
+    effects_add(&effects,
+                (struct effects){ .flags = scan->flags, .resets = scan->resets | scan->may_reset });
+    uint64_t mask = effects_may_reset(effects);
+    if (scan->flags & SQL_DEFINES && !scan->is_single)
+        mask |= stored_code_resets_defined_by(catalog, scan);
     for (uint32_t i = 0; i < scan->fact_count; i++) {
         const struct sql_fact *fact = &scan->facts[i];
         if (fact->kind == SQL_FACT_SET_CONFIG)
-            resets->plain |= reset_by_call(fact, bind);
+            mask |= reset_by_call(fact, bind);
         else if (fact->kind == SQL_FACT_RESET && is_enclosed)
-            resets->plain |= sql_setting_mask(fact->name);
+            mask |= sql_setting_mask(fact->name);
         else if (fact->kind == SQL_FACT_RESET_ALL && is_enclosed)
-            resets->plain |= ~SQL_MASK_OF_ROLE;
-        else if (fact->kind == SQL_FACT_SET && looks_like_reset(fact))
-            resets->later |= sql_setting_mask(fact->name);
+            mask |= ~SQL_MASK_OF_ROLE;
     }
+    return mask;
 }
 
-struct inner_resets defaults_reset_by(const struct tracker *tracker, const struct sql_result *scan,
-                                      const struct message *bind)
+/* What SQL's PREPARE has named is forgotten by now, and may have been replaced. */
+static uint64_t reset_by_execute(const struct tracker *tracker, const char *name)
 {
-    struct inner_resets resets = { 0 };
-    add_resets(&resets, tracker_catalog(tracker), scan, bind, false);
-    /* A cursor, or a statement of SQL's, runs what an earlier statement has named. */
-    if (scan->flags & (SQL_FETCH | SQL_EXECUTE))
-        resets.perhaps |= tracker->session->inner_resets;
-    for (uint32_t i = 0; scan->flags & SQL_EXECUTE && i < scan->fact_count; i++) {
-        const struct prepared *prepared = scan->facts[i].kind == SQL_FACT_EXECUTE
-                                              ? prepared_find(tracker->session, scan->facts[i].name)
-                                              : NULL;
-        if (prepared)
-            add_resets(&resets, tracker_catalog(tracker), &prepared->statement->scan, NULL, true);
-    }
-    return resets;
+    static const struct sql_result of_any_name = { .names = { 1, .few = { KEY_OF_ANY_NAME } } };
+    const struct prepared *prepared = prepared_find(tracker->session, name);
+    return reset_within(tracker_catalog(tracker),
+                        prepared ? &prepared->statement->scan : &of_any_name, NULL, true);
+}
+
+uint64_t defaults_required(const struct tracker *tracker, const struct sql_result *scan,
+                           const struct message *bind)
+{
+    /* It is the last time that the text of a PREPARE is seen. */
+    if (sql_runs_no_code(scan) && !(scan->flags & SQL_PREPARE))
+        return 0;
+    uint64_t mask = reset_within(tracker_catalog(tracker), scan, bind, false);
+    for (uint32_t i = 0; scan->flags & SQL_EXECUTE && i < scan->fact_count; i++)
+        if (scan->facts[i].kind == SQL_FACT_EXECUTE)
+            mask |= reset_by_execute(tracker, scan->facts[i].name);
+    return mask | tracker->changes.defined_resets;
+}
+
+uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
+{
+    const struct suspects *suspects = suspects_of(pool->catalog.suspects);
+    if (precaution_is_due(session, pool))
+        return SQL_MASK_OF_ALL;
+    return session->inner_resets | (suspects ? suspects->resets : 0);
 }
 
 static bool is_among(const struct session *session, struct pair pair, uint64_t mask)
@@ -137,9 +128,8 @@ void defaults_learn(struct tracker *tracker, uint64_t mask)
 
 bool defaults_forbid_long_query(struct tracker *tracker, const struct sql_result *scan)
 {
-    struct inner_resets resets = { 0 };
-    add_resets(&resets, tracker_catalog(tracker), scan, NULL, true);
-    uint64_t mask = resets.plain | resets.perhaps | tracker->guard.defined;
+    uint64_t mask =
+        reset_within(tracker_catalog(tracker), scan, NULL, true) | tracker->changes.defined_resets;
     if (!defaults_are_lacking(tracker, mask))
         return false;
     defaults_learn(tracker, mask);
@@ -149,9 +139,22 @@ bool defaults_forbid_long_query(struct tracker *tracker, const struct sql_result
 void defaults_recall(struct session *session, struct pool *pool)
 {
     struct span rest = atom_span(session->startup);
+    const char *encoding = pairs_find(rest, "client_encoding");
+    if (encoding && learned_has(pool, LESSON_IS_FOREIGN_ENCODING, span_of_text(encoding)))
+        session_note_encoding(session, true);
+    if (!session->has_own_defaults)
+        return;
     for (struct pair pair; pairs_next(&rest, &pair);)
         if (learned_has(pool, LESSON_MUST_BE_DEFAULT, bytes_of(pair)))
             session->inner_resets |= sql_setting_mask(pair.name);
     catalog_was_checked_since(&pool->catalog,
                               catalog_oldest_good_check(&pool->catalog, clock_now_us()));
+}
+
+void defaults_note_greeting(struct session *session, const struct pool *pool)
+{
+    session_note_greeting(session);
+    if (session->has_foreign_encoding)
+        learned_add(pool, LESSON_IS_FOREIGN_ENCODING,
+                    span_of_text(pairs_find(atom_span(session->startup), "client_encoding")));
 }

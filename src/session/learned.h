@@ -4,12 +4,17 @@
 #include "backend_pool/pool.h"
 
 enum lesson {
-    LESSON_NEEDS_NO_ROLE,     /* the login user may make that setting */
-    LESSON_IS_MODULE,         /* a prefix of settings, on some backend */
-    LESSON_IS_CUSTOM,         /* no module defines it, so it takes any value from any role */
-    LESSON_SET_IS_VALID,      /* the fingerprint of a SET that has succeeded */
-    LESSON_MUST_BE_DEFAULT,   /* a startup setting with its value: see defaults.h */
-    LESSON_SETS_TEMP_BUFFERS, /* at a point where its client could not change backends */
+    LESSON_NEEDS_NO_ROLE,       /* the login user may make that setting */
+    LESSON_IS_MODULE,           /* a prefix of settings, on some backend */
+    LESSON_IS_CUSTOM,           /* no module defines it, so it takes any value from any role */
+    LESSON_SET_IS_VALID,        /* the fingerprint of a SET that has succeeded */
+    LESSON_MUST_BE_DEFAULT,     /* a startup setting with its value: see defaults.h */
+    LESSON_IS_FOREIGN_ENCODING, /* a client's name for one that is not the server's */
+    LESSON_SETS_TEMP_BUFFERS,   /* at a point where its client could not change backends */
+    /* For precaution.h. */
+    LESSON_GETS_TIED,            /* a client with those startup settings, to its backend */
+    LESSON_HAS_MORE_CONFLICTS,   /* than that number */
+    LESSON_RUNS_UNREADABLE_CODE, /* some client has reached such stored code */
 };
 
 static inline uint64_t lesson_hash(const struct pool *pool, enum lesson lesson, struct span subject)

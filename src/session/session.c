@@ -1,5 +1,6 @@
 #include "session/session.h"
 
+#include "base/hash.h"
 #include "session/prepared.h"
 #include "wire/fields.h"
 #include "wire/pairs.h"
@@ -24,27 +25,41 @@ static bool is_same_encoding(const char *a, const char *b)
 
 bool session_default_matters(const struct session *session, struct pair startup)
 {
-    if (strcmp(startup.name, "client_encoding") != 0)
-        return strcmp(startup.name, "application_name") != 0;
-    const char *of_server = pairs_find(atom_span(session->parameters), "server_encoding");
-    return of_server && !is_same_encoding(startup.value, of_server);
+    return strcmp(startup.name, "client_encoding") == 0
+               ? session->has_foreign_encoding
+               : strcmp(startup.name, "application_name") != 0;
+}
+
+void session_note_encoding(struct session *session, bool is_foreign)
+{
+    struct span rest = atom_span(session->startup);
+    session->has_foreign_encoding = is_foreign;
+    session->has_own_defaults = false;
+    session->defaults_mask = session->own_defaults_hash = 0;
+    atom_assign(&session->defaults, NULL);
+    for (struct pair pair; pairs_next(&rest, &pair);) {
+        if (!session_default_matters(session, pair))
+            continue;
+        session->has_own_defaults = true;
+        session->own_defaults_hash +=
+            hash_more(hash_bytes(span_of_text(pair.name)), span_of_text(pair.value));
+    }
 }
 
 void session_note_greeting(struct session *session)
 {
-    struct span rest = atom_span(session->startup);
-    session->has_own_defaults = false;
-    session->defaults_mask = 0;
-    atom_assign(&session->defaults, NULL);
-    for (struct pair pair; pairs_next(&rest, &pair);)
-        session->has_own_defaults |= session_default_matters(session, pair);
+    const char *own = pairs_find(atom_span(session->startup), "client_encoding");
+    const char *of_server =
+        own ? pairs_find(atom_span(session->parameters), "server_encoding") : NULL;
+    if (of_server)
+        session_note_encoding(session, !is_same_encoding(own, of_server));
 }
 
 bool session_start(struct session *session, struct span startup)
 {
     if (!atom_set(&session->startup, startup))
         return false;
-    session_note_greeting(session);
+    session_note_encoding(session, false);
     atom_assign(&session->settings, session->startup);
     return true;
 }
@@ -115,8 +130,6 @@ static const struct member scan_members[] = {
     MEMBER(struct sql_result, rolls_back),
     MEMBER(struct sql_result, may_draw),
     MEMBER(struct sql_result, may_stand_alone),
-    MEMBER(struct sql_result, is_call),
-    MEMBER(struct sql_result, defines_deferred_trigger),
     MEMBER(struct sql_result, may_seed),
     { 0 },
 };

@@ -1,7 +1,7 @@
 /*
  * session.h - all that a client has set up and that must outlast any one backend: its settings and
  * role, the parameters that it has been told, its prepared statements and its pins. It is one
- * value, which can be encoded and restoredin another process.
+ * value, which can be encoded and restored in another process.
  */
 #pragma once
 
@@ -21,14 +21,17 @@ struct session {
     /* See defaults.h: the startup settings that its next backend must have been opened with. */
     struct atom *defaults;
     uint64_t defaults_mask, inner_resets; /* what those were chosen by; what it has run itself */
+    uint64_t own_defaults_hash;           /* of all that could be among them, in any order */
     struct atom *undone_begin; /* the text that must open its transaction again; or NULL */
     struct prepared *prepared; /* by name */
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    uint32_t pins;         /* enum pin: why it cannot leave its backend */
-    bool has_own_defaults; /* see session_default_matters() */
-    uint8_t unread_draws;  /* see sequences.h */
+    uint32_t pins;                            /* enum pin: why it cannot leave its backend */
+    bool has_own_defaults;                    /* see session_default_matters() */
+    bool has_foreign_encoding;                /* at its start, another than the server's */
+    bool takes_precaution, knows_its_backend; /* see precaution.c */
+    uint8_t unread_draws;                     /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */
@@ -40,10 +43,12 @@ bool session_forget_settings(struct session *session, const struct string_list *
 
 /*
  * Whether a statement's result could depend on a RESET's going back to this startup setting. The
- * answer for client_encoding is known once the client has been greeted, so tell of that.
+ * answer for client_encoding is known once the client has been greeted, so tell of that; or
+ * sooner, if another client has shown it.
  */
 bool session_default_matters(const struct session *session, struct pair startup);
 void session_note_greeting(struct session *session);
+void session_note_encoding(struct session *session, bool is_foreign);
 
 /* The bytes have a version, and do not depend on the layout of any struct. */
 void session_encode(const struct session *session, struct buffer *out);

@@ -17,7 +17,7 @@ struct splice {
 
 const struct refusal startup_reset_refusal = {
     "0A000",
-    "this statement resets a startup setting on a backend that was not opened with it: "
+    "this statement may reset a startup setting on a backend that was not opened with it: "
     "run the transaction again, on a new connection if need be",
     NULL
 };
@@ -26,30 +26,6 @@ bool startup_resets_is_guard_error(struct span fields)
 {
     return strcmp(error_field(fields, 'C'), "42704") == 0 &&
            strstr(error_field(fields, 'M'), GUARD_NAME);
-}
-
-/* Such as BEGIN or SET. A guard behind it would take the transaction's snapshot too soon. */
-static bool runs_no_code(const struct sql_result *scan)
-{
-    return scan->is_single &&
-           (scan->ends_block || (scan->may_stand_alone && !(scan->flags & SQL_WRITES)));
-}
-
-/* With that of code which has been defined by the time that it runs. */
-static uint64_t with_defined(const struct tracker *tracker, const struct sql_result *scan,
-                             const struct inner_resets *resets, uint64_t mask)
-{
-    return mask | tracker->guard.defined | (scan->is_single ? 0 : resets->defined);
-}
-
-static uint64_t mask_to_guard(const struct tracker *tracker, const struct sql_result *scan,
-                              const struct inner_resets *resets)
-{
-    if (runs_no_code(scan))
-        return 0;
-    return tracker->guard.has_new_objects
-               ? SQL_MASK_OF_ALL
-               : with_defined(tracker, scan, resets, resets->plain | resets->perhaps);
 }
 
 /* Whether a statement of ours can follow it, before its transaction commits. */
@@ -61,72 +37,45 @@ static bool can_be_followed(const struct tracker *tracker, uint8_t type,
         (type != 'Q' && (scan->flags & SQL_COPY || sql_names_are_involved(tracker, scan))))
         return false;
     /* Only a statement that is alone in its transaction can commit. */
-    bool may_commit =
-        !scan->is_call || tracker_flags_of(tracker, scan) & SQL_COMMITS || tracker->guard.defined;
-    return !(scan->is_single && scan->may_stand_alone && may_commit &&
-             tracker_will_be_idle(tracker));
-}
-
-uint64_t startup_resets_required(const struct tracker *tracker, uint8_t type,
-                                 const struct sql_result *scan, const struct inner_resets *resets)
-{
-    if (runs_no_code(scan))
-        return resets->plain;
-
-    /* A held cursor, too, runs as its transaction commits. */
-    if (resets->is_at_commit || scan->flags & SQL_HOLD || !can_be_followed(tracker, type, scan))
-        return with_defined(tracker, scan, resets, resets->plain | resets->perhaps);
-    bool may_fire_new_trigger =
-        scan->is_single ? tracker->guard.has_deferred_trigger && !(scan->flags & SQL_DEFINES)
-                        : tracker->guard.has_deferred_trigger || scan->defines_deferred_trigger;
-    return may_fire_new_trigger ? with_defined(tracker, scan, resets, resets->plain)
-                                : resets->plain;
+    return !(scan->is_single && scan->may_stand_alone && tracker_will_be_idle(tracker));
 }
 
 void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sql_result *scan,
-                          const struct inner_resets *resets, bool has_new_objects)
+                          bool doubts_catalog)
 {
-    tracker->guard.has_new_objects |= has_new_objects;
-    if (type == 'P')
-        return;
-    uint64_t mask = mask_to_guard(tracker, scan, resets);
-    tracker->guard.statement =
-        defaults_are_lacking(tracker, mask) && can_be_followed(tracker, type, scan) ? mask : 0;
-
-    tracker->guard.defined |= resets->defined;
-    tracker->guard.has_deferred_trigger |= scan->defines_deferred_trigger;
+    tracker->guard.doubts_catalog |= doubts_catalog;
+    /* Behind a statement that runs no code, it would take the transaction's snapshot too soon. */
+    if (type != 'P')
+        tracker->guard.is_due = tracker->guard.doubts_catalog && !sql_runs_no_code(scan) &&
+                                defaults_are_lacking(tracker, SQL_MASK_OF_ALL) &&
+                                can_be_followed(tracker, type, scan);
 }
 
-/* Appends the statement, unless it would have nothing to do. A lost name is merely set again. */
-static bool list_guard(const struct tracker *tracker, uint64_t mask, struct buffer *statements)
+/* Appends the statement, unless it would have nothing to do. */
+static bool list_guard(const struct tracker *tracker, struct buffer *statements)
 {
     struct span rest = atom_span(tracker->session->startup);
     size_t count = 0;
     for (struct pair pair; pairs_next(&rest, &pair);) {
-        if (!sql_mask_has(mask, pair.name) || backend_has_default(tracker->backend, pair.name))
+        if (!session_default_matters(tracker->session, pair) ||
+            backend_has_default(tracker->backend, pair.name))
             continue;
-        buffer_append_text(
-            statements, count++ ? ", ("
-                                : "SELECT CASE WHEN fails IS NULL THEN"
-                                  " pg_catalog.set_config(n, v, false) ELSE"
-                                  " pg_catalog.current_setting(fails) END IS NULL FROM (VALUES (");
+        buffer_append_text(statements, count++ ? ", ("
+                                               : "SELECT pg_catalog.current_setting('" GUARD_NAME
+                                                 "') FROM (VALUES (");
         write_sql_literal(statements, pair.name);
         buffer_append_text(statements, ", ");
         write_sql_literal(statements, pair.value);
-        /* The planner would evaluate a constant's current_setting, even in a branch not taken. */
-        buffer_append_text(statements, session_default_matters(tracker->session, pair)
-                                           ? ", '" GUARD_NAME "')"
-                                           : ", NULL)");
+        buffer_append_text(statements, ")");
     }
     /* pg_settings costs much, and has neither the role nor custom settings. */
     if (count)
-        write_text(
-            statements,
-            ") startup(n, v, fails) WHERE CASE WHEN pg_catalog.current_setting(n, true)" SQL_IS
-            "v THEN false ELSE coalesce((SELECT source OPERATOR(pg_catalog.<>) 'session'"
-            " FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name)" SQL_IS "n),"
-            " pg_catalog.current_setting(n, true)" SQL_IS "CASE WHEN n" SQL_IS "'role'"
-            " THEN 'none' ELSE '' END) END");
+        write_text(statements,
+                   ") startup(n, v) WHERE CASE WHEN pg_catalog.current_setting(n, true)" SQL_IS
+                   "v THEN false ELSE coalesce((SELECT source OPERATOR(pg_catalog.<>) 'session'"
+                   " FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name)" SQL_IS "n),"
+                   " pg_catalog.current_setting(n, true)" SQL_IS "CASE WHEN n" SQL_IS "'role'"
+                   " THEN 'none' ELSE '' END) END");
     return count > 0;
 }
 
@@ -155,14 +104,14 @@ static uint32_t count_characters(struct span text, enum sql_encoding encoding)
     return count;
 }
 
-/* Puts `resets` back, and then guards that mask. The client's statement may end in a comment. */
-static void append_ours(struct tracker *tracker, struct span resets, uint64_t guarded,
+/* Puts `resets` back, and may guard. The client's statement may end in a comment. */
+static void append_ours(struct tracker *tracker, struct span resets, bool guards,
                         struct splice *splice, struct buffer *out)
 {
     struct buffer statements = { 0 };
     size_t start = buffer_size(out);
     splice->count = replay_list_startup(&statements, tracker->session, resets);
-    splice->count += list_guard(tracker, guarded, &statements);
+    splice->count += guards && list_guard(tracker, &statements);
     if (!splice->count)
         return;
     splice->position = count_characters(buffer_span(out), tracker->backend->scan_options.encoding);
@@ -201,12 +150,10 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
         bool is_sure = part.is_exact && !(part.flags & SQL_PREPARE);
         has_all &= !(part.flags & SQL_RESETS) ||
                    (is_sure && part.fact_count && part.facts[0].kind != SQL_FACT_DISCARD_ALL);
-        struct inner_resets inner = defaults_reset_by(tracker, &part, NULL);
         if (!is_sure)
             buffer_free(&resets);
         append_ours(tracker, buffer_span(&resets),
-                    tracker->guard.statement ? mask_to_guard(tracker, &part, &inner) : 0, &splice,
-                    out);
+                    tracker->guard.is_due && !sql_runs_no_code(&part), &splice, out);
         splice.first += splice.count;
         out->failed |= resets.failed;
         buffer_free(&resets);
@@ -303,11 +250,9 @@ void startup_resets_follow_query(struct tracker *tracker, const struct sql_resul
 void startup_resets_follow_execute(struct tracker *tracker, struct binding binding)
 {
     struct backend *backend = tracker->backend;
-    /* A portal that was bound earlier may run whatever the session has been seen to. */
-    uint64_t mask = binding.is_open ? tracker->guard.statement : tracker->session->inner_resets;
-    if (mask && defaults_are_lacking(tracker, mask) && !buffer_size(&tracker->changes.resets)) {
+    if (tracker->guard.is_due && binding.is_open && !buffer_size(&tracker->changes.resets)) {
         struct buffer guard = { 0 };
-        bool is_listed = list_guard(tracker, mask, &guard);
+        bool is_listed = list_guard(tracker, &guard);
         internal_query_add_all(backend, &guard);
         internal_query_join_group(backend, tracker->session, is_listed);
     }

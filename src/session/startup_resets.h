@@ -2,9 +2,8 @@
  * startup_resets.h - makes RESET return to a client's startup settings. To a shared backend those
  * are ordinary SETs, which a RESET takes away, so they are set again right behind it: within the
  * client's Query, or as hidden messages in its group. A reset in the middle of a statement needs a
- * backend with those defaults (defaults.h). Where one could not be foreseen, a guard follows the
- * statement, and fails its transaction if a startup setting has been lost. A statement that no
- * guard can follow before it commits is refused.
+ * backend with those defaults (defaults.h). Where the catalog cannot be checked first, and may lack
+ * code that does so, a guard follows the statement and fails its transaction if a setting is lost.
  */
 #pragma once
 
@@ -14,22 +13,15 @@
 extern const struct refusal startup_reset_refusal;
 bool startup_resets_is_guard_error(struct span fields);
 
-/*
- * The mask of what a request of that type must find as its backend's defaults, or else be refused:
- * what it plainly resets, and what it might where no guard could undo that.
- */
-uint64_t startup_resets_required(const struct tracker *tracker, uint8_t type,
-                                 const struct sql_result *scan, const struct inner_resets *resets);
-
-/* For a request that is about to be sent. */
+/* For a request of that type that is about to be sent. */
 void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sql_result *scan,
-                          const struct inner_resets *resets, bool has_new_objects);
+                          bool doubts_catalog);
 
 /* Whether a Query that the tracker has noted may need statements of ours. */
 static inline bool startup_resets_may_splice(const struct tracker *tracker,
                                              const struct sql_result *scan)
 {
-    return tracker->guard.statement ||
+    return tracker->guard.is_due ||
            (tracker->changes.affects_lexing && tracker_flags_of(tracker, scan) & SQL_RESETS);
 }
 

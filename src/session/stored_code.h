@@ -32,6 +32,14 @@ static inline struct effects stored_code_effects_of(const struct catalog *catalo
                                scan->flags & SQL_WRITES ? NAME_IS_WRITTEN : 0);
 }
 
+/* The mask of what the code may reset that a definition makes, or ties to a table or a view. */
+static inline uint64_t stored_code_resets_defined_by(const struct catalog *catalog,
+                                                     const struct sql_result *scan)
+{
+    return scan->defined_resets |
+           effects_may_reset(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
+}
+
 /* For a statement that is about to run. */
 void stored_code_add(struct stored_code *code, const struct catalog *catalog,
                      const struct name_set *names, bool writes);

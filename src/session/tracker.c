@@ -3,6 +3,7 @@
 #include "backend/internal_query.h"
 #include "backend_pool/vacate.h"
 #include "session/bind_message.h"
+#include "session/learned.h"
 #include "session/prepared.h"
 
 #include "wire/pairs.h"
@@ -260,6 +261,8 @@ static void note_effects(struct tracker *tracker, struct effects effects)
         return;
     note_flags(tracker, effects.flags & (SQL_EFFECTS | SQL_WRITES));
     tracker_add_custom_settings(tracker, effects.settings);
+    if (effects.flags & SQL_UNREADABLE)
+        learned_add(pool_of(tracker->backend), LESSON_RUNS_UNREADABLE_CODE, span_of(NULL, 0));
     if (effects.flags & SQL_RESETS)
         tracker->changes.startup_was_reset = tracker->changes.code_has_reset = true;
     tracker->changes.affects_parsing |= (effects.flags & SQL_SETTINGS) != 0;
@@ -276,6 +279,7 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
         scan->flags & SQL_DEFINES_CODE ||
         !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) ||
         effects_matter(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
+    tracker->changes.defined_resets |= stored_code_resets_defined_by(catalog, scan);
     tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
@@ -374,6 +378,7 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind)
 {
     tracker->changes.has_run = true;
+    tracker->name.has_snapshot |= !scan || !sql_runs_no_code(scan);
     if (!scan) {
         tracker->changes.wrote = true;
         return;
@@ -476,7 +481,7 @@ void tracker_note_call(struct tracker *tracker, const struct message *call)
 {
     struct reader reader = reader_over(call->body);
     uint32_t oid = read_u32(&reader);
-    tracker->changes.has_run = true;
+    tracker->changes.has_run = tracker->name.has_snapshot = true;
     if (oid == OID_SET_CONFIG)
         note_called_set_config(tracker, &reader);
     else if (oid == OID_SETSEED)
@@ -501,7 +506,7 @@ bool tracker_note_sync(struct tracker *tracker)
         void_forecast(tracker);
     tracker->binding.is_open = false;
     tracker->changes.startup_was_reset |= buffer_size(&tracker->changes.resets) > 0;
-    tracker->changes.affects_lexing = tracker->guard.has_new_objects = tracker->prepares_to_move =
+    tracker->changes.affects_lexing = tracker->guard.doubts_catalog = tracker->prepares_to_move =
         false;
     statement_assign(&tracker->preparing.group_unnamed, NULL);
     return must_wait;
@@ -509,6 +514,7 @@ bool tracker_note_sync(struct tracker *tracker)
 
 void tracker_note_report(struct tracker *tracker)
 {
+    tracker->name.has_report = true;
     if (!tracker->changes.parameters_before && tracker_tracks_state(tracker))
         atom_assign(&tracker->changes.parameters_before, tracker->backend->parameters);
 }
@@ -530,10 +536,8 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         buffer_free(&tracker->changes.resets);
     if (status != 'I')
         return;
-    if (is_last) {
-        tracker->guard.defined = 0;
-        tracker->guard.has_deferred_trigger = false;
-    }
+    if (is_last)
+        tracker->changes.defined_resets = 0;
     if (tracker->changes.parameters_before &&
         tracker->changes.parameters_before != tracker->backend->parameters &&
         !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))

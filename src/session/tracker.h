@@ -30,6 +30,7 @@ struct tracker {
         struct buffer candidates; /* pairs: settings that pg_settings would not show */
 
         struct buffer resets;           /* pairs: startup settings that a RESET has taken away */
+        uint64_t defined_resets;        /* a mask: by code that this transaction has defined */
         struct atom *parameters_before; /* kept once the transaction has changed one */
         bool has_run;                   /* a statement has been sent or bound */
         bool wrote;                     /* a sequence may have been used */
@@ -59,13 +60,19 @@ struct tracker {
         uint32_t completed; /* statements, the client's and ours */
     } splices;
 
-    /* startup_resets.c: masks of what must be shown not to have been reset. */
+    /* startup_resets.c */
     struct {
-        uint64_t statement;        /* by the one that is being sent */
-        uint64_t defined;          /* by code that this transaction has defined */
-        bool has_deferred_trigger; /* is among that */
-        bool has_new_objects; /* since the last Query or Sync; the catalog may lack their code */
+        bool
+            doubts_catalog; /* since the last Query or Sync: it may lack code that has been named */
+        bool is_due;        /* behind the statement that is being sent */
     } guard;
+
+    /* startup_name.c; tracker.c sets the first two. */
+    struct {
+        bool has_report;   /* of any parameter, in the requests that are under way */
+        bool has_snapshot; /* so a query of ours changes nothing for this transaction */
+        bool is_local;     /* it has been put back for this transaction alone */
+    } name;
 
     /* ensure_prepared.c, and statement_replies.c for the answers. */
     struct {

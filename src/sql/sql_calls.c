@@ -11,7 +11,7 @@ void sql_call_begin(struct sql_classifier *classifier, uint32_t traits)
 {
     classifier->statement.has_calls |= !(traits & TRAIT_CURRVAL);
     if (classifier->call_count == SQL_MAX_NESTED_CALLS)
-        sql_flag(classifier, SQL_DOUBT);
+        sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
     else
         classifier->calls[classifier->call_count++] =
             (struct sql_call){ .depth = classifier->depth, .traits = traits };
@@ -223,6 +223,6 @@ void sql_calls_abandon(struct sql_classifier *classifier)
         if (classifier->calls[i].traits & TRAIT_CURRVAL)
             sql_note_fact(classifier, &(struct sql_fact){ .kind = SQL_FACT_CURRVAL }, NULL);
         else if (classifier->calls[i].traits & TRAIT_SET_CONFIG)
-            sql_flag(classifier, SQL_DOUBT);
+            sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
     }
 }

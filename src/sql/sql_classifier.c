@@ -68,10 +68,7 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
         classifier->level ? verb->traits & TRAIT_WRITING_VERB : !(verb->traits & TRAIT_QUIET_VERB);
     sql_flag(classifier, verb->verb_flags | (writes ? SQL_WRITES : 0));
     sql_command_begin(classifier, verb->keyword);
-    if (classifier->level > 0 && verb->traits & TRAIT_COMMITS && findings->body != BODY_IS_DEFINED)
-        findings->result.flags |= SQL_COMMITS;
     if (classifier->level == 0) {
-        findings->result.is_call = verb->traits & TRAIT_CALLS;
         findings->statements++;
         findings->body = BODY_RUNS;
         findings->result.ends_block |= (verb->traits & TRAIT_ENDS_BLOCK) != 0;
@@ -170,11 +167,6 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
     case KW_HOLD:
         sql_flag(classifier, previous->keyword == KW_WITH ? SQL_HOLD : 0);
         break;
-    case KW_DEFERRABLE:
-    case KW_DEFERRED:
-        classifier->findings->result.defines_deferred_trigger |=
-            statement->verb == KW_CREATE && statement->is_inert && classifier->level == 0;
-        break;
     case KW_MODIFY:
         sql_flag(classifier, statement->verb == KW_WITH || classifier->level > 0 ? SQL_WRITES : 0);
         break;
@@ -194,7 +186,7 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
         break;
     case KW_UESCAPE: /* the name or body before it was decoded with the wrong escape */
         if (previous->type == SQL_TOKEN_QUOTED_NAME || statement->verb == KW_DO)
-            sql_flag(classifier, SQL_DOUBT);
+            sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
         break;
     default:
         break;
@@ -272,7 +264,7 @@ static void see_language(struct sql_classifier *classifier, const struct sql_tok
     if (strcmp(token->text, "sql") == 0 || strcmp(token->text, "plpgsql") == 0)
         return;
     if (classifier->statement.verb == KW_DO)
-        sql_flag(classifier, SQL_DOUBT | SQL_COMMITS);
+        sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
     else if (classifier->statement.defines_routine)
         sql_flag(classifier, SQL_DEFINES_CODE);
 }

@@ -181,7 +181,7 @@ static void end_set(struct sql_classifier *classifier)
     else if (command->words[0] == KW_LOCAL)
         note_local_in_pieces(classifier);
     else /* a syntax error, unless it is a piece from which code builds the statement */
-        sql_flag(classifier, classifier->level > 0 ? SQL_DOUBT : SQL_SETTINGS);
+        sql_flag(classifier, classifier->level > 0 ? SQL_DOUBT | SQL_UNREADABLE : SQL_SETTINGS);
 }
 
 static void note_plain(struct sql_classifier *classifier, uint32_t flags, enum sql_fact_kind kind,

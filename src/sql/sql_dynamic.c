@@ -10,7 +10,7 @@ static void note_any_name(struct sql_classifier *classifier)
 
 static void note_any_statement(struct sql_classifier *classifier)
 {
-    sql_flag(classifier, SQL_DOUBT | SQL_WRITES | SQL_DEFINES | SQL_DEFINES_CODE);
+    sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE | SQL_WRITES | SQL_DEFINES | SQL_DEFINES_CODE);
 }
 
 /* In the first argument of format(): %L is a value, %I a name, and %s anything. */

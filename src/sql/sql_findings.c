@@ -24,13 +24,13 @@ static bool is_being_defined(const struct sql_classifier *classifier)
 void sql_flag(struct sql_classifier *classifier, uint32_t flags)
 {
     static const uint32_t invisible = SQL_RESETS | SQL_LOAD | SQL_SEED | SQL_LASTVAL | SQL_DOUBT |
-                                      SQL_LOGINS | SQL_DEFINES | SQL_DEFINES_CODE;
+                                      SQL_UNREADABLE | SQL_LOGINS | SQL_DEFINES | SQL_DEFINES_CODE;
     struct sql_findings *findings = classifier->findings;
     if (classifier->level == 0) {
         findings->result.flags |= flags;
         return;
     }
-    if (flags & SQL_DOUBT && findings->body == BODY_IS_DEFINED)
+    if (flags & SQL_UNREADABLE && findings->body == BODY_IS_DEFINED)
         sql_note_reset(classifier, SQL_MASK_OF_ALL, false);
     /* It may take away statements of the protocol's. */
     if (flags & SQL_DEALLOCATE)
@@ -178,8 +178,12 @@ void sql_note_fact(struct sql_classifier *classifier, struct sql_fact *fact,
     if (fact->kind == SQL_FACT_MAY_SET && !strchr(fact->name, '.'))
         return;
     bool once_will_do = fact->kind == SQL_FACT_MAY_SET || fact->kind == SQL_FACT_CURRVAL;
-    if ((!once_will_do || is_news(result, fact)) && !add_fact(result, fact))
-        result->flags |= SQL_DOUBT;
+    if ((once_will_do && !is_news(result, fact)) || add_fact(result, fact))
+        return;
+    result->flags |= SQL_DOUBT;
+    /* Nobody will look whether a Bind gives it NULL. */
+    if (fact->kind == SQL_FACT_SET_CONFIG)
+        result->may_reset = SQL_MASK_OF_ALL;
 }
 
 void sql_note_setting(struct sql_classifier *classifier, struct sql_fact *fact,

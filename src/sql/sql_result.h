@@ -29,11 +29,11 @@ enum sql_flag {
     SQL_LOGINS = 1 << 21,       /* may change who can log in, or what a new session starts with */
     SQL_DEFINES = 1 << 22,      /* CREATE or ALTER, of anything but a temporary table */
     SQL_DEFINES_CODE = 1 << 23, /* and what it defines has effects by its own text */
+    SQL_UNREADABLE = 1 << 26,   /* runs SQL that is out of sight; always with SQL_DOUBT */
     SQL_SNAPSHOT = 1 << 28,     /* exports or imports one */
     /* These come only from stored code. */
     SQL_CUSTOM = 1 << 24,       /* may set the custom settings that it names */
     SQL_VOLATILE = 1 << 25,     /* calls a volatile function that is built in */
-    SQL_MAY_RESET = 1 << 26,    /* gives a setting a computed value, which may be the default */
     SQL_TEMP_BUFFERS = 1 << 27, /* sets temp_buffers */
     /* And these only where reads are balanced. */
     SQL_NEEDS_PRIMARY = 1 << 29,    /* would not do the same on a standby */
@@ -42,11 +42,9 @@ enum sql_flag {
     /* What outlasts a transaction, or reads what has. */
     SQL_EFFECTS = SQL_SETTINGS | SQL_CUSTOM | SQL_RESETS | SQL_PREPARE | SQL_LISTEN | SQL_ADVISORY |
                   SQL_TEMP | SQL_CREATES | SQL_HOLD | SQL_RELEASES | SQL_OPAQUE | SQL_LOAD |
-                  SQL_SEED | SQL_LASTVAL | SQL_DOUBT | SQL_LOGINS | SQL_DEFINES | SQL_DEFINES_CODE,
+                  SQL_SEED | SQL_LASTVAL | SQL_DOUBT | SQL_UNREADABLE | SQL_LOGINS | SQL_DEFINES |
+                  SQL_DEFINES_CODE,
 };
-
-/* One more flag, of a body of code: it may end the transaction that it runs in. */
-#define SQL_COMMITS (1U << 31)
 
 /* What a text does to the transaction block, if it succeeds. */
 enum sql_block { SQL_BLOCK_STAYS, SQL_BLOCK_ENDS, SQL_BLOCK_MAY_OPEN };
@@ -120,10 +118,15 @@ struct sql_result {
     bool ends_block, rolls_back; /* any statement in it */
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
-    bool is_call;         /* that is a CALL or DO, which does neither without SQL_COMMITS */
-    bool defines_deferred_trigger;
     bool may_seed; /* by a local setting whose name is computed: a seed outlasts the transaction */
 };
+
+/* Such as BEGIN or SET, which take no snapshot either. */
+static inline bool sql_runs_no_code(const struct sql_result *scan)
+{
+    return scan->is_single &&
+           (scan->ends_block || (scan->may_stand_alone && !(scan->flags & SQL_WRITES)));
+}
 
 /*
  * Whether the server builds this setting into what it makes of a text, for as long as that stays

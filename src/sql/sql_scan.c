@@ -24,7 +24,7 @@ static void on_token_in_body(struct sql_lexer *lexer, const struct sql_token *to
         sql_classifier_finish(&level[1].classifier);
     sql_classify(&level->classifier, token, hash_of(token));
     if (lexer->lost)
-        sql_flag(&level->classifier, SQL_DOUBT);
+        sql_flag(&level->classifier, SQL_DOUBT | SQL_UNREADABLE);
 }
 
 static void open_inner_levels(struct sql_scan *scan)
@@ -89,7 +89,7 @@ struct sql_result sql_scan_finish(struct sql_scan *scan)
     sql_lexer_finish(&scan->levels[0].lexer);
     sql_classifier_finish(&scan->levels[0].classifier);
     if (scan->levels[0].lexer.lost)
-        result->flags |= SQL_DOUBT | SQL_OPAQUE | SQL_WRITES;
+        result->flags |= SQL_DOUBT | SQL_UNREADABLE | SQL_OPAQUE | SQL_WRITES;
 
     /* Such as a view that calls set_config. */
     if (result->flags & SQL_DEFINES && findings->is_inexact)

@@ -37,7 +37,7 @@ static const struct group {
     KEYWORD("extension", EXTENSION), KEYWORD("language", LANGUAGE), KEYWORD("using", USING),
     KEYWORD("grant revoke", GRANT), KEYWORD("atomic", ATOMIC),
     KEYWORD("function procedure", ROUTINE), KEYWORD("snapshot", SNAPSHOT),
-    KEYWORD("deferred", DEFERRED), KEYWORD("concurrently", CONCURRENTLY),
+    KEYWORD("concurrently", CONCURRENTLY),
     // clang-format on
 
     { "listen", { .verb_flags = SQL_LISTEN } },
@@ -62,7 +62,7 @@ static const struct group {
     { "set_limit", { .name_flags = SQL_SETTINGS } }, /* pg_trgm's */
     /* These run a query that is given as a string. */
     { "query_to_xml query_to_xml_and_xmlschema ts_stat ts_rewrite",
-      { .name_flags = SQL_OPAQUE | SQL_DOUBT } },
+      { .name_flags = SQL_OPAQUE | SQL_DOUBT | SQL_UNREADABLE } },
     /* These leave something that lasts as long as the session, and outlives DISCARD ALL. */
     { "dblink_connect dblink_connect_u pg_backup_start pg_start_backup "
       "pg_replication_origin_session_setup pg_create_physical_replication_slot "
@@ -81,8 +81,6 @@ static const struct group {
     { "from into update join table copy truncate only", { .traits = TRAIT_OPENS_OBJECT } },
     { "begin start", { .traits = TRAIT_OPENS_BLOCK } },
     { "commit end rollback abort", { .traits = TRAIT_ENDS_BLOCK } },
-    { "commit rollback", { .traits = TRAIT_COMMITS } },
-    { "call do", { .traits = TRAIT_CALLS } },
     { "select with values table insert update delete merge copy execute explain fetch move create "
       "alter drop grant revoke comment truncate refresh",
       { .traits = TRAIT_SUITS_BLOCK } },

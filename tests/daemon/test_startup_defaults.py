@@ -65,6 +65,15 @@ def server(code, drover, mode):
     return drover(num_init_children=2, num_workers=1, pool_size=2)
 
 
+@pytest.fixture
+def divided(server):
+    """Its clients have had so many different settings that it takes no precaution any more."""
+    for number in range(6):
+        startup = {"lock_timeout": str(1000 + number)}
+        server.value("select pg_try_advisory_lock(1)", "postgres", startup=startup)
+    return server
+
+
 def body(source):
     return f"$$ begin {source}; {NOTE}; end $$"
 
@@ -208,24 +217,20 @@ def test_a_reset_that_a_parse_made_and_sql_executes(drover, postgres, code):
 @pytest.mark.parametrize(
     "reset", ["reset search_path", "execute reverse(' teser') || 'search_path'"]
 )
-def test_an_unforeseen_reset_late_in_a_transaction_fails_once(server, postgres, send, reset):
+def test_an_unforeseen_reset_late_in_a_transaction_fails_once(divided, postgres, send, reset):
     requests = send("begin", "select", f"do {body(reset)}", "commit")
-    replies = run(server, requests)
+    replies = run(divided, requests)
     assert (replies[2][1], replies[3][0]) == (REFUSED, ["ROLLBACK"])
     assert seen(postgres) == []
-    assert run(server, requests) == run(postgres, requests)
+    assert run(divided, requests) == run(postgres, requests)
     assert seen(postgres) == [RIGHT, RIGHT]
 
 
-def test_a_pinned_client_keeps_its_state_and_is_refused(server, postgres):
-    harmless = "execute lower('SELECT')"
-    replies = run(
-        server,
-        simple("create temp table mine as select 7", f"do {body('reset all')}", "table mine")
-        + extended(f"do {body(harmless)}"),
-    )
-    assert [reply[1:] for reply in replies[1:]] == [(REFUSED, []), ([], [("7",)]), ([], [])]
-    assert seen(postgres) == [RIGHT]
+def test_a_pinned_client_keeps_its_state_and_is_refused(divided, postgres):
+    requests = simple("create temp table mine as select 7", f"do {body('reset all')}", "table mine")
+    replies = run(divided, requests)
+    assert [reply[1:] for reply in replies[1:]] == [(REFUSED, []), ([], [("7",)])]
+    assert seen(postgres) == []
 
 
 DYNAMIC = "execute reverse(' teser') || 'search_path'"
@@ -245,11 +250,44 @@ ON_DDL = (
     " execute function code.on_ddl()"
 )
 ROWS = "select code.f(n) from generate_series(1, 2) n"
+PUT_BACK = f"{DYNAMIC}; {NOTE}; perform set_config('search_path', before, true)"
+UNDONE = f"$$ declare before text = current_setting('search_path'); begin {PUT_BACK}; end $$"
 COMMITTING = body(f"{DYNAMIC}; {NOTE}; commit")
 
 # The schema, and the requests that reach a reset in it. Each commits what it sees.
 LATE_RESETS = {
     "block": ("", simple(f"do {body(DYNAMIC)}")),
+    "block that undoes it": ("", simple(f"do {UNDONE}")),
+    "one string that undoes it": (
+        "",
+        simple(f"do $$ begin execute lower($q$RESET search_path; {NOTE};$q$)"
+               " || ' set search_path = ' || current_setting('search_path'); end $$"),
+    ),
+    "function that undoes it": (
+        f"create function code.u() returns void language plpgsql as {UNDONE}",
+        extended("select code.u()"),
+    ),
+    "function whose SET clause undoes it": (
+        FUNCTION.replace("plpgsql", "plpgsql set search_path = other"),
+        simple("select code.f(2)"),
+    ),
+    "subtransaction that undoes it": (
+        "",
+        simple(f"do $$ declare path text; begin begin {DYNAMIC}; path = {SEEN}; raise 'undo';"
+               " exception when raise_exception then end; insert into public.seen values (path);"
+               " end $$"),
+    ),
+    "later row that undoes it": (
+        "",
+        simple("insert into public.seen select set_config('search_path', path, true)"
+               " from unnest(array[null, current_setting('search_path')]) path"),
+    ),
+    "query in a string": (
+        "",
+        simple("insert into public.seen select (xpath('//p/text()', query_to_xml($$select"
+               " set_config('search_path', null, true) p, set_config('search_path', '$$"
+               " || current_setting('search_path') || $$', true)$$, true, true, '')))[1]"),
+    ),
     "block that commits": ("", simple(f"do {COMMITTING}")),
     "block that commits, extended": ("", extended(f"do {COMMITTING}")),
     "procedure that commits": (
@@ -305,29 +343,67 @@ def errors_of(client, requests):
     return [state for request in requests for state in client.exchange(request).sqlstates]
 
 
-def test_no_reset_goes_unchecked_on_a_backend_that_is_older_than_the_code(server, postgres):
+def make_anew(server, schema):
+    # After a suspect has been defined, a client with a startup setting has the catalog read.
+    suspect = "create function code.s() returns void language sql as 'listen news'"
+    for sql in (f"drop schema code cascade; create schema code; {suspect}; {schema};", ""):
+        server.value(f"{sql} select 1", "postgres", startup={"work_mem": "5MB"})
+
+
+def test_no_reset_runs_on_a_backend_that_lacks_the_setting(divided, postgres):
     """Such a client is refused. One that comes after it has the right backend."""
-
-    def make(schema):
-        # After a suspect has been defined, a client with a startup setting has the catalog read.
-        suspect = "create function code.s() returns void language sql as 'listen news'"
-        for sql in (f"drop schema code cascade; create schema code; {suspect}; {schema};", ""):
-            server.value(f"{sql} select 1", "postgres", startup={"work_mem": "5MB"})
-
     for name, (schema, requests) in LATE_RESETS.items():
         # droverd remembers the values for which it has had to refuse a statement.
         path = f"tenant{next(_numbers)}"
-        make("")
-        early = server.connect("postgres", startup={"search_path": path})
+        make_anew(divided, "")
+        early = divided.connect("postgres", startup={"search_path": path})
         early.rows("listen news")
-        make(schema)
-        assert errors_of(early, requests) == REFUSED, name
+        make_anew(divided, schema)
+        assert errors_of(early, requests)[:1] == REFUSED, name
         early.terminate()
-        make(schema)
-        late = server.connect("postgres", startup={"search_path": path})
+        assert paths_seen(postgres) <= {path}, name
+        make_anew(divided, schema)
+        late = divided.connect("postgres", startup={"search_path": path})
         assert errors_of(late, [*simple("listen news"), *requests]) == [], name
         late.terminate()
         assert paths_seen(postgres) == {path}, name
+
+
+def test_a_pool_of_like_clients_refuses_none_of_them(drover, mode, postgres, code):
+    server = drover(num_workers=1, pool_size=4)
+    for name, (schema, requests) in LATE_RESETS.items():
+        postgres.ask("drop schema code cascade; create schema code")
+        client = server.connect("postgres", startup={"search_path": "tenant"})
+        client.rows("listen news")
+        postgres.ask(f"{schema}; select")
+        assert errors_of(client, requests) == [], name
+        client.terminate()
+        assert paths_seen(postgres) == {"tenant"}, name
+
+
+@pytest.mark.parametrize("send", [simple, extended])
+def test_its_first_client_may_run_a_dynamic_block_late_in_a_transaction(
+    drover, mode, postgres, code, send
+):
+    requests = send("begin", "select", f"do {UNDONE}", "commit")
+    assert run(drover(pool_size=4), requests) == run(postgres, requests)
+    assert seen(postgres) == [RIGHT, RIGHT]
+
+
+@pytest.mark.parametrize("send", [simple, extended])
+def test_code_that_changes_during_a_transaction_is_checked(divided, postgres, send):
+    make_anew(divided, FUNCTION.replace(DYNAMIC, "null"))
+    client = divided.connect("postgres", startup={"search_path": "tenant"})
+    client.rows("begin; select code.f(1)")
+    divided.value(f"{FUNCTION}; select 1", "postgres")
+    # A backend hears of the change when it next takes a lock.
+    assert errors_of(client, send("select code.f(2) from pg_am", "commit")) == REFUSED
+    assert seen(postgres) == []
+
+
+def test_state_that_cannot_be_cleaned_is_not_taken_for_a_reset(divided, postgres):
+    requests = simple("begin", "select", "select set_config(lower('A.B'), 'c', false)", "commit")
+    assert run(divided, requests) == run(postgres, requests)
 
 
 @pytest.mark.parametrize("name", ["deferred trigger", "event trigger", "copy, extended", "cursor"])
@@ -357,19 +433,19 @@ UNDONE_RESETS = {
 
 
 @pytest.mark.parametrize("name", UNDONE_RESETS)
-def test_a_computed_null_that_is_undone_again_finds_the_startup_setting(server, postgres, name):
+def test_a_computed_null_that_is_undone_again_finds_the_startup_setting(divided, postgres, name):
     """No check behind the statement could see it."""
     late = simple("begin", "select", "select code.within(null)", "commit")
-    early = server.connect("postgres", startup={"search_path": "early"})
+    early = divided.connect("postgres", startup={"search_path": "early"})
     early.rows("listen news")
-    server.value(
+    divided.value(
         "create function code.within(path text) returns void language plpgsql"
         f" {UNDONE_RESETS[name]}; select 1",
         "postgres",
     )
     assert errors_of(early, late) == REFUSED
     early.terminate()
-    assert run(server, late) == run(postgres, late)
+    assert run(divided, late) == run(postgres, late)
     assert seen(postgres) == [RIGHT, RIGHT]
 
 
@@ -387,7 +463,7 @@ def test_a_migration_that_defines_dynamic_code_is_not_refused(server, postgres):
 
 
 @since(14)
-def test_what_follows_an_atomic_body_is_checked(server, postgres, mode):
+def test_what_follows_an_atomic_body_is_read(server, postgres):
     atomic = (
         "create or replace function code.g(atomic int) returns int begin atomic"
         " select 1; select case when true then atomic end; end;"
@@ -398,10 +474,8 @@ def test_what_follows_an_atomic_body_is_checked(server, postgres, mode):
     assert seen(postgres) == [RIGHT]
     client.terminate()
     client = server.connect("postgres", startup={"search_path": "other"})
-    late = simple("begin", "select pg_advisory_lock(2)", f"{atomic}; do {body(DYNAMIC)}; commit")
-    # A session gets a backend with its own settings, now that the database has dynamic code.
-    expected = ([], {"other"}) if mode == "session" else (REFUSED, set())
-    assert (errors_of(client, late), paths_seen(postgres)) == expected
+    assert errors_of(client, simple(f"{atomic}; do {body(DYNAMIC)}")) == []
+    assert paths_seen(postgres) == {"other"}
 
 
 @pytest.mark.parametrize("change", ["set role none", "set app.tenant = ''"])
@@ -425,33 +499,33 @@ def test_a_check_leaves_nothing_open_in_the_transaction(server, postgres, code):
     assert client.exchange(wire.copy_data("1") + wire.COPY_DONE).tags == ["COPY 1"]
 
 
-def test_a_trigger_that_copy_fires_is_checked(server, postgres, code):
-    client = server.connect("postgres", startup=STARTUP)
-    client.rows("listen news")
-    server.value(
-        "set role app; create table code.loaded (name text);"
-        "create function code.fire() returns trigger language plpgsql as"
-        f" $$ begin execute reverse(' teser') || new.name; {NOTE}; return new; end $$;"
-        "create trigger fire before insert on code.loaded for each row"
-        " execute function code.fire(); select 1",
-        "postgres",
-    )
-    for name, sqlstates in (("work_mem", []), ("search_path", REFUSED)):
-        client.exchange(wire.query("copy code.loaded from stdin"), "G")
+def test_a_trigger_that_copy_fires_is_checked(divided, postgres):
+    """It is made during the transaction, so droverd cannot have read it."""
+    for path, name, sqlstates in (("one", "work_mem", []), ("two", "search_path", REFUSED)):
+        make_anew(divided, "")
+        client = divided.connect("postgres", startup={"search_path": path})
+        client.rows("begin; select")
+        postgres.ask(
+            f"create table code.{path} (name text);"
+            "create function code.fire() returns trigger language plpgsql as"
+            f" $$ begin execute reverse(' teser') || new.name; {NOTE}; return new; end $$;"
+            f"create trigger fire before insert on code.{path} for each row"
+            " execute function code.fire()"
+        )
+        client.exchange(wire.query(f"copy code.{path} from stdin"), "G")
         assert client.exchange(wire.copy_data(name) + wire.COPY_DONE).sqlstates == sqlstates
-    assert client.exchange(extended("copy code.loaded from stdin")[0]).sqlstates == REFUSED
-    assert client.query("copy code.loaded to stdout").kinds == "HdcCZ"
-    assert seen(postgres) == [RIGHT]
+        client.rows("commit")
+        client.terminate()
+    assert paths_seen(postgres) == {"one"}
 
 
-def test_a_query_too_large_to_hold_does_not_run_with_a_reset(drover, mode, postgres, code):
-    server = drover()
+def test_a_query_too_large_to_hold_does_not_run_with_a_reset(divided, postgres):
     for reset in ("reset all", f"do {body(DYNAMIC)}"):
-        client = server.connect("postgres", startup={"search_path": f"p{next(_numbers)}"})
+        client = divided.connect("postgres", startup={"search_path": f"p{next(_numbers)}"})
         client.rows("listen news")
         client.send(wire.query(f"select '{'x' * 3_000_000}' is null; {reset}; {NOTE}"))
         assert client.read_to_end().sqlstates == REFUSED
-    free = server.connect("postgres", startup=STARTUP)
+    free = divided.connect("postgres", startup=STARTUP)
     free.rows(f"select '{'x' * 3_000_000}' is null; reset all; {NOTE}")
     assert seen(postgres) == [RIGHT]
 
@@ -492,3 +566,30 @@ def test_a_session_that_has_come_through_an_upgrade_keeps_its_backend(drover, po
     wait_for(lambda: process_of(server, client) != before, "the client to move")
     assert client.query(f"do {body('reset search_path')}").sqlstates == REFUSED
     assert client.value("show app.more") == "kept"
+
+
+@pytest.mark.parametrize("send", [simple, extended])
+@pytest.mark.parametrize("more", [{}, {"work_mem": "5MB"}])
+def test_code_that_resets_the_application_name(server, postgres, code, send, more):
+    look = "show application_name"
+    for source in (
+        "set application_name = job; reset application_name",
+        "reset all",
+        "set local application_name to default",
+        "set application_name = ''",
+        "execute reverse(' teser') || 'application_name'",
+    ):
+        call = code(source)
+        for steps in (
+            [call, look],
+            ["set application_name = other", "begin", call, look, "commit", look],
+            ["begin", call, look, "rollback", look],
+            [
+                "begin",
+                "set application_name = ''",
+                "set transaction_isolation = serializable",
+                look,
+            ],
+        ):
+            requests, startup = send(*steps), {"application_name": "mine"} | more
+            assert run(server, requests, startup) == run(postgres, requests, startup), source

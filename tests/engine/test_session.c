@@ -65,7 +65,7 @@ static void a_restored_session_is_the_same(void **unused)
     const struct sql_result *draw = &prepared_find(&session, "draw")->statement->scan;
     const struct sql_result *textless = &prepared_find(&session, "textless")->statement->scan;
     assert_true(draw->may_draw && draw->is_single);
-    assert_true(textless->may_draw && textless->is_single && textless->is_call);
+    assert_true(textless->may_draw && textless->is_single && textless->may_stand_alone);
 
     session_encode(&session, &again);
     assert_true(span_equal(buffer_span(&again), buffer_span(&bytes)));

@@ -1,0 +1,17 @@
+/*
+ * precaution.h - gives a client backends that were opened with its startup settings before it needs
+ * them. When it does need them (defaults.h), it may be unable to change backends, and is refused.
+ *
+ * Such a backend serves only clients with the same settings. That costs nothing while a pool's
+ * clients are alike or it has room for all. Otherwise it costs logins and the order of the queue,
+ * so a pool that has had too many such conflicts gives the precaution up, for good.
+ */
+#pragma once
+
+#include "session/tracker.h"
+
+/* Whether all its startup settings should be its backend's defaults, by what is known now. */
+bool precaution_is_due(const struct session *session, const struct pool *pool);
+
+/* For each of its requests, before that is judged. `prepares`: it is a Parse with a name. */
+void precaution_note_request(struct tracker *tracker, const struct sql_result *scan, bool prepares);

@@ -1,0 +1,56 @@
+#include "session/startup_name.h"
+
+#include "backend/internal_query.h"
+
+static const char *name_in(const struct atom *pairs)
+{
+    return pairs_find(atom_span(pairs), "application_name");
+}
+
+bool startup_name_may_be_lost(const struct tracker *tracker)
+{
+    const struct backend *backend = tracker->backend;
+    uint8_t status = backend->pending.status;
+    if (!tracker->name.has_report || status == 'E' ||
+        (status == 'T' && !tracker->name.has_snapshot))
+        return false;
+    const char *own = name_in(tracker->session->startup), *now = name_in(backend->parameters),
+               *usual = name_in(backend->login.parameters);
+    return own && now && usual && strcmp(now, usual) == 0 && strcmp(now, own) != 0;
+}
+
+/* The reset may have been a local one, so in a transaction this is too. The commit will show. */
+void startup_name_restore(struct tracker *tracker, internal_query_handler *done, void *context)
+{
+    struct buffer sql = { 0 };
+    bool is_idle = tracker->backend->pending.status == 'I';
+    tracker->name.has_report = false;
+    if (is_idle)
+        internal_query_add(tracker->backend, INTERNAL_ISOLATION);
+    buffer_append_text(&sql, "SELECT pg_catalog.set_config('application_name', ");
+    write_sql_literal(&sql, name_in(tracker->session->startup));
+    buffer_printf(&sql, ", %s) IS NULL", is_idle ? "false" : "true");
+    /* It may have been set to that value. But whatever a local value has hidden looks so. */
+    if (!is_idle || !tracker->name.is_local)
+        buffer_append_text(&sql,
+                           " FROM pg_catalog.pg_settings WHERE name" SQL_IS "'application_name'"
+                           " AND source OPERATOR(pg_catalog.<>) 'session'");
+    internal_query_add_buffer(tracker->backend, &sql);
+    internal_query_send(tracker->backend, done, context);
+}
+
+void startup_name_take_rows(struct tracker *tracker, struct span rows)
+{
+    tracker->name.is_local = rows.size > 0;
+}
+
+void startup_name_note_ready(struct tracker *tracker)
+{
+    const struct pending *pending = &tracker->backend->pending;
+    /* A pipeline has no room for a query of ours before its end. */
+    if (!pending_is_empty(pending) || pending->group_open)
+        return;
+    tracker->name.has_report = false;
+    if (pending->status == 'I')
+        tracker->name.has_snapshot = tracker->name.is_local = false;
+}

@@ -1,0 +1,122 @@
+"""Backends that are opened with a client's startup settings, just in case, cost it nothing."""
+
+import pytest
+import wire
+from observe import wait_until_read
+from traffic import Waiter, hold
+
+from harness import wait_for
+
+DYNAMIC = "create function run(s text) returns void language plpgsql as 'begin execute s; end'"
+# The backend's own default. To name that column outright would itself call for such a backend.
+DEFAULT = "select to_json(s) ->> 'reset_val' from pg_settings s where name = 'search_path'"
+TENANT = {"search_path": "tenant"}
+
+
+@pytest.fixture
+def database(own_postgres):
+    """One of their own, since any code that other tests have left would count."""
+    return own_postgres({"log_connections": True})
+
+
+def logins(database):
+    return database.log().count("authorized: user=app")
+
+
+@pytest.mark.parametrize(
+    "sql", ["begin", "listen news", "select pg_advisory_lock(1)", "create table public.t ()"]
+)
+def test_a_client_gets_its_own_defaults_before_it_is_tied(drover, mode, database, sql):
+    client = drover(database, pool_size=4).connect(startup=TENANT)
+    assert client.value(DEFAULT) == '"$user", public'
+    client.rows("set app.kept = 'yes'")
+    client.rows(sql)
+    assert (client.value(DEFAULT), client.value("show app.kept")) == ("tenant", "yes")
+
+
+@pytest.mark.parametrize("more", [{}, {"client_encoding": "LATIN1"}])
+def test_like_clients_share_those_backends(drover, mode, database, more):
+    server = drover(database, num_init_children=1, num_workers=1, pool_size=4, auth_cache_ttl="1h")
+
+    def visit():
+        client = server.connect(startup=TENANT | more)
+        client.rows("begin")
+        assert client.value(DEFAULT) == "tenant"
+        client.rows("commit")
+        client.terminate()
+        return logins(database)
+
+    counts = [visit() for _ in range(6)]
+    assert counts[-1] == counts[1]
+
+
+@pytest.mark.parametrize("schema", ["select", DYNAMIC], ids=["plain", "code that nobody calls"])
+def test_many_tenants_go_back_to_sharing(drover, database, schema):
+    database.ask(schema)
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=4)
+    clients = [server.connect(startup={"search_path": f"t{n}"}) for n in range(12)]
+
+    def take_turns():
+        for number, client in enumerate(clients):
+            client.rows("begin")
+            assert client.value("show search_path") == f"t{number}"
+            client.rows("commit")
+        return logins(database)
+
+    counts = [take_turns() for _ in range(4)]
+    assert counts[-1] == counts[1]
+
+
+def test_code_that_is_in_use_outweighs_a_few_conflicts(drover, database):
+    database.ask(DYNAMIC)
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=1)
+    server.value("select run('select')")
+    for number in range(4):
+        client = server.connect(startup={"search_path": f"t{number}"})
+        for sql in ("begin", "select", "select public.run('reset search_path')"):
+            client.rows(sql)
+        assert client.value("show search_path") == f"t{number}"
+        client.terminate()
+
+
+def test_a_session_keeps_the_process_id_that_it_has_seen(drover, database):
+    client = drover(database, pool_mode="session").connect(startup=TENANT)
+    pid = client.backend_pid()
+    client.rows("begin; create table public.t (); listen news; commit")
+    assert client.backend_pid() == pid
+
+
+def test_a_session_that_changes_backends_keeps_its_place(drover, database):
+    server = drover(database, pool_mode="session", num_init_children=4, max_backend_connections=1)
+    client = server.connect(startup=TENANT)
+    waiter = Waiter(server)
+    client.rows("begin")
+    assert client.value(DEFAULT) == "tenant"
+    client.terminate()
+    assert waiter.rows() == [("1",)]
+
+
+def test_such_a_client_waits_while_the_server_is_down(drover, database):
+    server = drover(database, pool_mode="transaction", pool_size=4)
+    client = server.connect(startup=TENANT)
+    client.rows("listen news")
+    client.rows("unlisten news")
+    database.stop()
+    wait_until_read(client.send(wire.query(DEFAULT)))
+    wait_for(lambda: "refused" in server.log(), "an attempt to fail")
+    database.start()
+    assert client.read_until().check().rows == [("tenant",)]
+
+
+def test_such_a_client_waits_while_the_server_is_full(drover, database):
+    database.sql("alter role app connection limit 1")
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=4)
+    client = server.connect(startup=TENANT)
+    client.rows("listen news")
+    client.rows("unlisten news")
+    holder = hold(server)
+    wait_until_read(client.send(wire.query(DEFAULT)))
+    refusals = database.log().count("too many connections")
+    wait_for(lambda: database.log().count("too many connections") > refusals, "an attempt to fail")
+    holder.rows("commit")
+    assert client.read_until().check().rows == [("tenant",)]
