@@ -95,6 +95,18 @@ static bool close_if_obsolete(struct backend *backend)
     return reason != NULL;
 }
 
+static bool suits(const struct backend *backend, const struct waiter *waiter)
+{
+    return backend->defaults == waiter->defaults ||
+           (backend->defaults == waiter->least_defaults &&
+            pool_waives_precaution(pool_of(backend), waiter));
+}
+
+static struct atom *defaults_to_open(const struct waiter *waiter)
+{
+    return waiter->was_refused_defaults ? waiter->least_defaults : waiter->defaults;
+}
+
 /*
  * The newest with the waiter's defaults, unless one of the next few would spare it a change of
  * settings. If none has them, the one that is missed least.
@@ -105,7 +117,7 @@ static struct backend *choose_idle(const struct pool *pool, const struct waiter 
     struct fair_resource *at = NULL;
     for (int i = 0; i < IDLE_TO_CONSIDER && (at = drover__fair_next_idle(&pool->queue, at));) {
         struct backend *backend = backend_at(at);
-        if (backend->defaults != waiter->defaults)
+        if (!suits(backend, waiter))
             continue;
         if (backend->state.settings == waiter->settings)
             return backend;
@@ -140,13 +152,12 @@ static void note_conflict(struct pool *pool, const struct backend *backend)
 /* A waiter that needs other defaults gets a new backend: beside this one, or else in its place. */
 static void grant(struct pool *pool, struct waiter *waiter, struct backend *backend)
 {
-    if (backend->defaults == waiter->defaults || waiter->own_parameters) {
+    if (suits(backend, waiter) || waiter->own_parameters) {
         pool->conflict_score -= pool->conflict_score > 0;
         waiter->ops->granted(waiter, backend);
         return;
     }
-    /* After a failure it would be given this backend again and again, and dial each time. */
-    int32_t slot = pool->last_failure ? -1 : take_spare_slot(pool);
+    int32_t slot = take_spare_slot(pool);
     if (slot < 0) {
         note_conflict(pool, backend);
         pool_open_own(pool, waiter, backend);
@@ -184,20 +195,16 @@ static void announce_waiters(struct pool *pool, size_t newcomers, int64_t now)
     maintenance_note_waiters(pool, newcomers, now);
 }
 
-static void deal_out_idle(struct pool *pool)
+static void deal_out_idle(evutil_socket_t fd, short what, void *context)
 {
+    (void)fd, (void)what;
+    struct pool *pool = context;
     int64_t now = clock_now_us();
     for (struct backend *backend;
          pool->queue.waiter_count && (backend = take_idle(pool, pool_next_waiter(pool, NULL)));)
         pool_grant_or_idle(backend, now);
     if (pool->queue.waiter_count)
         announce_waiters(pool, pool->queue.waiter_count, now);
-}
-
-static void on_turn_end(evutil_socket_t fd, short what, void *pool)
-{
-    (void)fd, (void)what;
-    deal_out_idle(pool);
 }
 
 /*
@@ -207,7 +214,7 @@ static void on_turn_end(evutil_socket_t fd, short what, void *pool)
 static bool defer_to_turn_end(struct pool *pool)
 {
     if (pool->settings.batch_reads && !pool->dealing)
-        pool->dealing = event_new(pool->owner.process->loop.base, -1, 0, on_turn_end, pool);
+        pool->dealing = event_new(pool->owner.process->loop.base, -1, 0, deal_out_idle, pool);
     if (!pool->settings.batch_reads || !pool->dealing)
         return false;
     event_active(pool->dealing, 0, 0);
@@ -258,7 +265,7 @@ static struct waiter *choose_waiter(struct pool *pool, const struct backend *bac
     struct passing_over *passing = &pool->passing_over;
     if (!oldest || oldest->defaults != passing->defaults)
         passing->since = 0;
-    if (!oldest || oldest->defaults == backend->defaults)
+    if (!oldest || suits(backend, oldest))
         return oldest;
     if (passing->ticket != oldest->place.ticket)
         note_conflict(pool, backend);
@@ -267,7 +274,7 @@ static struct waiter *choose_waiter(struct pool *pool, const struct backend *bac
     for (int i = 0; i < WAITERS_TO_CONSIDER && now - passing->since < PASSING_OVER_US &&
                     (at = pool_next_waiter(pool, at));
          i++)
-        if (at->defaults == backend->defaults)
+        if (suits(backend, at))
             return at;
     passing->since = 0;
     return oldest;
@@ -385,25 +392,37 @@ static void note_outcome(struct pool *pool, bool is_open, const struct dial_resu
     refuse_waiters(pool, result);
 }
 
-/* For a backend that was opened with that waiter's defaults. A refusal may be because of those. */
 static void take_with_defaults(struct pool *pool, struct waiter *waiter, struct backend *backend,
                                const struct dial_result *result)
 {
-    if (backend) {
-        /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
-        backend->opened_for = NULL;
-        buffer_free(&backend->login_notices);
-        backend->record->fingerprint =
-            login_cache_find(pool->owner.process->shared, &pool->owner.key).fingerprint | 1;
-        note_outcome(pool, true, result);
-        waiter->ops->granted(waiter, backend);
-    } else if (result->outcome == DIAL_UNAVAILABLE) {
-        drover__fair_requeue(&pool->queue, &waiter->place);
-        note_outcome(pool, false, result);
-        deal_out_idle(pool);
-    } else {
+    /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
+    backend->opened_for = NULL;
+    buffer_free(&backend->login_notices);
+    backend->record->fingerprint =
+        login_cache_find(pool->owner.process->shared, &pool->owner.key).fingerprint | 1;
+    note_outcome(pool, true, result);
+    waiter->ops->granted(waiter, backend);
+}
+
+/* A refusal may be because of the waiter's defaults, so it says nothing about the pool. */
+static void fail_with_defaults(struct pool *pool, struct waiter *waiter,
+                               const struct dial_result *result)
+{
+    bool is_unavailable = result->outcome == DIAL_UNAVAILABLE;
+    bool can_do_with_less = defaults_to_open(waiter) != waiter->least_defaults;
+    if (waiter->fails_fast || !pool_is_shared(pool) || !(is_unavailable || can_do_with_less)) {
         waiter->ops->refused(waiter, result->error, result);
+        return;
     }
+    waiter->was_refused_defaults |= !is_unavailable;
+    if (is_unavailable)
+        note_outcome(pool, false, result);
+    /* It would be given that backend again and again, and dial each time. */
+    struct backend *idle = choose_idle(pool, waiter);
+    if (is_unavailable && idle && !suits(idle, waiter))
+        waiter->ops->refused(waiter, result->error, result);
+    else
+        pool_requeue(pool, waiter);
 }
 
 static void on_opened(struct backend_owner *owner, struct backend *backend, void *opened_for,
@@ -424,8 +443,10 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
         return;
     }
     waiter->own_backend = NULL;
-    if (!waiter->own_parameters)
+    if (!waiter->own_parameters && backend)
         take_with_defaults(pool, waiter, backend, result);
+    else if (!waiter->own_parameters)
+        fail_with_defaults(pool, waiter, result);
     else if (backend)
         waiter->ops->granted(waiter, backend);
     else
@@ -441,7 +462,7 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     request.is_for_backend = !pool->owner.key.replication;
     request.is_for_sharing = !alone || !alone->own_parameters;
     if (alone && request.is_for_sharing)
-        startup_add_defaults(&options, atom_span(alone->defaults), span_of(NULL, 0));
+        startup_add_defaults(&options, atom_span(defaults_to_open(alone)), span_of(NULL, 0));
     request.parameters = buffer_span(request.is_for_sharing ? &options : alone->own_parameters);
     /* Logical replication takes SQL, so it can write to an old primary, and can find that out. */
     const char *replication = pairs_find(request.parameters, "replication");
@@ -449,8 +470,11 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     request.only_asks = first && first->is_unproven;
     /* Replication has a limit of its own on the server, and a warm pool is not worth anybody's
      * backend. */
+    bool can_share =
+        !alone || (request.is_for_sharing && defaults_to_open(alone) != alone->least_defaults);
     if (first && !pool->owner.key.replication)
-        request.eviction = peers_totals(&pool->peers).open && !alone ? EVICT_UNNEEDED : EVICT_IDLE;
+        request.eviction =
+            peers_totals(&pool->peers).open && can_share ? EVICT_UNNEEDED : EVICT_IDLE;
     struct backend *backend = slot >= 0 ? backend_new(&pool->owner, slot) : NULL;
     if (backend && options.failed)
         backend_free(backend);
@@ -461,7 +485,7 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     } else if (alone) {
         alone->own_backend = backend;
         if (request.is_for_sharing)
-            atom_assign(&backend->defaults, alone->defaults);
+            atom_assign(&backend->defaults, defaults_to_open(alone));
         else
             backend_close_on_release(backend, "it was opened for one client alone");
     }
@@ -471,7 +495,8 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
 void pool_open(struct pool *pool, int32_t slot)
 {
     struct waiter *first = pool_next_waiter(pool, NULL);
-    struct waiter *alone = first && (first->own_parameters || first->defaults) ? first : NULL;
+    struct waiter *alone =
+        first && (first->own_parameters || defaults_to_open(first)) ? first : NULL;
     if (alone)
         pool_end_wait(pool, alone, clock_now_us());
     open_for(pool, slot, alone);

@@ -31,11 +31,13 @@ struct waiter {
     const struct waiter_ops *ops;
     const struct atom *settings; /* a backend that has these is preferred */
     struct atom *defaults;       /* its backend must have been opened with just these options */
+    struct atom *least_defaults; /* or with these: see pool_waives_precaution() */
     /* The startup parameters (pairs) of one that needs a backend of its own; or NULL. */
     const struct buffer *own_parameters;
     struct backend *own_backend; /* being opened for it, which has left the queue */
     bool fails_fast;  /* it is refused when the server is down, and does not wait for its return */
     bool is_unproven; /* it has given no password yet, so the pool may well lack one */
+    bool was_refused_defaults; /* the server has refused a login with them, at any time */
 };
 
 /* All the pools of a process. */
@@ -182,6 +184,12 @@ void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *ins
  * another. This process counts them, and forgets one for every hundred backends that it grants.
  */
 uint32_t pool_count_conflicts(const struct pool *pool);
+
+/* While backends cannot be opened for it, a waiter makes do with its least defaults. */
+static inline bool pool_waives_precaution(const struct pool *pool, const struct waiter *waiter)
+{
+    return pool->last_failure || waiter->was_refused_defaults;
+}
 
 /* Or waits for a backend that is being opened for it. */
 static inline bool waiter_is_queued(const struct waiter *waiter)

@@ -93,6 +93,8 @@ static void add_row(struct closure *closure, uint32_t kind, struct code_owner ow
         closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its language");
     else if (kind == CATALOG_UNREAD)
         closure_add_effects(closure, owner, UNKNOWN_EFFECTS, "its source could not be read");
+    else if (kind == CATALOG_UPDATES_SETTINGS)
+        closure_add_update_of_settings(closure, owner);
     else if (kind == CATALOG_VOLATILE)
         closure_add_effects(closure, (struct code_owner){ owner.name, WHEN_CALLED }, SQL_VOLATILE,
                             "");

@@ -134,6 +134,25 @@ static void ask_for_calls(struct backend *backend, enum catalog_source source)
     internal_query_add_buffer(backend, &sql);
 }
 
+/* An UPDATE of pg_settings is a SET. Source names it, but a view or a parsed body does not. */
+static void ask_for_updates_of_settings(struct backend *backend, enum catalog_source source)
+{
+    struct buffer sql = { 0 };
+    begin_with(&sql, source);
+    buffer_printf(
+        &sql,
+        // clang-format off
+        "depend(class, id, of_relation) AS (SELECT DISTINCT classid, objid, true FROM pg_depend"
+        " WHERE refclassid = 'pg_class'::regclass AND refobjid = 'pg_settings'::regclass"
+        " AND objid >= 16384 AND (classid = 'pg_rewrite'::regclass OR EXISTS (SELECT FROM pg_proc p"
+        " WHERE p.oid = objid AND to_jsonb(p) ->> 'prosqlbody' ~ ':commandType 2 ')))"
+        " SELECT DISTINCT %d, route, " BYTES("name") ", ''::bytea FROM depend,",
+        // clang-format on
+        CATALOG_UPDATES_SETTINGS);
+    buffer_append_text(&sql, OWNERS " WHERE writes");
+    internal_query_add_buffer(backend, &sql);
+}
+
 /* The entries are compared without regard to case, and so must be looked up. */
 static void ask_for_listed(struct backend *backend, const struct string_list *listed)
 {
@@ -163,6 +182,7 @@ void catalog_sql_ask_code(struct backend *backend, enum catalog_source source,
     else
         ask_for_routine_names(backend);
     ask_for_calls(backend, source);
+    ask_for_updates_of_settings(backend, source);
     if (listed->count && source == FROM_PG_PROC)
         ask_for_listed(backend, listed);
 }

@@ -35,6 +35,7 @@ struct closure {
     struct buffer codes;    /* struct code */
     struct buffer settings; /* names, each with its terminator */
     uint32_t setting_count;
+    uint64_t resets;
     bool failed;
 };
 
@@ -166,6 +167,7 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
     struct effects effects = { .resets = scan.resets | scan.may_reset,
                                .flags = scan.flags,
                                .may_seed = scan.may_seed };
+    closure->resets |= effects.resets;
     for (uint32_t i = 0; i < scan.fact_count; i++)
         if (scan.facts[i].kind == SQL_FACT_MAY_SET)
             effects_add(&effects, effect_of_setting(closure, scan.facts[i].name));
@@ -186,6 +188,14 @@ void closure_add_effects(struct closure *closure, struct code_owner owner, uint3
     struct node *node = node_for(closure, owner.name);
     if (node)
         add_effects(node, owner.route, (struct effects){ .flags = flags }, reason, "");
+}
+
+void closure_add_update_of_settings(struct closure *closure, struct code_owner owner)
+{
+    struct node *node = node_for(closure, owner.name);
+    struct effects effects = { .flags = SQL_SETTINGS, .resets = ~SQL_MASK_OF_ROLE };
+    if (node)
+        add_effects(node, owner.route, effects, "through ", "pg_settings");
 }
 
 void closure_add_use(struct closure *closure, struct code_owner owner, const char *used,
@@ -263,15 +273,14 @@ void closure_write_table(struct closure *closure, struct buffer *out)
         return;
     }
     *table = (struct suspects){ .slot_count = (uint32_t)slot_count,
-                                .setting_count = closure->setting_count };
+                                .setting_count = closure->setting_count,
+                                .resets = closure->resets };
     struct buffer *texts = &closure->settings;
     for (const struct node *node = closure->nodes; node; node = node->hh.next) {
         if (!has_effects(node))
             continue;
         struct suspect *slot = &table->slots[suspects_slot_for(table, node->key)];
-        struct effects all = effects_of_use(node->effects, NAME_USES);
-        table->resets |= all.resets;
-        table->flags |= all.flags;
+        table->flags |= effects_of_use(node->effects, NAME_USES).flags;
         slot->key = node->key;
         slot->name_at = add_text(texts, node->reason[0] ? node->name : "");
         slot->reason_at = add_text(texts, node->reason);

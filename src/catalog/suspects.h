@@ -31,7 +31,7 @@ struct suspect {
 /* Texts follow the slots: first the names of the settings. */
 struct suspects {
     uint32_t slot_count, setting_count; /* the first is a power of two */
-    uint64_t resets;                    /* of all code that can be read */
+    uint64_t resets;                    /* of all source that can be read */
     uint64_t flags;                     /* of all code */
     struct suspect slots[];
 };
@@ -39,6 +39,19 @@ struct suspects {
 static inline const struct suspects *suspects_of(const struct atom *atom)
 {
     return atom ? (const void *)atom->bytes : NULL;
+}
+
+static inline bool suspects_include_unreadable(const struct suspects *suspects)
+{
+    return suspects && suspects->flags & SQL_UNREADABLE;
+}
+
+/* The mask of all that any stored code might reset. */
+static inline uint64_t suspects_may_reset(const struct suspects *suspects)
+{
+    return suspects_include_unreadable(suspects) ? SQL_MASK_OF_ALL
+           : suspects                            ? suspects->resets
+                                                 : 0;
 }
 
 static inline void effects_add(struct effects *effects, struct effects more)

@@ -153,6 +153,7 @@ static bool describe_need(struct client *client)
     }
     client->waiter.settings = client->session.settings;
     client->waiter.defaults = client->session.defaults;
+    client->waiter.least_defaults = client->session.least_defaults;
     return true;
 }
 

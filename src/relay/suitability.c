@@ -244,6 +244,24 @@ static bool knows_catalog(struct lease *lease, bool has_new_object)
     return hold(lease);
 }
 
+/* The mask of the defaults for which it changes backends if it can, whatever the request. */
+static uint64_t worth_a_change(const struct lease *lease)
+{
+    const struct session *session = lease->tracker.session;
+    const struct pool *pool = pool_of(lease->tracker.backend);
+    if (pool->settings.policy.releases_after_transaction)
+        return pool_waives_precaution(pool, &lease->client->waiter)
+                   ? defaults_needed(session, pool)
+                   : defaults_wanted(session, pool);
+    /*
+     * A session loses its process id and lastval(), and is lost if the login fails. Its login may
+     * have come before the catalog was read.
+     */
+    return session->inner_resets | (lease->tracker.changes.has_run
+                                        ? 0
+                                        : suspects_may_reset(suspects_of(pool->catalog.suspects)));
+}
+
 /* `required` gets the mask of the defaults without which the request must be refused. */
 static bool suits_defaults(struct lease *lease, const struct subject *subject, uint64_t *required)
 {
@@ -251,8 +269,10 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     struct tracker *tracker = &lease->tracker;
     const struct sql_result *scan = subject->scan ? subject->scan : &unknown;
     struct catalog *catalog = tracker_catalog(tracker);
-    bool is_current =
-        catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us()));
+    /* This also takes up what others have read meanwhile. */
+    bool has_changed =
+        !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) &&
+        catalog->stamp.checked_at < catalog->record->changed_at;
     bool has_new_object =
         stored_code_names_new_object(&tracker->stored_code, catalog, &scan->names);
     if (!knows_catalog(lease, has_new_object))
@@ -261,19 +281,19 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     *required =
         subject->is_too_long ? SQL_MASK_OF_ALL : defaults_required(tracker, scan, subject->bind);
     tracker->session->inner_resets |= *required;
+    /* The next statement of its block will require these, and then it is too late. */
+    if (lease->fitting.begin && scan->flags & SQL_DEFINES)
+        tracker->session->inner_resets |= stored_code_resets_defined_by(catalog, scan);
     precaution_note_request(tracker, scan, subject->type == 'P' && !subject->is_unnamed);
 
-    /* A client that keeps its backend loses a little by a change, so it changes only if it must. */
-    uint64_t mask = *required;
-    if ((tracker_tracks_state(tracker) || !tracker->changes.wrote) && !lease->fitting.is_stuck)
-        mask |= defaults_wanted(tracker->session, pool_of(tracker->backend));
+    uint64_t mask = *required | (lease->fitting.is_stuck ? 0 : worth_a_change(lease));
     if (defaults_are_lacking(tracker, mask) && may_get_between_transactions(lease)) {
         if (may_change(lease, subject))
             return get_between_transactions(lease) && change_backend(lease);
         lease->fitting.is_stuck |= tracker->prepares_to_move;
     }
     startup_resets_guard(tracker, subject->type, scan,
-                         (has_new_object || !is_current) && !lease->fitting.checked_since);
+                         (has_new_object || has_changed) && !lease->fitting.checked_since);
     return true;
 }
 

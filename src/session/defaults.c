@@ -7,19 +7,23 @@
 
 #include <sys/param.h>
 
-static uint64_t reset_by_call(const struct sql_fact *call, const struct message *bind)
+/* With `has_arguments`, values that are out of sight will be there when it runs. */
+static uint64_t reset_by_call(const struct sql_fact *call, const struct message *bind,
+                              bool has_arguments)
 {
-    struct span value, name;
-    if (!call->value_is_null &&
-        (!bind_find_value(bind, call->value_parameter, &value) || value.data))
-        return 0;
-    if (!call->name_parameter)
-        return sql_setting_mask(call->name);
-    if (!bind_find_value(bind, call->name_parameter, &name) || !name.data)
-        return 0;
+    struct span value = { 0 }, name = span_of_text(call->name);
+    bool is_shown = bind_find_value(bind, call->value_parameter, &value);
+    bool may_be_null =
+        call->value_is_null || (is_shown ? !value.data : has_arguments && call->value_parameter);
+    if (call->name_parameter && !bind_find_value(bind, call->name_parameter, &name))
+        return has_arguments && may_be_null ? SQL_MASK_OF_ALL : 0;
     char text[SQL_MAX_IDENTIFIER + 1] = "";
-    memcpy(text, name.data, MIN(name.size, SQL_MAX_IDENTIFIER));
-    return sql_setting_mask(text);
+    if (name.size)
+        memcpy(text, name.data, MIN(name.size, SQL_MAX_IDENTIFIER));
+    return name.data && (may_be_null || sql_value_names_default(
+                                            text, is_shown ? value : span_of_text(call->value)))
+               ? sql_setting_mask(text)
+               : 0;
 }
 
 /* With `is_enclosed`, nothing can follow even a RESET that is a statement by itself. */
@@ -39,7 +43,7 @@ static uint64_t reset_within(const struct catalog *catalog, const struct sql_res
     for (uint32_t i = 0; i < scan->fact_count; i++) {
         const struct sql_fact *fact = &scan->facts[i];
         if (fact->kind == SQL_FACT_SET_CONFIG)
-            mask |= reset_by_call(fact, bind);
+            mask |= reset_by_call(fact, bind, bind || is_enclosed);
         else if (fact->kind == SQL_FACT_RESET && is_enclosed)
             mask |= sql_setting_mask(fact->name);
         else if (fact->kind == SQL_FACT_RESET_ALL && is_enclosed)
@@ -60,9 +64,8 @@ static uint64_t reset_by_execute(const struct tracker *tracker, const char *name
 uint64_t defaults_required(const struct tracker *tracker, const struct sql_result *scan,
                            const struct message *bind)
 {
-    /* It is the last time that the text of a PREPARE is seen. */
-    if (sql_runs_no_code(scan) && !(scan->flags & SQL_PREPARE))
-        return 0;
+    if (scan->runs_no_code)
+        return scan->resets;
     uint64_t mask = reset_within(tracker_catalog(tracker), scan, bind, false);
     for (uint32_t i = 0; scan->flags & SQL_EXECUTE && i < scan->fact_count; i++)
         if (scan->facts[i].kind == SQL_FACT_EXECUTE)
@@ -70,12 +73,15 @@ uint64_t defaults_required(const struct tracker *tracker, const struct sql_resul
     return mask | tracker->changes.defined_resets;
 }
 
-uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
+uint64_t defaults_needed(const struct session *session, const struct pool *pool)
 {
     const struct suspects *suspects = suspects_of(pool->catalog.suspects);
-    if (precaution_is_due(session, pool))
-        return SQL_MASK_OF_ALL;
     return session->inner_resets | (suspects ? suspects->resets : 0);
+}
+
+uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
+{
+    return precaution_is_due(session, pool) ? SQL_MASK_OF_ALL : defaults_needed(session, pool);
 }
 
 static bool is_among(const struct session *session, struct pair pair, uint64_t mask)
@@ -99,18 +105,26 @@ bool defaults_are_lacking(const struct tracker *tracker, uint64_t mask)
     return next_lacking(tracker, mask, &rest, &(struct pair){ 0 });
 }
 
-bool defaults_choose(struct session *session, const struct pool *pool)
+static bool choose(const struct session *session, uint64_t mask, uint64_t *old_mask,
+                   struct atom **defaults)
 {
-    uint64_t mask = defaults_wanted(session, pool);
-    if (mask == session->defaults_mask)
+    if (mask == *old_mask)
         return true;
     struct buffer chosen = { 0 };
     struct span rest = atom_span(session->startup);
     for (struct pair pair; pairs_next(&rest, &pair);)
         if (is_among(session, pair, mask))
             pairs_set(&chosen, pair.name, pair.value);
-    session->defaults_mask = mask;
-    return atom_take(&session->defaults, &chosen);
+    *old_mask = mask;
+    return atom_take(defaults, &chosen);
+}
+
+bool defaults_choose(struct session *session, const struct pool *pool)
+{
+    return choose(session, defaults_wanted(session, pool), &session->defaults_mask,
+                  &session->defaults) &&
+           choose(session, defaults_needed(session, pool), &session->least_mask,
+                  &session->least_defaults);
 }
 
 static struct span bytes_of(struct pair pair)

@@ -15,7 +15,8 @@
 uint64_t defaults_required(const struct tracker *tracker, const struct sql_result *scan,
                            const struct message *bind);
 
-/* The mask of all that this session should find as defaults, by what is known now. */
+/* Masks of what this session must find as defaults, by what is known now; and with precaution. */
+uint64_t defaults_needed(const struct session *session, const struct pool *pool);
 uint64_t defaults_wanted(const struct session *session, const struct pool *pool);
 
 /* Whether a startup setting in that mask is not a default of the session's backend. */

@@ -12,8 +12,7 @@ static struct span settings_of(const struct session *session)
 
 static bool has_unreadable_code(const struct pool *pool)
 {
-    const struct suspects *suspects = suspects_of(pool->catalog.suspects);
-    return suspects && suspects->flags & SQL_UNREADABLE;
+    return suspects_include_unreadable(suspects_of(pool->catalog.suspects));
 }
 
 /* Whether no process has ever counted more conflicts in that pool. */
@@ -25,25 +24,29 @@ static bool stays_within(const struct pool *pool, uint32_t conflicts)
     return !learned_has(pool, LESSON_HAS_MORE_CONFLICTS, subject);
 }
 
+/*
+ * The first session of its kind cannot be known by what others have done. Migrations mostly come
+ * from psql, or through the drivers for Java and Go, which always send DateStyle.
+ */
+static bool may_be_migration(const struct session *session)
+{
+    const char *name = pairs_find(atom_span(session->startup), "application_name");
+    return pairs_find(atom_span(session->startup), "datestyle") ||
+           (name && strcmp(name, "psql") == 0);
+}
+
 bool precaution_is_due(const struct session *session, const struct pool *pool)
 {
-    bool has_code = has_unreadable_code(pool);
-    /* A client that keeps its backend has no later chance. */
-    if (session->takes_precaution ||
-        (has_code && !pool->settings.policy.releases_after_transaction))
+    bool has_code = has_unreadable_code(pool),
+         keeps_backend = !pool->settings.policy.releases_after_transaction;
+    if (session->takes_precaution || (has_code && keeps_backend))
         return true;
     /* Extensions bring much such code that nobody calls. */
     if (has_code && learned_has(pool, LESSON_RUNS_UNREADABLE_CODE, span_of(NULL, 0)))
         return stays_within(pool, CONFLICTS_FOR_CODE_IN_USE);
-    return (has_code || (!session->knows_its_backend &&
-                         learned_has(pool, LESSON_GETS_TIED, settings_of(session)))) &&
+    return (has_code || learned_has(pool, LESSON_GETS_TIED, settings_of(session)) ||
+            (keeps_backend && may_be_migration(session))) &&
            stays_within(pool, pool->settings.size / BACKENDS_FOR_A_CONFLICT);
-}
-
-static bool asks_for_process_id(const struct sql_result *scan)
-{
-    static const char name[] = "pg_backend_pid";
-    return name_set_has(&scan->names, name_key(name, strlen(name)) | NAME_IS_OBJECT);
 }
 
 void precaution_note_request(struct tracker *tracker, const struct sql_result *scan, bool prepares)
@@ -51,10 +54,6 @@ void precaution_note_request(struct tracker *tracker, const struct sql_result *s
     struct session *session = tracker->session;
     const struct pool *pool = pool_of(tracker->backend);
     bool keeps_backend = !pool->settings.policy.releases_after_transaction;
-    /* It may rely on that number for as long as it stays. */
-    session->knows_its_backend |= keeps_backend && asks_for_process_id(scan);
-    if (session->knows_its_backend || session->takes_precaution)
-        return;
     uint32_t flags = tracker_flags_of(tracker, scan);
     /* Most clients open blocks, which is too weak a reason for a pool that can bear no conflict. */
     bool opens_block = scan->block == SQL_BLOCK_MAY_OPEN &&
@@ -63,6 +62,6 @@ void precaution_note_request(struct tracker *tracker, const struct sql_result *s
         (prepares && keeps_backend))
         learned_add(pool, LESSON_GETS_TIED, settings_of(session));
     /* Migrations are where dynamic SQL comes late in a transaction, and they are rare. */
-    session->takes_precaution =
+    session->takes_precaution |=
         scan->flags & SQL_DEFINES || (flags & PINS_FOR_LONG && has_unreadable_code(pool));
 }

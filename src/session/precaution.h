@@ -4,7 +4,8 @@
  *
  * Such a backend serves only clients with the same settings. That costs nothing while a pool's
  * clients are alike or it has room for all. Otherwise it costs logins and the order of the queue,
- * so a pool that has had too many such conflicts gives the precaution up, for good.
+ * so a pool that has had too many such conflicts gives the precaution up, for good. In session mode
+ * it is taken only at a login: see suitability.c.
  */
 #pragma once
 

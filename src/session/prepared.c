@@ -90,7 +90,7 @@ static bool is_copy(const struct prepared *prepared)
 
 void prepared_remember_scan(struct session *session, const char *name, struct sql_result *scan)
 {
-    bool matters = session->has_own_defaults || sql_runs_no_code(scan) ||
+    bool matters = session->has_own_defaults || scan->runs_no_code ||
                    scan->flags & (SQL_COPY | SQL_SETTINGS | SQL_RESETS | SQL_LOAD | SQL_SEED |
                                   SQL_EXECUTE | SQL_DOUBT | SQL_LOGINS);
     bool fits =

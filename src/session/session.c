@@ -35,8 +35,9 @@ void session_note_encoding(struct session *session, bool is_foreign)
     struct span rest = atom_span(session->startup);
     session->has_foreign_encoding = is_foreign;
     session->has_own_defaults = false;
-    session->defaults_mask = session->own_defaults_hash = 0;
+    session->defaults_mask = session->least_mask = session->own_defaults_hash = 0;
     atom_assign(&session->defaults, NULL);
+    atom_assign(&session->least_defaults, NULL);
     for (struct pair pair; pairs_next(&rest, &pair);) {
         if (!session_default_matters(session, pair))
             continue;
@@ -72,6 +73,7 @@ void session_clear(struct session *session)
     atom_assign(&session->settings, NULL);
     atom_assign(&session->parameters, NULL);
     atom_assign(&session->defaults, NULL);
+    atom_assign(&session->least_defaults, NULL);
     atom_assign(&session->undone_begin, NULL);
     assert(session->statement_bytes == 0);
 }
@@ -119,19 +121,13 @@ static void encode_names(struct buffer *out, const struct name_set *names)
 
 /* Not is_exact, since the facts' values stay behind: the server will be asked what it has done. */
 static const struct member scan_members[] = {
-    MEMBER(struct sql_result, flags),
-    MEMBER(struct sql_result, fingerprint),
-    MEMBER(struct sql_result, resets),
-    MEMBER(struct sql_result, may_reset),
-    MEMBER(struct sql_result, defined_resets),
-    MEMBER(struct sql_result, block),
-    MEMBER(struct sql_result, is_single),
-    MEMBER(struct sql_result, ends_block),
-    MEMBER(struct sql_result, rolls_back),
-    MEMBER(struct sql_result, may_draw),
-    MEMBER(struct sql_result, may_stand_alone),
-    MEMBER(struct sql_result, may_seed),
-    { 0 },
+    MEMBER(struct sql_result, flags),           MEMBER(struct sql_result, fingerprint),
+    MEMBER(struct sql_result, resets),          MEMBER(struct sql_result, may_reset),
+    MEMBER(struct sql_result, defined_resets),  MEMBER(struct sql_result, block),
+    MEMBER(struct sql_result, is_single),       MEMBER(struct sql_result, ends_block),
+    MEMBER(struct sql_result, rolls_back),      MEMBER(struct sql_result, may_draw),
+    MEMBER(struct sql_result, may_stand_alone), MEMBER(struct sql_result, runs_no_code),
+    MEMBER(struct sql_result, may_seed),        { 0 },
 };
 
 static void encode_scan(struct buffer *out, const struct sql_result *scan)

@@ -19,19 +19,20 @@ struct session {
      */
     struct atom *startup, *settings, *parameters;
     /* See defaults.h: the startup settings that its next backend must have been opened with. */
-    struct atom *defaults;
-    uint64_t defaults_mask, inner_resets; /* what those were chosen by; what it has run itself */
-    uint64_t own_defaults_hash;           /* of all that could be among them, in any order */
+    struct atom *defaults, *least_defaults; /* and those that would do without precaution */
+    uint64_t defaults_mask, least_mask;     /* what those were chosen by */
+    uint64_t inner_resets;                  /* what its own statements have required */
+    uint64_t own_defaults_hash;             /* of all that could be among them, in any order */
     struct atom *undone_begin; /* the text that must open its transaction again; or NULL */
     struct prepared *prepared; /* by name */
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    uint32_t pins;                            /* enum pin: why it cannot leave its backend */
-    bool has_own_defaults;                    /* see session_default_matters() */
-    bool has_foreign_encoding;                /* at its start, another than the server's */
-    bool takes_precaution, knows_its_backend; /* see precaution.c */
-    uint8_t unread_draws;                     /* see sequences.h */
+    uint32_t pins;             /* enum pin: why it cannot leave its backend */
+    bool has_own_defaults;     /* see session_default_matters() */
+    bool has_foreign_encoding; /* at its start, another than the server's */
+    bool takes_precaution;     /* whatever that costs its pool: see precaution.h */
+    uint8_t unread_draws;      /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */

@@ -12,7 +12,7 @@ bool startup_name_may_be_lost(const struct tracker *tracker)
     const struct backend *backend = tracker->backend;
     uint8_t status = backend->pending.status;
     if (!tracker->name.has_report || status == 'E' ||
-        (status == 'T' && !tracker->name.has_snapshot))
+        (status == 'T' && !tracker->name.has_snapshot && !tracker->name.is_local))
         return false;
     const char *own = name_in(tracker->session->startup), *now = name_in(backend->parameters),
                *usual = name_in(backend->login.parameters);
@@ -25,23 +25,27 @@ void startup_name_restore(struct tracker *tracker, internal_query_handler *done,
     struct buffer sql = { 0 };
     bool is_idle = tracker->backend->pending.status == 'I';
     tracker->name.has_report = false;
-    if (is_idle)
-        internal_query_add(tracker->backend, INTERNAL_ISOLATION);
-    buffer_append_text(&sql, "SELECT pg_catalog.set_config('application_name', ");
-    write_sql_literal(&sql, name_in(tracker->session->startup));
-    buffer_printf(&sql, ", %s) IS NULL", is_idle ? "false" : "true");
-    /* It may have been set to that value. But whatever a local value has hidden looks so. */
-    if (!is_idle || !tracker->name.is_local)
-        buffer_append_text(&sql,
-                           " FROM pg_catalog.pg_settings WHERE name" SQL_IS "'application_name'"
-                           " AND source OPERATOR(pg_catalog.<>) 'session'");
+    /* Our local value has ended. What it had hidden now looks as if it had been set. */
+    if (tracker->name.is_local && (is_idle || !tracker->name.has_snapshot)) {
+        buffer_printf(&sql, "SET %s application_name TO ", is_idle ? "SESSION" : "LOCAL");
+        write_sql_literal(&sql, name_in(tracker->session->startup));
+    } else {
+        if (is_idle)
+            internal_query_add(tracker->backend, INTERNAL_ISOLATION);
+        buffer_append_text(&sql, "SELECT pg_catalog.set_config(name, ");
+        write_sql_literal(&sql, name_in(tracker->session->startup));
+        buffer_printf(&sql,
+                      ", %s) IS NULL FROM pg_catalog.pg_settings WHERE name" SQL_IS
+                      "'application_name' AND source OPERATOR(pg_catalog.<>) 'session'",
+                      is_idle ? "false" : "true");
+    }
     internal_query_add_buffer(tracker->backend, &sql);
     internal_query_send(tracker->backend, done, context);
 }
 
 void startup_name_take_rows(struct tracker *tracker, struct span rows)
 {
-    tracker->name.is_local = rows.size > 0;
+    tracker->name.is_local = rows.size || (tracker->name.is_local && !tracker->name.has_snapshot);
 }
 
 void startup_name_note_ready(struct tracker *tracker)

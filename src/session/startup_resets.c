@@ -32,6 +32,9 @@ bool startup_resets_is_guard_error(struct span fields)
 static bool can_be_followed(const struct tracker *tracker, uint8_t type,
                             const struct sql_result *scan)
 {
+    /* A held cursor's rows may be fetched before the transaction has its snapshot. */
+    if (scan->flags & SQL_FETCH)
+        return false;
     /* Ours go within a Query. A message behind a COPY would be taken for data. */
     if (type == 'F' ||
         (type != 'Q' && (scan->flags & SQL_COPY || sql_names_are_involved(tracker, scan))))
@@ -46,7 +49,7 @@ void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sq
     tracker->guard.doubts_catalog |= doubts_catalog;
     /* Behind a statement that runs no code, it would take the transaction's snapshot too soon. */
     if (type != 'P')
-        tracker->guard.is_due = tracker->guard.doubts_catalog && !sql_runs_no_code(scan) &&
+        tracker->guard.is_due = tracker->guard.doubts_catalog && !scan->runs_no_code &&
                                 defaults_are_lacking(tracker, SQL_MASK_OF_ALL) &&
                                 can_be_followed(tracker, type, scan);
 }
@@ -152,8 +155,8 @@ bool startup_resets_splice(struct tracker *tracker, struct span text, const stru
                    (is_sure && part.fact_count && part.facts[0].kind != SQL_FACT_DISCARD_ALL);
         if (!is_sure)
             buffer_free(&resets);
-        append_ours(tracker, buffer_span(&resets),
-                    tracker->guard.is_due && !sql_runs_no_code(&part), &splice, out);
+        append_ours(tracker, buffer_span(&resets), tracker->guard.is_due && !part.runs_no_code,
+                    &splice, out);
         splice.first += splice.count;
         out->failed |= resets.failed;
         buffer_free(&resets);

@@ -146,6 +146,7 @@ void tracker_add_custom_settings(struct tracker *tracker, uint64_t mask)
 static void note_set(struct tracker *tracker, const char *name, bool local)
 {
     tracker->backend->state.may_defer |= strcasecmp(name, DEFERRABLE_SETTING) == 0;
+    tracker->name.is_local &= local || strcasecmp(name, "application_name") != 0;
     tracker->changes.affects_parsing |= sql_setting_affects_parsing(name);
     tracker->changes.affects_lexing |= strcasecmp(name, "client_encoding") == 0 ||
                                        strcasecmp(name, "standard_conforming_strings") == 0;
@@ -378,7 +379,8 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind)
 {
     tracker->changes.has_run = true;
-    tracker->name.has_snapshot |= !scan || !sql_runs_no_code(scan);
+    tracker->name.has_snapshot =
+        !scan || (!scan->ends_block && (tracker->name.has_snapshot || !scan->runs_no_code));
     if (!scan) {
         tracker->changes.wrote = true;
         return;

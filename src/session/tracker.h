@@ -62,12 +62,11 @@ struct tracker {
 
     /* startup_resets.c */
     struct {
-        bool
-            doubts_catalog; /* since the last Query or Sync: it may lack code that has been named */
-        bool is_due;        /* behind the statement that is being sent */
+        bool doubts_catalog; /* it may lack code; until the next Query or Sync */
+        bool is_due;         /* behind the statement that is being sent */
     } guard;
 
-    /* startup_name.c; tracker.c sets the first two. */
+    /* startup_name.c, and tracker.c for what the client sends. */
     struct {
         bool has_report;   /* of any parameter, in the requests that are under way */
         bool has_snapshot; /* so a query of ours changes nothing for this transaction */

@@ -69,6 +69,8 @@ static void start_statement(struct sql_classifier *classifier, const struct sql_
     sql_flag(classifier, verb->verb_flags | (writes ? SQL_WRITES : 0));
     sql_command_begin(classifier, verb->keyword);
     if (classifier->level == 0) {
+        findings->result.runs_no_code = verb->traits & TRAIT_RUNS_NO_CODE &&
+                                        (!findings->statements || findings->result.runs_no_code);
         findings->statements++;
         findings->body = BODY_RUNS;
         findings->result.ends_block |= (verb->traits & TRAIT_ENDS_BLOCK) != 0;

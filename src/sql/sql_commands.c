@@ -96,6 +96,14 @@ static bool has_all_words(const struct sql_command *command)
     return (command->verb == KW_PREPARE || command->verb == KW_EXECUTE) && command->count > 0;
 }
 
+/* Of the forms that have neither = nor TO, these take DEFAULT or LOCAL after two words. */
+static bool special_form_lacks_value(const struct sql_command *command)
+{
+    enum sql_keyword second = command->words[scope_words(command) + 1];
+    return (second == KW_ZONE || second == KW_AUTHORIZATION) &&
+           (command->garbled || command->count == scope_words(command) + 2);
+}
+
 static void note_change(struct sql_classifier *classifier, bool to_default, const char *known_name)
 {
     struct sql_command *command = &classifier->command;
@@ -111,8 +119,9 @@ static void note_change(struct sql_classifier *classifier, bool to_default, cons
     }
     /* Code may build the name, or append the value. */
     bool is_named = command->name.length && (known_name || !command->garbled);
-    if (classifier->level > 0 &&
-        (fact.kind == SQL_FACT_RESET || classifier->findings->dynamic.awaits_value))
+    bool lacks_value =
+        known_name ? special_form_lacks_value(command) : classifier->findings->dynamic.awaits_value;
+    if (classifier->level > 0 && (fact.kind == SQL_FACT_RESET || lacks_value))
         sql_note_reset(classifier,
                        is_named ? sql_setting_mask(command->name.text) : SQL_MASK_OF_ALL,
                        fact.kind == SQL_FACT_RESET);

@@ -192,6 +192,9 @@ void sql_note_setting(struct sql_classifier *classifier, struct sql_fact *fact,
     for (size_t i = 0; i < name->length; i++)
         if (name->text[i] >= 'A' && name->text[i] <= 'Z')
             name->text[i] |= 0x20;
+    if (fact->kind == SQL_FACT_SET &&
+        sql_value_names_default(name->text, span_of_text(fact->value)))
+        sql_note_reset(classifier, sql_setting_mask(name->text), true);
     if (strcmp(name->text, "seed") == 0)
         sql_flag(classifier, SQL_SEED);
     if (strcmp(name->text, "temp_buffers") == 0 && classifier->findings->body == BODY_IS_STORED)

@@ -118,15 +118,12 @@ struct sql_result {
     bool ends_block, rolls_back; /* any statement in it */
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
+    bool runs_no_code; /* it has only such as BEGIN, SET and LOCK, which take no snapshot either */
     bool may_seed; /* by a local setting whose name is computed: a seed outlasts the transaction */
 };
 
-/* Such as BEGIN or SET, which take no snapshot either. */
-static inline bool sql_runs_no_code(const struct sql_result *scan)
-{
-    return scan->is_single &&
-           (scan->ends_block || (scan->may_stand_alone && !(scan->flags & SQL_WRITES)));
-}
+/* Whether that value of that setting stands for its default, as a part of a DateStyle may. */
+bool sql_value_names_default(const char *name, struct span value);
 
 /*
  * Whether the server builds this setting into what it makes of a text, for as long as that stays

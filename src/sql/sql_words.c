@@ -84,6 +84,9 @@ static const struct group {
     { "select with values table insert update delete merge copy execute explain fetch move create "
       "alter drop grant revoke comment truncate refresh",
       { .traits = TRAIT_SUITS_BLOCK } },
+    { "begin start commit end rollback abort savepoint release set reset show lock listen unlisten "
+      "notify checkpoint pgpool",
+      { .traits = TRAIT_RUNS_NO_CODE } },
     { "database tablespace system subscription", { .traits = TRAIT_STANDS_ALONE } },
     { "rollback abort", { .traits = TRAIT_ROLLS_BACK } },
     { "cast as text varchar", { .traits = TRAIT_TEXT_CAST } },

@@ -51,6 +51,7 @@ enum sql_trait {
     TRAIT_RESET_VAL = 1 << 26,
     TRAIT_SUITS_BLOCK = 1 << 27,  /* a verb that does the same within a transaction block */
     TRAIT_STANDS_ALONE = 1 << 28, /* unless this is the object of its CREATE, ALTER or DROP */
+    TRAIT_RUNS_NO_CODE = 1 << 29, /* as a verb */
     TRAIT_OF_LOCK = TRAIT_LOCKS | TRAIT_UNLOCKS | TRAIT_UNLOCKS_ALL,
     TRAITS_OF_KEYWORDS = TRAIT_LOSSLESS_CAST - 1,
 };

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+enum { MAX_OPTIONS_SIZE = 8000 };
+
 enum framing startup_peek(struct span input, struct span *packet)
 {
     if (input.size < 4)
@@ -159,6 +161,18 @@ static void write_negotiation(struct buffer *out, struct span pairs, uint32_t op
     message_end(out, mark);
 }
 
+/* A backend may have to be opened with them as `options`, beside those of its route. */
+static bool fits_in_options(struct span settings)
+{
+    if (settings.size < MAX_OPTIONS_SIZE / 3)
+        return true;
+    struct buffer options = { 0 };
+    startup_add_defaults(&options, settings, span_of(NULL, 0));
+    bool fits = !options.failed && buffer_size(&options) <= MAX_OPTIONS_SIZE;
+    buffer_free(&options);
+    return fits;
+}
+
 bool startup_parse(struct span packet, struct startup *out, struct startup_error *error)
 {
     uint32_t version = startup_code(packet);
@@ -189,6 +203,7 @@ bool startup_parse(struct span packet, struct startup *out, struct startup_error
     take_options(out, options);
     for (rest = pairs; pairs_next(&rest, &pair);)
         take_parameter(out, pair);
+    out->needs_real_login |= !fits_in_options(buffer_span(&out->settings));
     if (!out->user[0])
         return fail(error, "28000", "no PostgreSQL user name specified in startup packet");
     if (!out->database[0])

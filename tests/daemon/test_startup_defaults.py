@@ -18,6 +18,7 @@ SEEN = "concat_ws(' ', {})".format(
 RIGHT = "tenant a app Asia/Tokyo"
 NOTE = f"insert into public.seen select {SEEN}"
 REFUSED = ["0A000"]
+SERIALIZABLE = "set transaction isolation level serializable"
 SET_CONFIG = 2078  # its OID
 
 RESETS = [
@@ -27,6 +28,8 @@ RESETS = [
     "reset all",
     "reset role",
     "reset session authorization",
+    "execute 'set local time zone ' || 'default'",
+    "execute format('set time zone %I', 'local')",
     "perform set_config('search_path', null, true)",
     "execute 'reset search_path'",
     "execute format('reset %I', 'timezone')",
@@ -164,7 +167,7 @@ def test_settings_that_no_code_resets_need_no_backend_of_their_own(drover, mode,
     code("reset work_mem")
     server = drover(num_init_children=1, num_workers=1, pool_size=1)
     look = "select pg_backend_pid()"
-    startups = [{"TimeZone": "UTC", "DateStyle": "ISO"}, {"search_path": "tenant"}, {}]
+    startups = [{"TimeZone": "UTC", "lock_timeout": "5s"}, {"search_path": "tenant"}, {}]
     assert len({server.value(look, startup=startup) for startup in startups}) == 1
 
 
@@ -186,16 +189,36 @@ def test_other_resets_that_nothing_can_follow(server, postgres):
 
 
 def test_resets_without_the_word(drover, mode, postgres, code):
-    change = "update pg_settings set setting = {} where name = 'search_path'"
+    postgres.ask("create view code.settings as select name, setting from pg_settings")
+    change = "update {} set setting = {} where name = 'search_path'; show search_path"
     for reset in (
-        simple(change.format("reset_val")),
-        simple(change.format("null")),
+        simple(change.format("pg_settings", "reset_val")),
+        simple(change.format("pg_settings", "null")),
+        simple(change.format("code.settings", "null")),
         simple("select reset_val from pg_settings where name = 'search_path'"),
         [wire.function_call(SET_CONFIG, ["search_path", None, "f"])],
     ):
         server = drover(num_init_children=1, num_workers=1)
         requests = [*simple("set search_path = other"), *reset, *simple("show search_path")]
         assert run(server, requests) == run(postgres, requests)
+
+
+def test_a_date_style_that_names_the_default(drover, mode, postgres, code):
+    for requests in (
+        simple("set datestyle = 'default'"),
+        simple("do $$ begin set datestyle = 'DEFAULT, ymd'; end $$"),
+        extended("select set_config('DateStyle', 'ymd, default', false)"),
+    ):
+        requests, startup = [*requests, *simple("show datestyle")], {"DateStyle": "German"}
+        assert run(drover(), requests, startup) == run(postgres, requests, startup)
+
+
+def test_a_null_that_sql_passes_to_a_statement_of_the_protocols(drover, postgres, code):
+    for sql in ("set_config($1, $2, true)", "set_config('search_path', $2, $1 <> '')"):
+        parse = wire.parse(f"{NOTE} from {sql}", "s") + SYNC
+        requests = [parse, *simple("execute s('search_path', null)")]
+        assert run(drover(pool_mode="transaction"), requests) == run(postgres, requests)
+        assert seen(postgres) == [RIGHT, RIGHT]
 
 
 def test_harmless_dynamic_code_leaves_a_session_its_sequences(drover, postgres, code):
@@ -371,6 +394,7 @@ def test_no_reset_runs_on_a_backend_that_lacks_the_setting(divided, postgres):
 
 def test_a_pool_of_like_clients_refuses_none_of_them(drover, mode, postgres, code):
     server = drover(num_workers=1, pool_size=4)
+    run(server, simple("begin"), {"search_path": "tenant"})
     for name, (schema, requests) in LATE_RESETS.items():
         postgres.ask("drop schema code cascade; create schema code")
         client = server.connect("postgres", startup={"search_path": "tenant"})
@@ -382,12 +406,31 @@ def test_a_pool_of_like_clients_refuses_none_of_them(drover, mode, postgres, cod
 
 
 @pytest.mark.parametrize("send", [simple, extended])
+@pytest.mark.parametrize("more", [{"DateStyle": "ISO"}, {"application_name": "psql"}])
 def test_its_first_client_may_run_a_dynamic_block_late_in_a_transaction(
-    drover, mode, postgres, code, send
+    drover, mode, postgres, code, send, more
 ):
-    requests = send("begin", "select", f"do {UNDONE}", "commit")
-    assert run(drover(pool_size=4), requests) == run(postgres, requests)
+    requests = send("drop table if exists none", "begin", "select", f"do {UNDONE}", "commit")
+    startup = STARTUP | more
+    assert run(drover(pool_size=4), requests, startup) == run(postgres, requests, startup)
     assert seen(postgres) == [RIGHT, RIGHT]
+
+
+def test_a_client_that_was_refused_may_try_again(divided, postgres):
+    block = simple("begin", "select", f"do {UNDONE}", "commit")
+    client = divided.connect("postgres", startup=STARTUP)
+    client.rows("delete from public.seen")
+    assert [errors_of(client, block) for _ in range(2)] == [REFUSED, []]
+    assert seen(postgres) == [RIGHT]
+
+
+def test_a_check_does_not_take_the_snapshot_at_a_lock(divided, postgres):
+    client = divided.connect("postgres", startup=STARTUP)
+    client.rows("begin isolation level repeatable read; set local lock_timeout = '1min'")
+    postgres.ask("set role app; create table public.new ()")
+    client.rows("lock table public.new")
+    postgres.ask("insert into public.seen values ('later')")
+    assert client.rows("table public.seen; drop table public.new; commit") == [("later",)]
 
 
 @pytest.mark.parametrize("send", [simple, extended])
@@ -456,7 +499,7 @@ def test_a_migration_that_defines_dynamic_code_is_not_refused(server, postgres):
         f"do {body('execute lower($q$SELECT$q$)')}; create index on code.old (rule)"
     )
     after = ["vacuum code.loaded", "create index concurrently on code.loaded (name)"]
-    client = server.connect("postgres", startup=STARTUP)
+    client = server.connect("postgres", startup=STARTUP | {"DateStyle": "ISO"})
     requests = simple("select pg_advisory_lock(1)", "begin", "select", script, "commit", *after)
     assert errors_of(client, requests) == []
     assert seen(postgres) == [RIGHT]
@@ -584,12 +627,9 @@ def test_code_that_resets_the_application_name(server, postgres, code, send, mor
             [call, look],
             ["set application_name = other", "begin", call, look, "commit", look],
             ["begin", call, look, "rollback", look],
-            [
-                "begin",
-                "set application_name = ''",
-                "set transaction_isolation = serializable",
-                look,
-            ],
+            ["begin", call, "commit and chain", SERIALIZABLE, look, "commit", look],
+            ["begin", call, "set application_name = ''", "commit and chain", SERIALIZABLE, look],
+            ["begin", "set application_name = ''", SERIALIZABLE, look],
         ):
             requests, startup = send(*steps), {"application_name": "mine"} | more
             assert run(server, requests, startup) == run(postgres, requests, startup), source

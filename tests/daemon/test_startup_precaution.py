@@ -26,8 +26,8 @@ def logins(database):
 @pytest.mark.parametrize(
     "sql", ["begin", "listen news", "select pg_advisory_lock(1)", "create table public.t ()"]
 )
-def test_a_client_gets_its_own_defaults_before_it_is_tied(drover, mode, database, sql):
-    client = drover(database, pool_size=4).connect(startup=TENANT)
+def test_a_client_gets_its_own_defaults_before_it_is_tied(drover, database, sql):
+    client = drover(database, pool_mode="transaction", pool_size=4).connect(startup=TENANT)
     assert client.value(DEFAULT) == '"$user", public'
     client.rows("set app.kept = 'yes'")
     client.rows(sql)
@@ -41,13 +41,14 @@ def test_like_clients_share_those_backends(drover, mode, database, more):
     def visit():
         client = server.connect(startup=TENANT | more)
         client.rows("begin")
-        assert client.value(DEFAULT) == "tenant"
+        default = client.value(DEFAULT)
         client.rows("commit")
         client.terminate()
-        return logins(database)
+        return default, logins(database)
 
-    counts = [visit() for _ in range(6)]
-    assert counts[-1] == counts[1]
+    visits = [visit() for _ in range(8)]
+    assert visits[-1] == visits[3]
+    assert visits[-1][0] == "tenant"
 
 
 @pytest.mark.parametrize("schema", ["select", DYNAMIC], ids=["plain", "code that nobody calls"])
@@ -79,21 +80,44 @@ def test_code_that_is_in_use_outweighs_a_few_conflicts(drover, database):
         client.terminate()
 
 
-def test_a_session_keeps_the_process_id_that_it_has_seen(drover, database):
-    client = drover(database, pool_mode="session").connect(startup=TENANT)
-    pid = client.backend_pid()
-    client.rows("begin; create table public.t (); listen news; commit")
-    assert client.backend_pid() == pid
+def test_a_session_keeps_the_backend_that_it_has_logged_in_to(drover, database):
+    server = drover(database, pool_mode="session")
+    for client in [server.connect(startup=TENANT) for _ in range(2)]:
+        for sql in ("begin", "create table public.t ()", "rollback", "listen news"):
+            client.rows(sql)
+        assert client.backend_pid() == int.from_bytes(client.key[:4], "big")
 
 
-def test_a_session_that_changes_backends_keeps_its_place(drover, database):
-    server = drover(database, pool_mode="session", num_init_children=4, max_backend_connections=1)
+def test_a_session_that_must_change_backends_keeps_its_place(drover, database):
+    server = drover(database, pool_mode="session", process_model="workers", pool_size=1)
     client = server.connect(startup=TENANT)
     waiter = Waiter(server)
-    client.rows("begin")
-    assert client.value(DEFAULT) == "tenant"
+    client.rows("do $$ begin reset search_path; end $$")
+    assert (client.value(DEFAULT), waiter.client.has_input()) == ("tenant", False)
     client.terminate()
     assert waiter.rows() == [("1",)]
+
+
+@pytest.mark.parametrize("change", ["connection limit 1", "nologin"])
+def test_the_open_backends_serve_while_no_more_can_be_opened(drover, database, change):
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=4)
+    holders = [hold(server) for _ in range(3)]
+    for holder in holders:
+        holder.rows("commit")
+    client = server.connect(startup=TENANT)
+    database.sql(f"alter role app {change}")
+    for _ in range(3):
+        client.rows("begin")
+        assert client.value("show search_path") == "tenant"
+        client.rows("commit")
+    assert database.backends() == {holder.backend for holder in holders}
+
+
+def test_settings_that_are_too_long_to_be_options(drover, mode, database):
+    value = " x" * 4000
+    client = drover(database, pool_size=4).connect(startup={"app.long": value})
+    client.rows("begin")
+    assert client.value("do $$ begin reset all; end $$; show app.long") == value
 
 
 def test_such_a_client_waits_while_the_server_is_down(drover, database):
@@ -115,8 +139,8 @@ def test_such_a_client_waits_while_the_server_is_full(drover, database):
     client.rows("listen news")
     client.rows("unlisten news")
     holder = hold(server)
-    wait_until_read(client.send(wire.query(DEFAULT)))
     refusals = database.log().count("too many connections")
+    client.send(wire.query("show search_path"))
     wait_for(lambda: database.log().count("too many connections") > refusals, "an attempt to fail")
     holder.rows("commit")
     assert client.read_until().check().rows == [("tenant",)]

@@ -277,6 +277,26 @@ SOURCES = {
         running("update pg_settings set setting = '7s' where name = 'lock_timeout'"),
         TIMEOUT,
     ),
+    "update of a view of pg_settings": (
+        road(
+            "create view @ as select name, setting from pg_settings",
+            "update @ set setting = '7s' where name = 'lock_timeout'",
+        ),
+        TIMEOUT,
+    ),
+    **cases_since(
+        14,
+        {
+            "begin atomic that updates pg_settings": (
+                road(
+                    "create function @() returns int begin atomic update pg_settings"
+                    " set setting = '7s' where name = 'lock_timeout'; select 1; end",
+                    "select @()",
+                ),
+                TIMEOUT,
+            )
+        },
+    ),
     "computed name": (
         running("perform set_config('app.' || 'tenant', 'a', false)"),
         UNNAMED_TENANT,
