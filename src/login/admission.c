@@ -198,6 +198,13 @@ static void check_with_server(struct client *client)
     prelogin_job_begin(client, &type);
 }
 
+/* A login with options cannot serve as a check, and its backend takes the last one's outcome. */
+static bool wants_defaults(struct client *client)
+{
+    struct session *session = &client->session;
+    return session->has_own_defaults && defaults_choose(session, client->pool) && session->defaults;
+}
+
 /* A client that will keep no backend needs none now, if the server has accepted its like. */
 static void admit_without_backend(struct client *client, const struct cached_login *cached)
 {
@@ -207,7 +214,8 @@ static void admit_without_backend(struct client *client, const struct cached_log
     if (is_known)
         pool->idle_session_timeout = cached->idle_session_timeout;
     /* In an empty pool, the backend that is opened for it is the check. */
-    if ((is_known || peers_totals(&pool->peers).open > 0) && needs_check(client, cached))
+    if ((is_known || peers_totals(&pool->peers).open > 0 || wants_defaults(client)) &&
+        needs_check(client, cached))
         check_with_server(client);
     else if (!is_known ||
              !login_cache_find_accepted(client->process, &pool->owner.key, cached->fingerprint,
@@ -270,6 +278,8 @@ void admission_begin(struct client *client)
         open_own_backend(client, NULL);
     else if (!client->pool->settings.policy.leases_at_login && !needs_own)
         admit_without_backend(client, &cached);
+    else if (!needs_own && wants_defaults(client) && needs_check(client, &cached))
+        check_with_server(client);
     else
         client_acquire(client);
 }

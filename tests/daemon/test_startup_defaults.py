@@ -204,12 +204,12 @@ def test_resets_without_the_word(drover, mode, postgres, code):
 
 
 def test_a_date_style_that_names_the_default(drover, mode, postgres, code):
-    for requests in (
+    for change in (
         simple("set datestyle = 'default'"),
         simple("do $$ begin set datestyle = 'DEFAULT, ymd'; end $$"),
         extended("select set_config('DateStyle', 'ymd, default', false)"),
     ):
-        requests, startup = [*requests, *simple("show datestyle")], {"DateStyle": "German"}
+        requests, startup = [*change, *simple("show datestyle")], {"DateStyle": "German"}
         assert run(drover(), requests, startup) == run(postgres, requests, startup)
 
 

@@ -51,6 +51,13 @@ def test_like_clients_share_those_backends(drover, mode, database, more):
     assert visits[-1][0] == "tenant"
 
 
+def test_a_drivers_first_backend_is_kept_for_its_next_session(drover, database):
+    server = drover(database, pool_mode="session", num_init_children=1)
+    look, startup = f"select pg_backend_pid() || ({DEFAULT})", TENANT | {"DateStyle": "ISO"}
+    (seen,) = {server.value(look, startup=startup) for _ in range(3)}
+    assert seen.endswith("tenant")
+
+
 @pytest.mark.parametrize("schema", ["select", DYNAMIC], ids=["plain", "code that nobody calls"])
 def test_many_tenants_go_back_to_sharing(drover, database, schema):
     database.ask(schema)
