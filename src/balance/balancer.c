@@ -206,6 +206,7 @@ static bool send_elsewhere(struct read_client *reader, struct read_request *requ
     struct draw draw = twin ? (struct draw){ .standby = route_now(&twin->owner->route)->primary }
                             : node_draw(pool, reader->redirect, &plan.needed);
     renew_knowledge(pool, now);
+    reader->has_fallen_back = draw.has_fallen_back && client->lease;
     if (draw.has_fallen_back)
         detour_count_fallback(pool, draw.reason);
     plan.standby = draw.standby;
@@ -233,7 +234,8 @@ static bool take(struct client *client, struct span unread)
     int64_t since = reader->second_draw_since;
     reader->second_draw_since = 0;
     if (reader->has_fallen_back) {
-        reader->has_fallen_back = false;
+        /* A request that must wait on its client's own backend is offered again. */
+        reader->has_fallen_back = client->lease != NULL;
         return false;
     }
     if (!strchr("QPB", unread.data[0]) || status == 'E' ||
@@ -259,6 +261,7 @@ static void note_sent(struct client *client, const struct message *request)
     struct read_client *reader = client->reader;
     if (!reader)
         return;
+    reader->has_fallen_back = false;
     if (reader->has_stand_in)
         detour_hide_stand_in(reader, request);
     reader->is_within_statement = strchr("PBD", request->type) != NULL;

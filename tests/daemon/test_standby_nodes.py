@@ -139,7 +139,9 @@ def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(
 @pytest.mark.parametrize("hold", ["delayed", "paused"])
 def test_a_read_that_waits_for_a_lock_which_is_not_replayed_runs_again(cluster, drover, mode, hold):
     server = drover(None, **cluster.settings(0, 1))
-    reader, sleeper, writer = server.connect(), server.connect(), cluster.primary.connect()
+    # With a startup setting, its second run must wait for a check of the catalog.
+    reader = server.connect(startup={"DateStyle": "ISO"} if hold == "delayed" else {})
+    sleeper, writer = server.connect(), cluster.primary.connect()
     cluster.wait_for_reads(reader, sql=READ)
     sleeper.send(wire.query("select pg_sleep(60)"))
     cluster.standby.wait_for_sleepers()
@@ -377,7 +379,7 @@ def test_operators_see_each_nodes_reads_its_lag_and_why_reads_fell_back(cluster,
     server = drover(
         None, **cluster.settings(0, 1) | with_http() | {"standby_wait_timeout": "300ms"}
     )
-    reader, admin = server.connect(), console(server)
+    reader, admin = server.connect(startup={"DateStyle": "ISO"}), console(server)
     cluster.wait_for_reads(reader)
 
     def counts():
