@@ -23,7 +23,9 @@ static const char *const queries[] = {
     "SELECT 'o', extract(epoch FROM current_setting('idle_session_timeout', true)::interval) * "
     "1e6; "
     "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
-    "SELECT 'l', r.oid, r.rolsuper, d.oid,"
+    "SELECT 'l', hashtextextended(concat_ws(' ', r.oid, r.rolsuper, d.oid,"
+    " (SELECT sum(hashtextextended(concat(setrole, setdatabase, setconfig), 0))"
+    " FROM pg_db_role_setting WHERE setrole IN (0, r.oid) AND setdatabase IN (0, d.oid))), 0),"
     " (SELECT sum(hashtextextended(concat(setrole, setdatabase, entry,"
     " current_setting(split_part(entry, '=', 1), true)), 0))"
     " FROM pg_db_role_setting, unnest(setconfig) entry"
@@ -69,6 +71,7 @@ static void take_row(struct inspection *inspection, struct reader row)
         break;
     case 'l':
         inspection->login_hash = hash_bytes(row.rest) | 1;
+        inspection->role_hash = hash_bytes(read_value(&row));
         break;
     case 'h':
         inspection->defaults_hash = hash_bytes(row.rest) | 1;

@@ -13,6 +13,7 @@ struct inspection {
     int64_t position; /* in the WAL: written by a primary, replayed by a standby; or -1 */
     /* Of the role's and the database's identity and default settings; or 0. */
     uint64_t login_hash;
+    uint64_t role_hash; /* of the part of that which startup options do not change */
     /* Of just those that shape results, if they were asked for and a standby can serve them; or 0.
      */
     uint64_t defaults_hash;

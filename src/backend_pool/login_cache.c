@@ -153,6 +153,14 @@ static uint64_t fingerprint_of(const struct process *process, const struct dial_
            1;
 }
 
+uint64_t login_cache_borrow_fingerprint(const struct shared *shared, const struct pool_key *key,
+                                        const struct dial_result *result)
+{
+    struct cached_login cached = login_cache_find(shared, key);
+    uint64_t role_hash = result->inspection->role_hash;
+    return (cached.role_hash == role_hash ? cached.fingerprint : role_hash) | 1;
+}
+
 /* Of two logins that differ, the one that began later is right. */
 static void evict_outdated(const struct process *process, uint64_t pool_hash, uint64_t fingerprint,
                            int64_t dialed_at, struct backend_record *opened)
@@ -188,6 +196,7 @@ void login_cache_note_check(const struct process *process, const struct pool_key
     cached.checked_at = dialed_at;
     cached.target = result->target;
     cached.fingerprint = fingerprint;
+    cached.role_hash = result->inspection->role_hash;
     if (cached.defaults_hash != result->inspection->defaults_hash)
         cached.defaults_since = dialed_at;
     cached.defaults_hash = result->inspection->defaults_hash;

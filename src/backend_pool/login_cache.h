@@ -19,8 +19,8 @@ struct cached_login {
     /* Of the last login that succeeded. Times are those at which a login began. */
     int64_t checked_at;
     uint64_t target, fingerprint;
-    uint64_t defaults_hash; /* see struct inspection */
-    int64_t defaults_since; /* the first login that had that one */
+    uint64_t role_hash, defaults_hash; /* see struct inspection */
+    int64_t defaults_since;            /* the first login that had that one */
     int64_t idle_session_timeout;
     bool has_login_trigger; /* as the last login has shown, with or without startup options */
     int64_t doubted_at;     /* a login has failed, or a backend was lost */
@@ -30,6 +30,10 @@ struct cached_login {
 bool login_cache_may_rely_on(const struct process *process, int64_t asked_at);
 
 struct cached_login login_cache_find(const struct shared *shared, const struct pool_key *name);
+
+/* For a login with options, which would distort its own: the last check's, if that still holds. */
+uint64_t login_cache_borrow_fingerprint(const struct shared *shared, const struct pool_key *key,
+                                        const struct dial_result *result);
 
 /* Whether it answers for a client that arrived at that time. */
 bool login_cache_is_current(const struct process *process, const struct cached_login *cached,

@@ -395,11 +395,11 @@ static void note_outcome(struct pool *pool, bool is_open, const struct dial_resu
 static void take_with_defaults(struct pool *pool, struct waiter *waiter, struct backend *backend,
                                const struct dial_result *result)
 {
-    /* Others may have it next. Options would distort its fingerprint, so it has the pool's. */
+    /* Others may have it next. */
     backend->opened_for = NULL;
     buffer_free(&backend->login_notices);
     backend->record->fingerprint =
-        login_cache_find(pool->owner.process->shared, &pool->owner.key).fingerprint | 1;
+        login_cache_borrow_fingerprint(pool->owner.process->shared, &pool->owner.key, result);
     note_outcome(pool, true, result);
     waiter->ops->granted(waiter, backend);
 }

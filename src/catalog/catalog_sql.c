@@ -102,6 +102,10 @@ static void ask_for_routine_names(struct backend *backend)
 /* pg_depend leaves out what is built in. */
 static void ask_for_calls(struct backend *backend, enum catalog_source source)
 {
+    /* A function of the language "internal" is another name for one that is built in. */
+    static const char aliases[] = " UNION ALL SELECT p.tableoid, p.oid, b.oid"
+                                  " FROM pg_proc p JOIN pg_proc b USING (prosrc, prolang)"
+                                  " WHERE prolang = 12 AND p.oid >= 16384 AND b.oid < 16384";
     const char *version = pairs_find(atom_span(backend->parameters), "server_version");
     struct buffer sql = { 0 };
     begin_with(&sql, source);
@@ -111,25 +115,29 @@ static void ask_for_calls(struct backend *backend, enum catalog_source source)
     size_t position = 0;
     for (struct span name; (name = sql_next_function_with_effects(&position)).size;)
         buffer_printf(&sql, ",%.*s", (int)name.size, (const char *)name.data);
-    buffer_printf(
-        &sql,
-        "}')) SELECT DISTINCT %d, route, " BYTES("name") ", " BYTES(
-            "concat((SELECT proname FROM pg_proc WHERE oid = found[1]::oid), ' ', "
-            "found[2])") " FROM (SELECT class, id, false AS of_relation, "
-                         "regexp_matches(tree, (TABLE pattern) ||"
-                         " E'[^{]*(?:\\\\{CONST [^[]*\\\\[ ([-0-9 ]+)\\\\])?', 'g') AS "
-                         "found FROM ("
-                         "SELECT tableoid, oid, ev_action::text FROM pg_rewrite "
-                         "WHERE" IS_USERS " UNION ALL SELECT tableoid, oid, "
-                         "concat(polqual, polwithcheck) FROM pg_policy"
-                         " UNION ALL SELECT tableoid, oid, adbin::text FROM pg_attrdef"
-                         " UNION ALL SELECT tableoid, oid, conbin::text FROM pg_constraint"
-                         " UNION ALL SELECT tableoid, oid, tgqual::text FROM pg_trigger"
-                         " UNION ALL SELECT tableoid, oid, typdefaultbin::text FROM pg_type"
-                         " UNION ALL SELECT tableoid, oid, concat(proargdefaults%s) FROM "
-                         "pg_proc WHERE" IS_USERS
-                         ") trees(class, id, tree) WHERE tree ~ (TABLE pattern)) calls,",
-        CATALOG_CALL, version && strtol(version, NULL, 10) < 14 ? "" : ", prosqlbody");
+    buffer_printf(&sql,
+                  // clang-format off
+        "}')) SELECT DISTINCT %d, route, " BYTES("name") ", "
+        BYTES("concat((SELECT proname FROM pg_proc WHERE oid = found[1]::oid), ' ', found[2])")
+        " FROM (SELECT class, id, false AS of_relation, regexp_matches(tree, (TABLE pattern) ||"
+        " E'[^{]*(?:\\\\{CONST [^[]*\\\\[ ([-0-9 ]+)\\\\])?', 'g') AS found FROM ("
+        "SELECT tableoid, oid, ev_action::text FROM pg_rewrite WHERE" IS_USERS
+        " UNION ALL SELECT tableoid, oid, concat(polqual, polwithcheck) FROM pg_policy"
+        " UNION ALL SELECT tableoid, oid, adbin::text FROM pg_attrdef"
+        " UNION ALL SELECT tableoid, oid, conbin::text FROM pg_constraint"
+        " UNION ALL SELECT tableoid, oid, tgqual::text FROM pg_trigger"
+        " UNION ALL SELECT tableoid, oid, typdefaultbin::text FROM pg_type"
+        " UNION ALL SELECT tableoid, oid, concat(proargdefaults%s) FROM pg_proc WHERE" IS_USERS
+        " UNION ALL SELECT class, id, ':funcid ' || used || ' ' FROM ("
+        "  SELECT 'pg_proc'::regclass::oid, aggfnoid::oid, unnest(ARRAY[aggtransfn, aggfinalfn,"
+        "   aggmtransfn, aggminvtransfn, aggmfinalfn])::oid FROM pg_aggregate"
+        "  UNION ALL SELECT tableoid, oid, oprcode::oid FROM pg_operator"
+        "  UNION ALL SELECT tableoid, oid, castfunc FROM pg_cast%s"
+        " ) uses(class, id, used) WHERE id >= 16384"
+        ") trees(class, id, tree) WHERE tree ~ (TABLE pattern)) calls,",
+                  // clang-format on
+                  CATALOG_CALL, version && strtol(version, NULL, 10) < 14 ? "" : ", prosqlbody",
+                  source == FROM_PG_PROC ? aliases : "");
     buffer_append_text(&sql, OWNERS);
     internal_query_add_buffer(backend, &sql);
 }

@@ -143,12 +143,17 @@ static bool recall_check(struct client *client, int64_t since)
     return true;
 }
 
-/* The pool's own backends may be what fills the server, so this is a wait for one of them. */
+/*
+ * The pool's own backends may be what fills the server, so this is a wait for one of them; or for
+ * the process that has served its check to exit.
+ */
 static bool may_wait_for_room(const struct client *client)
 {
-    int64_t timeout = client->pool->settings.wait_timeout;
-    return peers_totals(&client->pool->peers).open > 0 &&
-           (!timeout || clock_now_us() - client->record->connected_at < timeout);
+    int64_t timeout = client->pool->settings.wait_timeout,
+            waited = clock_now_us() - client->record->connected_at;
+    return (peers_totals(&client->pool->peers).open > 0 ||
+            (login_of(client)->is_checked && waited < US_PER_S)) &&
+           (!timeout || waited < timeout);
 }
 
 /* The trigger may judge otherwise of a login that has the client's startup options. */

@@ -219,6 +219,11 @@ static void see_name(struct sql_classifier *classifier, const struct sql_term *t
         sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false); /* by a value of NULL */
         classifier->findings->is_inexact = true;
     }
+    /* The rest of its transaction may write to such a view, before the catalog has it. */
+    if (meaning->traits & TRAIT_PG_SETTINGS && classifier->level == 0 &&
+        classifier->statement.verb == KW_CREATE && classifier->statement.is_inert &&
+        !classifier->statement.defines_routine)
+        sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false);
     if (meaning->traits & TRAIT_RESET_VAL) /* to read the defaults needs them, as a reset does */
         sql_note_reset(classifier, ~SQL_MASK_OF_ROLE, false);
     if ((meaning->traits & TRAIT_LOGIN_OBJECT) && classifier->statement.in_update_target)

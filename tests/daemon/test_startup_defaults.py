@@ -305,6 +305,18 @@ LATE_RESETS = {
         simple("insert into public.seen select set_config('search_path', path, true)"
                " from unnest(array[null, current_setting('search_path')]) path"),
     ),
+    "view made in the transaction": (
+        "",
+        simple("begin", "create view code.v as table pg_settings",
+               "do $$ declare before text = current_setting('search_path'); begin"
+               f" update code.v set setting = null where name = 'search_path'; {NOTE};"
+               " update code.v set setting = before where name = 'search_path'; end $$", "commit"),
+    ),
+    "another name for set_config": (
+        "create function code.alias(text, text, bool) returns text language internal"
+        " as 'set_config_by_name'",
+        simple(f"{NOTE} from code.alias('search_path', null, true)"),
+    ),
     "query in a string": (
         "",
         simple("insert into public.seen select (xpath('//p/text()', query_to_xml($$select"

@@ -151,3 +151,13 @@ def test_such_a_client_waits_while_the_server_is_full(drover, database):
     wait_for(lambda: database.log().count("too many connections") > refusals, "an attempt to fail")
     holder.rows("commit")
     assert client.read_until().check().rows == [("tenant",)]
+
+
+def test_a_default_that_was_withdrawn_reaches_no_new_client(drover, database):
+    server = drover(database, pool_mode="transaction", pool_size=4, auth_cache_ttl=0)
+    client = server.connect(startup=TENANT)
+    database.sql("alter role app set work_mem = '77MB'")
+    client.rows("begin")
+    client.rows("commit")
+    database.sql("alter role app reset work_mem")
+    assert server.value("show work_mem", startup=TENANT) == "4MB"

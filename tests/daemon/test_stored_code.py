@@ -277,6 +277,14 @@ SOURCES = {
         running("update pg_settings set setting = '7s' where name = 'lock_timeout'"),
         TIMEOUT,
     ),
+    "aggregate of set_config": (
+        road(
+            "create aggregate @(text, bool)"
+            " (sfunc = set_config, stype = text, initcond = 'app.tenant')",
+            "select @('a', false)",
+        ),
+        UNNAMED_TENANT,
+    ),
     "update of a view of pg_settings": (
         road(
             "create view @ as select name, setting from pg_settings",
