@@ -16,7 +16,7 @@ struct read_client {
     struct event *timer;   /* for that */
     struct read_only_block block;
 
-    bool has_fallen_back; /* no standby could serve the next request: it goes to the primary */
+    bool has_fallen_back;      /* the next request goes to the primary, for want of a standby */
     int64_t second_draw_since; /* or it draws once more, as a read that came then; otherwise 0 */
     bool has_stand_in;         /* the next request is ours: see detour_end.h */
     /* We have ended a group for it, whose rest is still to come. */

@@ -26,7 +26,7 @@ static bool stays_within(const struct pool *pool, uint32_t conflicts)
 
 /*
  * The first session of its kind cannot be known by what others have done. Migrations mostly come
- * from psql, or through the drivers for Java and Go, which always send DateStyle.
+ * from psql, or through JDBC or Go's lib/pq, which always send DateStyle.
  */
 static bool may_be_migration(const struct session *session)
 {
