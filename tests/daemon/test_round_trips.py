@@ -50,7 +50,9 @@ def clients(drover, mode, postgres, tap):
     postgres.connect().rows(_ROUTINES)
     server = drover(tap, pool_size=1, num_workers=1, **ADMIN)
     pair = [server.connect(startup={"options": f"-c lock_timeout={n}s"}) for n in (1, 2)]
-    pair[0].rows(READ)
+    # If the database has dynamic SQL, each gets a backend of its own until they have conflicted.
+    for client in pair * 2:
+        client.rows(READ)
     if mode == "transaction":
         wait_for_row(console(server), "show suspects", name="enter")
     yield pair
