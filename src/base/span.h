@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <strings.h>
 
 #define ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -37,4 +38,15 @@ static inline bool span_equal(struct span a, struct span b)
 static inline bool span_is(struct span span, const char *text)
 {
     return span_equal(span, span_of_text(text));
+}
+
+/* Whether it occurs anywhere, in any case. `word` is in lower case, and starts with a letter. */
+static inline bool span_mentions(struct span span, const char *word)
+{
+    size_t length = strlen(word);
+    for (size_t at = 0; at + length <= span.size; at++)
+        if ((span.data[at] | ' ') == word[0] &&
+            strncasecmp((const char *)span.data + at, word, length) == 0)
+            return true;
+    return false;
 }

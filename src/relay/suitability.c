@@ -177,12 +177,7 @@ static bool change_backend(struct lease *lease)
 /* Anywhere in the text or the arguments: to be wrong costs only a login. */
 static bool names_temp_buffers(struct span bytes)
 {
-    static const char name[] = "temp_buffers";
-    for (size_t at = 0; at + strlen(name) <= bytes.size; at++)
-        if ((bytes.data[at] | ' ') == name[0] &&
-            strncasecmp((const char *)bytes.data + at, name, strlen(name)) == 0)
-            return true;
-    return false;
+    return span_mentions(bytes, "temp_buffers");
 }
 
 /* Then any transaction may, at a point where it can no longer change backends. */

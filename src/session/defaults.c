@@ -89,8 +89,8 @@ static bool is_among(const struct session *session, struct pair pair, uint64_t m
     return sql_mask_has(mask, pair.name) && session_default_matters(session, pair);
 }
 
-static bool next_lacking(const struct tracker *tracker, uint64_t mask, struct span *rest,
-                         struct pair *pair)
+bool defaults_next_lacking(const struct tracker *tracker, uint64_t mask, struct span *rest,
+                           struct pair *pair)
 {
     while (mask && pairs_next(rest, pair))
         if (is_among(tracker->session, *pair, mask) &&
@@ -102,7 +102,7 @@ static bool next_lacking(const struct tracker *tracker, uint64_t mask, struct sp
 bool defaults_are_lacking(const struct tracker *tracker, uint64_t mask)
 {
     struct span rest = atom_span(tracker->session->startup);
-    return next_lacking(tracker, mask, &rest, &(struct pair){ 0 });
+    return defaults_next_lacking(tracker, mask, &rest, &(struct pair){ 0 });
 }
 
 static bool choose(const struct session *session, uint64_t mask, uint64_t *old_mask,
@@ -136,7 +136,7 @@ void defaults_learn(struct tracker *tracker, uint64_t mask)
 {
     struct span rest = atom_span(tracker->session->startup);
     tracker->session->inner_resets |= mask;
-    for (struct pair pair; next_lacking(tracker, mask, &rest, &pair);)
+    for (struct pair pair; defaults_next_lacking(tracker, mask, &rest, &pair);)
         learned_add(pool_of(tracker->backend), LESSON_MUST_BE_DEFAULT, bytes_of(pair));
 }
 

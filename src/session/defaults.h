@@ -22,6 +22,10 @@ uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 /* Whether a startup setting in that mask is not a default of the session's backend. */
 bool defaults_are_lacking(const struct tracker *tracker, uint64_t mask);
 
+/* Goes through those settings: `rest` starts as session->startup. */
+bool defaults_next_lacking(const struct tracker *tracker, uint64_t mask, struct span *rest,
+                           struct pair *pair);
+
 /* Brings session->defaults up to date, before it asks for a backend. False if memory ran out. */
 bool defaults_choose(struct session *session, const struct pool *pool);
 

@@ -59,10 +59,7 @@ static bool list_guard(const struct tracker *tracker, struct buffer *statements)
 {
     struct span rest = atom_span(tracker->session->startup);
     size_t count = 0;
-    for (struct pair pair; pairs_next(&rest, &pair);) {
-        if (!session_default_matters(tracker->session, pair) ||
-            backend_has_default(tracker->backend, pair.name))
-            continue;
+    for (struct pair pair; defaults_next_lacking(tracker, SQL_MASK_OF_ALL, &rest, &pair);) {
         buffer_append_text(statements, count++ ? ", ("
                                                : "SELECT pg_catalog.current_setting('" GUARD_NAME
                                                  "') FROM (VALUES (");

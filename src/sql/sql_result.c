@@ -30,13 +30,7 @@ uint64_t sql_setting_mask(const char *name)
 
 bool sql_value_names_default(const char *name, struct span value)
 {
-    static const char word[] = "default";
-    if (strcasecmp(name, "datestyle") != 0)
-        return false;
-    for (size_t at = 0; at + strlen(word) <= value.size; at++)
-        if (strncasecmp((const char *)value.data + at, word, strlen(word)) == 0)
-            return true;
-    return false;
+    return strcasecmp(name, "datestyle") == 0 && span_mentions(value, "default");
 }
 
 bool sql_setting_affects_parsing(const char *name)
