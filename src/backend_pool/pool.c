@@ -453,6 +453,17 @@ static void on_opened(struct backend_owner *owner, struct backend *backend, void
         waiter->ops->refused(waiter, result->error, result);
 }
 
+/* On a full server, a precaution is not worth a backend that could serve the waiter. */
+static enum eviction eviction_for(struct pool *pool, const struct waiter *alone)
+{
+    if (alone && (alone->own_parameters || defaults_to_open(alone) == alone->least_defaults))
+        return EVICT_IDLE;
+    backend_for_each (backend, &pool->owner)
+        if (alone && !backend->dial && backend->defaults == alone->least_defaults)
+            return EVICT_NOTHING;
+    return peers_totals(&pool->peers).open ? EVICT_UNNEEDED : EVICT_IDLE;
+}
+
 static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
 {
     static const char fields[] = "C53200\0Mout of memory";
@@ -470,11 +481,8 @@ static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
     request.only_asks = first && first->is_unproven;
     /* Replication has a limit of its own on the server, and a warm pool is not worth anybody's
      * backend. */
-    bool can_share =
-        !alone || (request.is_for_sharing && defaults_to_open(alone) != alone->least_defaults);
     if (first && !pool->owner.key.replication)
-        request.eviction =
-            peers_totals(&pool->peers).open && can_share ? EVICT_UNNEEDED : EVICT_IDLE;
+        request.eviction = eviction_for(pool, alone);
     struct backend *backend = slot >= 0 ? backend_new(&pool->owner, slot) : NULL;
     if (backend && options.failed)
         backend_free(backend);

@@ -3,6 +3,7 @@
 import pytest
 import wire
 from observe import wait_until_read
+from tap import Tap
 from traffic import Waiter, hold
 
 from harness import wait_for
@@ -11,6 +12,10 @@ DYNAMIC = "create function run(s text) returns void language plpgsql as 'begin e
 # The backend's own default. To name that column outright would itself call for such a backend.
 DEFAULT = "select to_json(s) ->> 'reset_val' from pg_settings s where name = 'search_path'"
 TENANT = {"search_path": "tenant"}
+LONG_IDLE = (
+    "select count(*) from pg_stat_activity"
+    " where usename = 'app' and state_change < now() - interval '200 ms'"
+)
 
 
 @pytest.fixture
@@ -113,11 +118,31 @@ def test_the_open_backends_serve_while_no_more_can_be_opened(drover, database, c
         holder.rows("commit")
     client = server.connect(startup=TENANT)
     database.sql(f"alter role app {change}")
+    wait_for(lambda: database.ask(LONG_IDLE) == [("3",)], "the backends to count as unneeded")
     for _ in range(3):
         client.rows("begin")
         assert client.value("show search_path") == "tenant"
         client.rows("commit")
     assert database.backends() == {holder.backend for holder in holders}
+
+
+class SlowToExit(Tap):
+    """A backend hears of its connection's end only once the server has refused a login."""
+
+    def _pump(self, source, sink, record):
+        if record is not None:
+            while data := source.recv(1 << 16).removesuffix(wire.TERMINATE):
+                sink.sendall(data)
+            wait_for(lambda: "too many connections" in self.target.log(), "a refusal")
+        super()._pump(source, sink, record)
+
+
+def test_a_login_waits_for_the_connection_of_its_own_check(drover, database):
+    database.sql("alter role app connection limit 1")
+    with SlowToExit(database) as tap:
+        server = drover(tap, pool_mode="session", num_init_children=1)
+        assert server.value(DEFAULT, startup=TENANT | {"DateStyle": "ISO"}) == "tenant"
+    assert "too many connections" in database.log()
 
 
 def test_settings_that_are_too_long_to_be_options(drover, mode, database):
