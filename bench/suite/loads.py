@@ -130,6 +130,7 @@ class Pgbench(SteadyLoad):
     jobs: int = 1
     seconds_to_connect: int = 0  # pgbench takes this time out of -T.
     tidy_up: Sequence[str] = ()  # SQL that gives each contender the same tables.
+    environment: Mapping[str, str] = field(default_factory=dict)  # More of libpq's variables.
 
     def warm_up(self, trial: Trial) -> None:
         if self.tidy_up:
@@ -151,7 +152,8 @@ class Pgbench(SteadyLoad):
             if self.logged_share:
                 command += ["-l", "--log-prefix", scratch.path / "log"]
                 command += ["--sampling-rate", self.logged_share]
-            report = run(command, env=trial.endpoint.environment(), timeout=seconds + 60)
+            environment = {**trial.endpoint.environment(), **self.environment}
+            report = run(command, env=environment, timeout=seconds + 60)
             sample = _latencies(list(scratch.path.glob("log.*"))) if self.logged_share else {}
         sample["transactions"] = _figure("actually processed:", report)
         if sample["transactions"] == 0:

@@ -11,7 +11,7 @@ from .results import Target
 from .runner import Benchmark, Row
 from .storm import Storm
 from .testbed import Setup
-from .workloads import JOB_LOCK, TENANT_SET, WORKLOADS, Workload
+from .workloads import JOB_LOCK, ORM, TENANT_SET, WORKLOADS, Workload
 
 _FIFTY = Setup("transaction", clients=50, backends=8)
 _BULK = replace(_FIFTY, clients=4, bulk=True)
@@ -29,6 +29,7 @@ _QUICK_RANGE = f"\\set low random(1, 50000)\n\\set high :low\n{_RANGE}"
 _SLOW_RANGE = f"\\set low random(1, 50000)\n\\set high :low + 50000\n{_RANGE}"
 _LOOKUP = "\\set aid random(1, 50000)\nSELECT abalance FROM pgbench_accounts WHERE aid = :aid"
 _MEGABYTE = "SELECT * FROM pgbench_accounts WHERE aid <= 10000"
+_LIKE_JDBC = {"PGDATESTYLE": "ISO", "PGTZ": "Asia/Tokyo"}
 _TIDY_UP = ("TRUNCATE pgbench_history", "VACUUM", "CHECKPOINT")
 
 
@@ -117,6 +118,13 @@ _ROWS = [
     _slow_row("slow-alike", "50 clients, 1% slow, all of one shape", _QUICK_RANGE),
     *(_workload_row(each, protocol) for each in WORKLOADS for protocol in ("simple", "prepared")),
     _workload_row(TENANT_SET, "simple", delay_ms=1),
+    _row(
+        "orm-startup",
+        f"{ORM.title}, with startup settings",
+        _FIFTY,
+        Pgbench("", {ORM.script("simple"): 1}, logged_share=0.1, environment=_LIKE_JDBC),
+        [_DROVERD, _PGBOUNCER, _DIRECT],
+    ),
 ]
 
 _AHEAD = [
