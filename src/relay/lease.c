@@ -195,11 +195,11 @@ void lease_check_catalog(struct tracker *tracker)
 
 /*
  * A client that keeps its backend anyway is judged when it leaves (see reset.h), unless stored code
- * could reset its startup settings.
+ * could reset its startup settings, or those of others.
  */
 static bool judges_stored_code(const struct tracker *tracker)
 {
-    return tracker->session->has_own_defaults ||
+    return tracker->session->has_own_defaults || tracker->stored_code.defines_reset ||
            (tracker_tracks_state(tracker) && !(tracker->session->pins & PINS_FOR_GOOD));
 }
 

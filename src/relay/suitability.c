@@ -278,7 +278,7 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     tracker->session->inner_resets |= *required;
     /* The next statement of its block will require these, and then it is too late. */
     if (lease->fitting.begin && scan->flags & SQL_DEFINES)
-        tracker->session->inner_resets |= stored_code_resets_defined_by(catalog, scan);
+        tracker->session->inner_resets |= effects_may_reset(stored_code_defined_by(catalog, scan));
     precaution_note_request(tracker, scan, subject->type == 'P' && !subject->is_unnamed);
 
     uint64_t mask = *required | (lease->fitting.is_stuck ? 0 : worth_a_change(lease));

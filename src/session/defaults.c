@@ -39,7 +39,7 @@ static uint64_t reset_within(const struct catalog *catalog, const struct sql_res
                 (struct effects){ .flags = scan->flags, .resets = scan->resets | scan->may_reset });
     uint64_t mask = effects_may_reset(effects);
     if (scan->flags & SQL_DEFINES && !scan->is_single)
-        mask |= stored_code_resets_defined_by(catalog, scan);
+        mask |= effects_may_reset(stored_code_defined_by(catalog, scan));
     for (uint32_t i = 0; i < scan->fact_count; i++) {
         const struct sql_fact *fact = &scan->facts[i];
         if (fact->kind == SQL_FACT_SET_CONFIG)
@@ -61,12 +61,22 @@ static uint64_t reset_by_execute(const struct tracker *tracker, const char *name
                         prepared ? &prepared->statement->scan : &of_any_name, NULL, true);
 }
 
+/* A cursor or a deferred trigger may yet run code that has been replaced since it was judged. */
+static uint64_t reset_by_earlier(const struct tracker *tracker, const struct sql_result *scan)
+{
+    if (scan->rolls_back || tracker->backend->pending.status == 'E')
+        return 0;
+    return effects_may_reset(
+        stored_code_overlooked(&tracker->stored_code, tracker_catalog(tracker)));
+}
+
 uint64_t defaults_required(const struct tracker *tracker, const struct sql_result *scan,
                            const struct message *bind)
 {
+    uint64_t mask = reset_by_earlier(tracker, scan);
     if (scan->runs_no_code)
-        return scan->resets;
-    uint64_t mask = reset_within(tracker_catalog(tracker), scan, bind, false);
+        return mask | scan->resets;
+    mask |= reset_within(tracker_catalog(tracker), scan, bind, false);
     for (uint32_t i = 0; scan->flags & SQL_EXECUTE && i < scan->fact_count; i++)
         if (scan->facts[i].kind == SQL_FACT_EXECUTE)
             mask |= reset_by_execute(tracker, scan->facts[i].name);

@@ -11,7 +11,7 @@ bool startup_name_may_be_lost(const struct tracker *tracker)
 {
     const struct backend *backend = tracker->backend;
     uint8_t status = backend->pending.status;
-    if (!tracker->name.has_report || status == 'E' ||
+    if (!tracker->name.is_in_doubt || status == 'E' ||
         (status == 'T' && !tracker->name.has_snapshot && !tracker->name.is_local))
         return false;
     const char *own = name_in(tracker->session->startup), *now = name_in(backend->parameters),
@@ -24,7 +24,7 @@ void startup_name_restore(struct tracker *tracker, internal_query_handler *done,
 {
     struct buffer sql = { 0 };
     bool is_idle = tracker->backend->pending.status == 'I';
-    tracker->name.has_report = false;
+    tracker->name.is_in_doubt = false;
     /* Our local value has ended. What it had hidden now looks as if it had been set. */
     if (tracker->name.is_local && (is_idle || !tracker->name.has_snapshot)) {
         buffer_printf(&sql, "SET %s application_name TO ", is_idle ? "SESSION" : "LOCAL");
@@ -54,7 +54,7 @@ void startup_name_note_ready(struct tracker *tracker)
     /* A pipeline has no room for a query of ours before its end. */
     if (!pending_is_empty(pending) || pending->group_open)
         return;
-    tracker->name.has_report = false;
+    tracker->name.is_in_doubt = false;
     if (pending->status == 'I')
         tracker->name.has_snapshot = tracker->name.is_local = false;
 }

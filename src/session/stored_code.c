@@ -63,10 +63,8 @@ bool stored_code_needs_check(struct stored_code *code, struct catalog *catalog, 
 
 struct effects stored_code_conclude(struct stored_code *code, const struct catalog *catalog)
 {
-    struct effects overlooked = { 0 };
+    struct effects overlooked = stored_code_overlooked(code, catalog);
     code->has_new_names |= code->generation != catalog->generation;
-    if (code->generation != catalog->generation)
-        overlooked = suspects_reached_by(suspects_of(catalog->suspects), &code->names, 0);
     for (uint32_t position = 0, entry; code->has_new_names && !code->has_failed &&
                                        (entry = name_set_next(&code->names, &position));)
         if (!(entry & NAME_IS_INERT))
@@ -79,5 +77,5 @@ void stored_code_clear(struct stored_code *code)
 {
     name_set_clear(&code->names);
     code->checked_since = 0;
-    code->has_new_names = code->has_failed = false;
+    code->has_new_names = code->has_failed = code->defines_reset = false;
 }

@@ -16,7 +16,8 @@ struct stored_code {
     uint32_t generation;   /* of the catalog by which all of them have been judged */
     int64_t checked_since; /* the check that they need was sent then or later; 0 if not settled */
     bool has_new_names;
-    bool has_failed; /* so a name in it may not exist yet */
+    bool has_failed;    /* so a name in it may not exist yet */
+    bool defines_reset; /* code that may reset a setting: open transactions cannot look for it */
 };
 
 static inline bool stored_code_is_involved(const struct stored_code *code)
@@ -32,12 +33,22 @@ static inline struct effects stored_code_effects_of(const struct catalog *catalo
                                scan->flags & SQL_WRITES ? NAME_IS_WRITTEN : 0);
 }
 
-/* The mask of what the code may reset that a definition makes, or ties to a table or a view. */
-static inline uint64_t stored_code_resets_defined_by(const struct catalog *catalog,
-                                                     const struct sql_result *scan)
+/* What the code may do that a definition makes, or ties to a table or a view. */
+static inline struct effects stored_code_defined_by(const struct catalog *catalog,
+                                                    const struct sql_result *scan)
 {
-    return scan->defined_resets |
-           effects_may_reset(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
+    struct effects effects = suspects_named_by(suspects_of(catalog->suspects), &scan->names);
+    effects.resets |= scan->defined_resets;
+    return effects;
+}
+
+/* What the earlier statements reach, if the catalog has changed since they were judged. */
+static inline struct effects stored_code_overlooked(const struct stored_code *code,
+                                                    const struct catalog *catalog)
+{
+    if (!code->names.count || code->generation == catalog->generation)
+        return (struct effects){ 0 };
+    return suspects_reached_by(suspects_of(catalog->suspects), &code->names, 0);
 }
 
 /* For a statement that is about to run. */

@@ -254,6 +254,13 @@ static void note_flags(struct tracker *tracker, uint32_t flags)
     note_flags_except(tracker, flags, 0);
 }
 
+/* A reset is not reported if application_name had the server's default already. */
+static void note_doubt_of_name(struct tracker *tracker, struct effects effects)
+{
+    tracker->name.is_in_doubt |=
+        effects.flags & (SQL_SETTINGS | SQL_UNREADABLE) && effects_may_reset(effects);
+}
+
 static void note_effects(struct tracker *tracker, struct effects effects)
 {
     if (effects.may_seed)
@@ -269,6 +276,8 @@ static void note_effects(struct tracker *tracker, struct effects effects)
     tracker->changes.affects_parsing |= (effects.flags & SQL_SETTINGS) != 0;
     tracker->backend->state.may_defer |= (effects.flags & SQL_SETTINGS) != 0;
     tracker->changes.affects_catalog |= (effects.flags & SQL_DEFINES) != 0;
+    note_doubt_of_name(tracker, effects);
+    tracker->stored_code.defines_reset |= (effects.flags & SQL_DEFINES_CODE) != 0;
     tracker->changes.has_drawn |= (effects.flags & SQL_WRITES) != 0;
 }
 
@@ -276,11 +285,12 @@ static void note_effects(struct tracker *tracker, struct effects effects)
 static void note_definition(struct tracker *tracker, const struct sql_result *scan)
 {
     struct catalog *catalog = tracker_catalog(tracker);
-    bool is_suspect =
-        scan->flags & SQL_DEFINES_CODE ||
-        !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us())) ||
-        effects_matter(suspects_named_by(suspects_of(catalog->suspects), &scan->names));
-    tracker->changes.defined_resets |= stored_code_resets_defined_by(catalog, scan);
+    bool is_old =
+        !catalog_was_checked_since(catalog, catalog_oldest_good_check(catalog, clock_now_us()));
+    struct effects defined = stored_code_defined_by(catalog, scan);
+    bool is_suspect = scan->flags & SQL_DEFINES_CODE || is_old || effects_matter(defined);
+    tracker->changes.defined_resets |= effects_may_reset(defined);
+    tracker->stored_code.defines_reset |= tracker->changes.defined_resets != 0;
     tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
@@ -299,6 +309,8 @@ static void note_names(struct tracker *tracker, const struct sql_result *scan)
         note_definition(tracker, scan);
     stored_code_add(&tracker->stored_code, catalog, &scan->names, scan->flags & SQL_WRITES);
     note_effects(tracker, stored_code_effects_of(catalog, scan));
+    note_doubt_of_name(tracker, (struct effects){ .flags = scan->flags,
+                                                  .resets = scan->resets | scan->may_reset });
     tracker->changes.has_drawn |= scan->may_draw;
     tracker->changes.has_read_number &= !scan->may_draw || scan->flags & SQL_LASTVAL;
 }
@@ -516,7 +528,7 @@ bool tracker_note_sync(struct tracker *tracker)
 
 void tracker_note_report(struct tracker *tracker)
 {
-    tracker->name.has_report = true;
+    tracker->name.is_in_doubt = true;
     if (!tracker->changes.parameters_before && tracker_tracks_state(tracker))
         atom_assign(&tracker->changes.parameters_before, tracker->backend->parameters);
 }

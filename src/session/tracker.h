@@ -68,7 +68,7 @@ struct tracker {
 
     /* startup_name.c, and tracker.c for what the client sends. */
     struct {
-        bool has_report;   /* of any parameter, in the requests that are under way */
+        bool is_in_doubt;  /* requests under way may reset it, or have had a parameter reported */
         bool has_snapshot; /* so a query of ours changes nothing for this transaction */
         bool is_local;     /* it has been put back for this transaction alone */
     } name;

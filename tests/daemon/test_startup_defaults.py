@@ -456,6 +456,43 @@ def test_code_that_changes_during_a_transaction_is_checked(divided, postgres, se
     assert seen(postgres) == []
 
 
+HARMLESS = "$$ begin return null; end $$"
+RESETTING = UNDONE.replace("; end $$", "; return null; end $$")
+# What a transaction has done before both functions are replaced, and what then reaches one.
+OVERTAKEN = {
+    "call": ("select code.g()", simple("select code.g() from pg_am")),
+    "copy, extended": ("select code.g()", extended("copy (select code.g() from pg_am) to stdout")),
+    "execute, extended": ("prepare s as select code.g() from pg_am", extended("execute s")),
+    "fetch": ("declare c cursor for select code.g()", simple("table pg_am", "fetch c")),
+    "deferred trigger": ("insert into code.loaded default values", simple("table pg_am", "end")),
+}
+
+
+def functions_with(source):
+    return "".join(
+        f"create or replace function code.{name}() returns {result} language plpgsql as {source};"
+        for name, result in (("g", "int"), ("fire", "trigger"))
+    )
+
+
+@pytest.mark.parametrize("name", OVERTAKEN)
+@pytest.mark.parametrize("author_has_run", ["select", "load 'plpgsql'"])
+def test_an_open_transaction_knows_code_that_another_client_has_replaced(
+    divided, postgres, name, author_has_run
+):
+    """No check behind the statement could see this reset. Its author keeps its backend."""
+    before, requests = OVERTAKEN[name]
+    make_anew(divided, f"create table code.loaded (); {functions_with(HARMLESS)} {DEFERRED}")
+    author = divided.connect("postgres")
+    author.rows(author_has_run)
+    client = divided.connect("postgres", startup={"search_path": "tenant"})
+    client.rows(f"begin; select; {before}")
+    author.rows(functions_with(RESETTING))
+    assert errors_of(client, requests)[:1] == REFUSED
+    assert errors_of(client, simple("commit", "select")) == []
+    assert seen(postgres) == []
+
+
 def test_state_that_cannot_be_cleaned_is_not_taken_for_a_reset(divided, postgres):
     requests = simple("begin", "select", "select set_config(lower('A.B'), 'c', false)", "commit")
     assert run(divided, requests) == run(postgres, requests)
@@ -631,6 +668,7 @@ def test_code_that_resets_the_application_name(server, postgres, code, send, mor
         "set application_name = job; reset application_name",
         "reset all",
         "set local application_name to default",
+        "perform set_config('application_name', nullif(1, 1)::text, true)",
         "set application_name = ''",
         "execute reverse(' teser') || 'application_name'",
     ):
@@ -638,6 +676,8 @@ def test_code_that_resets_the_application_name(server, postgres, code, send, mor
         for steps in (
             [call, look],
             ["set application_name = other", "begin", call, look, "commit", look],
+            ["set application_name = ''", f"do {body(source)}", look],
+            ["set application_name = ''", "begin", f"do {body(source)}", "commit", look],
             ["begin", call, look, "rollback", look],
             ["begin", call, "commit and chain", SERIALIZABLE, look, "commit", look],
             ["begin", call, "set application_name = ''", "commit and chain", SERIALIZABLE, look],

@@ -285,6 +285,21 @@ SOURCES = {
         ),
         UNNAMED_TENANT,
     ),
+    "operator of a built-in lock": (
+        road(
+            "create operator ~!~ (rightarg = bigint, function = pg_advisory_lock_shared)",
+            "select ~!~ 1::bigint",
+        ),
+        LOCK,
+    ),
+    "cast by a built-in lock": (
+        road(
+            "reset role; create cast (bigint as bool)"
+            " with function pg_try_advisory_lock_shared(bigint); set role app",
+            "select 1::bigint::bool",
+        ),
+        LOCK,
+    ),
     "update of a view of pg_settings": (
         road(
             "create view @ as select name, setting from pg_settings",
