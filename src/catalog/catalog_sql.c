@@ -102,6 +102,10 @@ static void ask_for_routine_names(struct backend *backend)
 /* pg_depend leaves out what is built in. */
 static void ask_for_calls(struct backend *backend, enum catalog_source source)
 {
+    /* A function of the language "internal" is another name for one that is built in. */
+    static const char aliases[] = " UNION ALL SELECT p.tableoid, p.oid, b.oid"
+                                  " FROM pg_proc p JOIN pg_proc b USING (prosrc, prolang)"
+                                  " WHERE prolang = 12 AND p.oid >= 16384 AND b.oid < 16384";
     const char *version = pairs_find(atom_span(backend->parameters), "server_version");
     struct buffer sql = { 0 };
     begin_with(&sql, source);
@@ -128,19 +132,17 @@ static void ask_for_calls(struct backend *backend, enum catalog_source source)
         "  SELECT 'pg_proc'::regclass::oid, aggfnoid::oid, unnest(ARRAY[aggtransfn, aggfinalfn,"
         "   aggmtransfn, aggminvtransfn, aggmfinalfn])::oid FROM pg_aggregate"
         "  UNION ALL SELECT tableoid, oid, oprcode::oid FROM pg_operator"
-        "  UNION ALL SELECT tableoid, oid, castfunc FROM pg_cast"
+        "  UNION ALL SELECT tableoid, oid, castfunc FROM pg_cast%s"
         " ) uses(class, id, used) WHERE id >= 16384"
         ") trees(class, id, tree) WHERE tree ~ (TABLE pattern)) calls,",
                   // clang-format on
-                  CATALOG_CALL, version && strtol(version, NULL, 10) < 14 ? "" : ", prosqlbody");
+                  CATALOG_CALL, version && strtol(version, NULL, 10) < 14 ? "" : ", prosqlbody",
+                  source == FROM_PG_PROC ? aliases : "");
     buffer_append_text(&sql, OWNERS);
     internal_query_add_buffer(backend, &sql);
 }
 
-/*
- * An UPDATE of pg_settings is a SET. Source names it, but a view or a parsed body does not. Nor
- * does a function that is another name for set_config.
- */
+/* An UPDATE of pg_settings is a SET. Source names it, but a view or a parsed body does not. */
 static void ask_for_updates_of_settings(struct backend *backend, enum catalog_source source)
 {
     struct buffer sql = { 0 };
@@ -151,11 +153,9 @@ static void ask_for_updates_of_settings(struct backend *backend, enum catalog_so
         "depend(class, id, of_relation) AS (SELECT DISTINCT classid, objid, true FROM pg_depend"
         " WHERE refclassid = 'pg_class'::regclass AND refobjid = 'pg_settings'::regclass"
         " AND objid >= 16384 AND (classid = 'pg_rewrite'::regclass OR EXISTS (SELECT FROM pg_proc p"
-        " WHERE p.oid = objid AND to_jsonb(p) ->> 'prosqlbody' ~ ':commandType 2 '))"
-        " UNION SELECT tableoid, oid, true FROM pg_proc p WHERE" IS_USERS " AND %s)"
+        " WHERE p.oid = objid AND to_jsonb(p) ->> 'prosqlbody' ~ ':commandType 2 ')))"
         " SELECT DISTINCT %d, route, " BYTES("name") ", ''::bytea FROM depend,",
         // clang-format on
-        source == FROM_PG_PROC ? "prosrc = 'set_config_by_name'" : "false",
         CATALOG_UPDATES_SETTINGS);
     buffer_append_text(&sql, OWNERS " WHERE writes");
     internal_query_add_buffer(backend, &sql);

@@ -18,7 +18,7 @@ enum catalog_row_kind {
     CATALOG_CALL,           /* a built-in function, a space, and the bytes of its first argument */
     CATALOG_READS,          /* the text is the name that is used */
     CATALOG_WRITES,
-    CATALOG_UPDATES_SETTINGS, /* any of them */
+    CATALOG_UPDATES_SETTINGS, /* pg_settings, that is */
     CATALOG_NEEDS_PRIMARY,    /* for these two, see catalog_reads.h */
     CATALOG_TRANSACTION_TIME,
 };

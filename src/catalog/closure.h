@@ -25,7 +25,7 @@ void closure_add_source(struct closure *closure, struct code_owner owner, struct
 void closure_add_effects(struct closure *closure, struct code_owner owner, uint32_t flags,
                          const char *reason);
 
-/* Such as a view of pg_settings. Most are only read, so it does not count for suspects->resets. */
+/* Many a view of pg_settings is only ever read, so this does not count for suspects->resets. */
 void closure_add_update_of_settings(struct closure *closure, struct code_owner owner);
 
 /* A use that only the server knows of. */

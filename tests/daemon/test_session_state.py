@@ -135,14 +135,14 @@ def test_unnamed_statements_do_not_add_up(one_backend):
 @pytest.mark.parametrize("call", ["select sly({})", 'select PUBLIC."sly" ({})'])
 def test_suspect_functions(one_backend, postgres, call):
     postgres.ask(
-        "create or replace function sly(text, text, bool) returns text"
-        " language internal stable as 'set_config_by_name'"
+        "create or replace function sly(real) returns real"
+        " language c stable as 'pg_trgm', 'set_limit'"
     )
     server = one_backend(suspect_functions="unrelated, sly")
     caller, other = server.connect(), server.connect()
-    caller.rows(call.format("'lock_timeout', '3000', false"))
-    assert other.value("show lock_timeout") == "0"
-    assert caller.value("show lock_timeout") == "3s"
+    caller.rows(call.format(0.5))
+    assert other.value("show pg_trgm.similarity_threshold") == "0.3"
+    assert caller.value("show pg_trgm.similarity_threshold") == "0.5"
 
 
 def test_harmless_functions(one_backend, postgres):

@@ -231,6 +231,9 @@ def running(code):
 
 UNNAMED_TENANT = TENANT._replace(may_pin=True)
 SET_TENANT = "set_config('app.tenant', 'a', false)"
+ALIAS = (
+    "reset role; create function @({}) returns {} language internal stable as '{}'; set role app"
+)
 SOURCES = {
     "set": (running("set app.tenant = 'a'"), TENANT),
     "set session": (running("SET SESSION \"app\".Tenant TO 'a'"), TENANT),
@@ -284,6 +287,17 @@ SOURCES = {
             "select @('a', false)",
         ),
         UNNAMED_TENANT,
+    ),
+    "another name for set_config": (
+        road(
+            ALIAS.format("text, text, bool", "text", "set_config_by_name"),
+            "select @('app.tenant', 'a', false)",
+        ),
+        UNNAMED_TENANT,
+    ),
+    "another name for a lock": (
+        road(ALIAS.format("bigint", "bool", "pg_try_advisory_lock_shared_int8"), "select @(1)"),
+        LOCK,
     ),
     "operator of a built-in lock": (
         road(
@@ -554,8 +568,8 @@ def test_a_new_function_from_elsewhere_counts_at_once(drover, postgres, changing
 @pytest.mark.parametrize("sql", ["select sly(1)", "table sly_view"])
 def test_suspect_functions_reaches_statements_that_are_prepared_already(drover, databases, sql):
     sly = road(
-        "reset role; create function sly(bigint) returns bool language internal stable"
-        " as 'pg_try_advisory_lock_shared_int8';"
+        "reset role; create function sly(real) returns real language c stable"
+        " as 'pg_trgm', 'set_limit';"
         "create view sly_view as select sly(1); grant select on sly_view to app"
     )
     database = databases(TENANT.code, [sly])
@@ -565,7 +579,8 @@ def test_suspect_functions_reaches_statements_that_are_prepared_already(drover, 
     server.reload(suspect_functions="sly")
     wait_for_suspect(server, caller, database, "sly_view")
     run_again(caller)
-    expect_private(LOCK, caller, server.connect(database=database))
+    look = "select current_setting('pg_trgm.similarity_threshold', true) is not distinct from '1'"
+    expect_private(Effect("perform sly(1)", look), caller, server.connect(database=database))
 
 
 # State that cannot be cleaned
