@@ -1,6 +1,6 @@
 #include "backend/encoding.h"
 
-enum { BACKEND_ENCODING_VERSION = 3 };
+enum { BACKEND_ENCODING_VERSION = 4 };
 
 void backend_encode(const struct backend *backend, struct buffer *out)
 {
@@ -23,6 +23,8 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     write_u64(out, login->target);
     write_u16(out, login->method);
     buffer_append_byte(out, login->has_login_trigger);
+    buffer_append_byte(out, login->has_strict_isolation);
+    buffer_append_byte(out, login->overrides_date_style);
     write_u64(out, (uint64_t)login->idle_session_timeout);
     write_value(out, atom_span(login->parameters));
     write_u64(out, (uint64_t)backend->free_since);
@@ -63,6 +65,8 @@ static bool decode_login(struct backend_login *login, struct reader *in)
     login->target = read_u64(in);
     login->method = read_u16(in);
     login->has_login_trigger = read_u8(in);
+    login->has_strict_isolation = read_u8(in);
+    login->overrides_date_style = read_u8(in);
     login->idle_session_timeout = (int64_t)read_u64(in);
     return atom_set(&login->parameters, read_value(in));
 }

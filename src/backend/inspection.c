@@ -20,6 +20,7 @@ static const char *const queries[] = {
     PREAMBLE
     "SELECT 'r', pg_is_in_recovery(); "
     "SELECT 'd' WHERE current_setting('default_transaction_deferrable')::bool; "
+    "SELECT 'x' WHERE current_setting('default_transaction_isolation') !~ '^read'; "
     "SELECT 'o', extract(epoch FROM current_setting('idle_session_timeout', true)::interval) * "
     "1e6; "
     "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
@@ -34,6 +35,9 @@ static const char *const queries[] = {
     " WHERE context IN ('user', 'superuser', 'backend', 'superuser-backend'))"
     " FROM pg_roles r, pg_database d WHERE rolname = session_user AND datname = "
     "current_database(); "
+    "SELECT 'y' FROM pg_db_role_setting, unnest(setconfig) entry WHERE entry ~* '^datestyle='"
+    " AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) AND setdatabase"
+    " IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())); "
     /* The column came with PostgreSQL 17. It stays set for the first login after a DROP. */
     "SELECT 't' FROM pg_database d WHERE datname = current_database()"
     " AND to_jsonb(d) ->> 'dathasloginevt' = 'true'",
@@ -78,6 +82,12 @@ static void take_row(struct inspection *inspection, struct reader row)
         break;
     case 'd':
         inspection->is_deferrable = true;
+        break;
+    case 'x':
+        inspection->has_strict_isolation = true;
+        break;
+    case 'y':
+        inspection->overrides_date_style = true;
         break;
     case 'o':
         inspection->idle_session_timeout = strtoll(read_column(&row, text), NULL, 10);

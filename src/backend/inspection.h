@@ -19,6 +19,8 @@ struct inspection {
     uint64_t defaults_hash;
     bool has_login_trigger;
     bool is_deferrable;           /* a transaction, by default */
+    bool has_strict_isolation;    /* likewise: REPEATABLE READ or SERIALIZABLE */
+    bool overrides_date_style;    /* the role or the database has one of its own */
     int64_t idle_session_timeout; /* as the session began with it; or 0 */
     char error[256];              /* why the role is unknown */
     unsigned queries_left;

@@ -347,6 +347,9 @@ void admission_on_granted(struct waiter *waiter, struct backend *backend)
         take_own_backend(client, backend);
     } else if (needs_own_backend(client, backend)) {
         open_own_backend(client, backend);
+    } else if (!defaults_note_backend(&client->session, backend)) {
+        backend_release_soon(backend);
+        client_acquire(client);
     } else {
         try_settings(client, backend);
     }

@@ -244,8 +244,9 @@ static uint64_t worth_a_change(const struct lease *lease)
 {
     const struct session *session = lease->tracker.session;
     const struct pool *pool = pool_of(lease->tracker.backend);
+    /* A backend that is kept has the client's lastval(). */
     if (pool->settings.policy.releases_after_transaction)
-        return pool_waives_precaution(pool, &lease->client->waiter)
+        return pool_waives_precaution(pool, &lease->client->waiter) || lease->kept_until
                    ? defaults_needed(session, pool)
                    : defaults_wanted(session, pool);
     /*
@@ -275,7 +276,9 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     /* A text that is too long to be read now may do anything. */
     *required =
         subject->is_too_long ? SQL_MASK_OF_ALL : defaults_required(tracker, scan, subject->bind);
+    *required |= startup_resets_required(tracker, scan, subject->text);
     tracker->session->inner_resets |= *required;
+    defaults_note_backend(tracker->session, tracker->backend);
     /* The next statement of its block will require these, and then it is too late. */
     if (lease->fitting.begin && scan->flags & SQL_DEFINES)
         tracker->session->inner_resets |= effects_may_reset(stored_code_defined_by(catalog, scan));

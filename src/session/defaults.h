@@ -32,6 +32,12 @@ bool defaults_choose(struct session *session, const struct pool *pool);
 /* A statement has failed for want of those defaults: later clients that are like it get them. */
 void defaults_learn(struct tracker *tracker, uint64_t mask);
 
+/*
+ * A login completes a DateStyle such as "ISO" from the server's own, and SET from that of the role
+ * or the database. So where those have one, the client's must be a default. False if it is not.
+ */
+bool defaults_note_backend(struct session *session, const struct backend *backend);
+
 /* For a Query that was too large to be read before it was sent. True if it must not be run. */
 bool defaults_forbid_long_query(struct tracker *tracker, const struct sql_result *scan);
 

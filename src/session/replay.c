@@ -182,6 +182,16 @@ void replay_write_script(struct buffer *sql, const struct backend *backend, stru
     buffer_free(&statements);
 }
 
+static bool is_restored_as_login_user(struct pair reset)
+{
+    return strcmp(reset.value, RESET_WITH_ALL) == 0 && may_need_login_user(reset.name);
+}
+
+bool replay_restores_by_query(struct pair reset)
+{
+    return is_restored_as_login_user(reset) || !suits_set_command(reset.name);
+}
+
 uint32_t replay_list_startup(struct buffer *statements, const struct session *session,
                              struct span resets)
 {
@@ -189,7 +199,7 @@ uint32_t replay_list_startup(struct buffer *statements, const struct session *se
     uint32_t count = 0;
     for (struct pair reset; walk_next(&walk, &reset); count++) {
         struct pair pair = { reset.name, pairs_find(atom_span(session->startup), reset.name) };
-        if (strcmp(reset.value, RESET_WITH_ALL) == 0 && may_need_login_user(reset.name))
+        if (is_restored_as_login_user(reset))
             write_setting_as_login_user(statements, pair);
         else
             write_setting(statements, pair, strcmp(reset.value, RESET_LOCALLY) == 0);

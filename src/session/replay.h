@@ -74,6 +74,9 @@ void replay_write_script(struct buffer *sql, const struct backend *backend, stru
 uint32_t replay_list_startup(struct buffer *statements, const struct session *session,
                              struct span resets);
 
+/* Whether the statement for that one of the `resets` takes the transaction's snapshot. */
+bool replay_restores_by_query(struct pair reset);
+
 /*
  * A replay has failed. If that was over a module's setting, which an earlier backend had taken
  * unchecked, the session loses it, as it would once the server had loaded the module there.

@@ -12,7 +12,7 @@ bool startup_name_may_be_lost(const struct tracker *tracker)
     const struct backend *backend = tracker->backend;
     uint8_t status = backend->pending.status;
     if (!tracker->name.is_in_doubt || status == 'E' ||
-        (status == 'T' && !tracker->name.has_snapshot && !tracker->name.is_local))
+        (status == 'T' && !tracker->has_snapshot && !tracker->name.is_local))
         return false;
     const char *own = name_in(tracker->session->startup), *now = name_in(backend->parameters),
                *usual = name_in(backend->login.parameters);
@@ -26,7 +26,7 @@ void startup_name_restore(struct tracker *tracker, internal_query_handler *done,
     bool is_idle = tracker->backend->pending.status == 'I';
     tracker->name.is_in_doubt = false;
     /* Our local value has ended. What it had hidden now looks as if it had been set. */
-    if (tracker->name.is_local && (is_idle || !tracker->name.has_snapshot)) {
+    if (tracker->name.is_local && (is_idle || !tracker->has_snapshot)) {
         buffer_printf(&sql, "SET %s application_name TO ", is_idle ? "SESSION" : "LOCAL");
         write_sql_literal(&sql, name_in(tracker->session->startup));
     } else {
@@ -45,7 +45,7 @@ void startup_name_restore(struct tracker *tracker, internal_query_handler *done,
 
 void startup_name_take_rows(struct tracker *tracker, struct span rows)
 {
-    tracker->name.is_local = rows.size || (tracker->name.is_local && !tracker->name.has_snapshot);
+    tracker->name.is_local = rows.size || (tracker->name.is_local && !tracker->has_snapshot);
 }
 
 void startup_name_note_ready(struct tracker *tracker)
@@ -56,5 +56,5 @@ void startup_name_note_ready(struct tracker *tracker)
         return;
     tracker->name.is_in_doubt = false;
     if (pending->status == 'I')
-        tracker->name.has_snapshot = tracker->name.is_local = false;
+        tracker->has_snapshot = tracker->name.is_local = false;
 }

@@ -79,7 +79,7 @@ static bool list_guard(const struct tracker *tracker, struct buffer *statements)
     return count > 0;
 }
 
-/* Within a Query */
+/* Snapshots */
 
 static void list_resets(const struct tracker *tracker, const struct sql_result *scan,
                         struct buffer *resets)
@@ -94,6 +94,44 @@ static void list_resets(const struct tracker *tracker, const struct sql_result *
             pairs_set(resets, fact->name, NULL);
     }
 }
+
+static bool names_strict_isolation(struct span text)
+{
+    return span_mentions(text, "serializable") || span_mentions(text, "repeatable");
+}
+
+static bool snapshot_would_tell(const struct tracker *tracker, const struct sql_result *scan)
+{
+    const struct backend *backend = tracker->backend;
+    struct span settings = atom_span(tracker->session->settings);
+    bool is_outside_block = tracker_will_be_idle(tracker);
+    if ((tracker->has_snapshot && (!is_outside_block || backend->pending.group_open)) ||
+        !(backend->login.has_strict_isolation || tracker->session->has_named_strict_isolation ||
+          names_strict_isolation(settings)))
+        return false;
+    return !is_outside_block || scan->block != SQL_BLOCK_STAYS ||
+           (scan->runs_no_code &&
+            (backend->state.may_defer || pairs_find(settings, DEFERRABLE_SETTING)));
+}
+
+uint64_t startup_resets_required(struct tracker *tracker, const struct sql_result *scan,
+                                 struct span text)
+{
+    if (scan->runs_no_code || scan->block != SQL_BLOCK_STAYS)
+        tracker->session->has_named_strict_isolation |= names_strict_isolation(text);
+    if (!(scan->flags & SQL_RESETS) || !snapshot_would_tell(tracker, scan))
+        return 0;
+    struct buffer resets = { 0 };
+    list_resets(tracker, scan, &resets);
+    uint64_t mask = resets.failed ? SQL_MASK_OF_ALL : 0;
+    struct span rest = buffer_span(&resets);
+    for (struct pair reset; pairs_next(&rest, &reset);)
+        mask |= replay_restores_by_query(reset) ? sql_setting_mask(reset.name) : 0;
+    buffer_free(&resets);
+    return mask;
+}
+
+/* Within a Query */
 
 /* In an encoding of several bytes other than UTF-8, an error's position may come out wrong. */
 static uint32_t count_characters(struct span text, enum sql_encoding encoding)

@@ -391,8 +391,8 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind)
 {
     tracker->changes.has_run = true;
-    tracker->name.has_snapshot =
-        !scan || (!scan->ends_block && (tracker->name.has_snapshot || !scan->runs_no_code));
+    tracker->has_snapshot =
+        !scan || (!scan->ends_block && (tracker->has_snapshot || !scan->runs_no_code));
     if (!scan) {
         tracker->changes.wrote = true;
         return;
@@ -495,7 +495,7 @@ void tracker_note_call(struct tracker *tracker, const struct message *call)
 {
     struct reader reader = reader_over(call->body);
     uint32_t oid = read_u32(&reader);
-    tracker->changes.has_run = tracker->name.has_snapshot = true;
+    tracker->changes.has_run = tracker->has_snapshot = true;
     if (oid == OID_SET_CONFIG)
         note_called_set_config(tracker, &reader);
     else if (oid == OID_SETSEED)

@@ -44,6 +44,7 @@ struct tracker {
         bool has_drawn;       /* a number from a sequence, perhaps, in this transaction */
         uint8_t block; /* enum sql_block: of what has been sent since the last ReadyForQuery */
     } changes;
+    bool has_snapshot; /* so a query of ours changes nothing for this transaction */
     struct forecast forecast;
     struct stored_code stored_code;
 
@@ -68,9 +69,8 @@ struct tracker {
 
     /* startup_name.c, and tracker.c for what the client sends. */
     struct {
-        bool is_in_doubt;  /* requests under way may reset it, or have had a parameter reported */
-        bool has_snapshot; /* so a query of ours changes nothing for this transaction */
-        bool is_local;     /* it has been put back for this transaction alone */
+        bool is_in_doubt; /* requests under way may reset it, or have had a parameter reported */
+        bool is_local;    /* it has been put back for this transaction alone */
     } name;
 
     /* ensure_prepared.c, and statement_replies.c for the answers. */

@@ -186,3 +186,12 @@ def test_a_default_that_was_withdrawn_reaches_no_new_client(drover, database):
     client.rows("commit")
     database.sql("alter role app reset work_mem")
     assert server.value("show work_mem", startup=TENANT) == "4MB"
+
+
+def test_a_precaution_does_not_take_away_lastval(drover, database):
+    database.ask("set role app; create table public.t (n serial)")
+    client = drover(database, pool_mode="transaction", pool_size=4).connect(startup=TENANT)
+    client.rows("insert into public.t default values; select lastval()")
+    for sql in ("insert into public.t default values", "begin", "select lastval()"):
+        client.send(wire.query(sql))
+    assert [client.read_until().check().rows for _ in range(3)] == [[], [], [("2",)]]
