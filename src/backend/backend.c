@@ -163,6 +163,7 @@ static void take_login(struct backend *backend, const struct dial_result *result
                                 .has_login_trigger = result->has_login_trigger,
                                 .has_strict_isolation = result->inspection->has_strict_isolation,
                                 .overrides_date_style = result->inspection->overrides_date_style,
+                                .has_role = result->inspection->has_role,
                                 .idle_session_timeout = result->inspection->idle_session_timeout };
     if (backend->opened_for)
         buffer_append_span(&backend->login_notices, result->notices);

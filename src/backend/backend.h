@@ -68,9 +68,9 @@ struct backend_login {
     uint64_t target; /* see route_target() */
     enum server_auth method;
     bool has_login_trigger;
-    bool has_strict_isolation, overrides_date_style; /* see inspection.h */
-    int64_t idle_session_timeout;                    /* its default; or 0 */
-    struct atom *parameters;                         /* pairs */
+    bool has_strict_isolation, overrides_date_style, has_role; /* see inspection.h */
+    int64_t idle_session_timeout;                              /* its default; or 0 */
+    struct atom *parameters;                                   /* pairs */
 };
 
 /* What clients have left on it. The session layer keeps this up to date. */

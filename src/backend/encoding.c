@@ -25,6 +25,7 @@ void backend_encode(const struct backend *backend, struct buffer *out)
     buffer_append_byte(out, login->has_login_trigger);
     buffer_append_byte(out, login->has_strict_isolation);
     buffer_append_byte(out, login->overrides_date_style);
+    buffer_append_byte(out, login->has_role);
     write_u64(out, (uint64_t)login->idle_session_timeout);
     write_value(out, atom_span(login->parameters));
     write_u64(out, (uint64_t)backend->free_since);
@@ -67,6 +68,7 @@ static bool decode_login(struct backend_login *login, struct reader *in)
     login->has_login_trigger = read_u8(in);
     login->has_strict_isolation = read_u8(in);
     login->overrides_date_style = read_u8(in);
+    login->has_role = read_u8(in);
     login->idle_session_timeout = (int64_t)read_u64(in);
     return atom_set(&login->parameters, read_value(in));
 }

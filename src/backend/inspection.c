@@ -21,6 +21,7 @@ static const char *const queries[] = {
     "SELECT 'r', pg_is_in_recovery(); "
     "SELECT 'd' WHERE current_setting('default_transaction_deferrable')::bool; "
     "SELECT 'x' WHERE current_setting('default_transaction_isolation') !~ '^read'; "
+    "SELECT 'u' WHERE current_user <> session_user; "
     "SELECT 'o', extract(epoch FROM current_setting('idle_session_timeout', true)::interval) * "
     "1e6; "
     "SELECT 'i', extract(epoch FROM pg_postmaster_start_time())::numeric; "
@@ -88,6 +89,9 @@ static void take_row(struct inspection *inspection, struct reader row)
         break;
     case 'y':
         inspection->overrides_date_style = true;
+        break;
+    case 'u':
+        inspection->has_role = true;
         break;
     case 'o':
         inspection->idle_session_timeout = strtoll(read_column(&row, text), NULL, 10);

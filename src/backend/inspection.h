@@ -21,6 +21,7 @@ struct inspection {
     bool is_deferrable;           /* a transaction, by default */
     bool has_strict_isolation;    /* likewise: REPEATABLE READ or SERIALIZABLE */
     bool overrides_date_style;    /* the role or the database has one of its own */
+    bool has_role;                /* another than the login user is in force by default */
     int64_t idle_session_timeout; /* as the session began with it; or 0 */
     char error[256];              /* why the role is unknown */
     unsigned queries_left;

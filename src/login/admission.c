@@ -357,15 +357,23 @@ void admission_on_granted(struct waiter *waiter, struct backend *backend)
 
 /*
  * Whether a login may accept what SET has refused: a setting that "cannot be changed now", one of a
- * module that an earlier client has loaded, or a tablespace that does not exist.
+ * module that an earlier client has loaded, a tablespace that does not exist, or a text search
+ * configuration that is not built in.
  */
 static bool login_may_accept(const struct client *client, struct span error)
 {
     struct span rest = atom_span(client->session.startup);
     for (struct pair pair; pairs_next(&rest, &pair);)
-        if (strchr(pair.name, '.') || strcmp(pair.name, "temp_tablespaces") == 0)
+        if (strchr(pair.name, '.') || strcmp(pair.name, "temp_tablespaces") == 0 ||
+            strcmp(pair.name, TEXT_SEARCH_SETTING) == 0)
             return true;
     return strcmp(error_field(error, 'C'), "55P02") == 0;
+}
+
+static void log_in_for_real(struct client *client, struct backend *instead_of)
+{
+    login_of(client)->startup.needs_real_login = true;
+    open_own_backend(client, instead_of);
 }
 
 void admission_on_settings_replayed(struct client *client, struct span error)
@@ -373,8 +381,7 @@ void admission_on_settings_replayed(struct client *client, struct span error)
     if (!error.size) {
         let_in(client, client->backend->parameters, &relay_ops);
     } else if (login_may_accept(client, error)) {
-        login_of(client)->startup.needs_real_login = true;
-        open_own_backend(client, lease_end(client->lease));
+        log_in_for_real(client, lease_end(client->lease));
     } else {
         client->process->shared->login_failures++;
         write_authentication(&client->stream.out, AUTH_OK, span_of(NULL, 0));
@@ -411,6 +418,9 @@ void admission_on_refused(struct waiter *waiter, struct span error,
         client_fail_with(client, error);
     else if (attempt->has_login_trigger && !waiter->own_parameters)
         retry_with_own_backend(client);
+    else if (attempt->accepted && attempt->outcome == DIAL_REFUSED && !waiter->own_parameters &&
+             pairs_find(atom_span(waiter->defaults), TEXT_SEARCH_SETTING))
+        log_in_for_real(client, NULL);
     else if (dial_found_server_full(attempt) && !login_of(client)->startup.replication &&
              may_wait_for_room(client))
         login_delay(client, RETRY_WHILE_FULL_US, admission_begin);

@@ -113,7 +113,7 @@ static void ask_for_role(struct tracker *tracker)
     begin_row(&sql, ROW_CANDIDATE);
     buffer_append_text(&sql, VALUES_OF_NAMES "('role'), ('session_authorization')) names(n)");
     internal_query_add_buffer(tracker->backend, &sql);
-    if (tracker->changes.flags & SQL_OPAQUE ||
+    if (tracker->changes.flags & SQL_OPAQUE || tracker->backend->login.has_role ||
         settings_name_a_role(buffer_span(&tracker->changes.candidates)) ||
         settings_name_a_role(atom_span(tracker->session->settings)))
         internal_query_add(tracker->backend,

@@ -128,13 +128,15 @@ static bool has_pair(struct span pairs, struct pair pair)
     return value && strcmp(value, pair.value) == 0;
 }
 
-/* Whether a role is in force that may lack the right to a setting that is to be made. */
-static bool role_is_in_the_way(const struct backend *backend, struct span wanted, struct span kept)
+/* Whether a role is in force that may lack the right to one of `changed` that is not in `kept`. */
+static bool role_is_in_the_way(const struct backend *backend, struct span changed, struct span kept)
 {
-    if (!backend_has_default(backend, "role") && !settings_name_a_role(kept))
+    bool is_named = settings_name_a_role(kept);
+    if (!backend->login.has_role && !is_named)
         return false;
-    for (struct pair pair; pairs_next(&wanted, &pair);)
-        if (!has_pair(kept, pair) && may_need_login_user(pair.name))
+    for (struct pair pair; pairs_next(&changed, &pair);)
+        if (!has_pair(kept, pair) && may_need_login_user(pair.name) &&
+            (is_named || !learned_is_custom(pool_of(backend), pair.name)))
             return true;
     return false;
 }
@@ -164,6 +166,8 @@ static void list_missing(struct buffer *statements, const struct backend *backen
         if (setter)
             write_text(statements, "SET ROLE NONE");
     }
+    if (leaves_role && backend->login.has_role && !settings_name_a_role(wanted))
+        write_text(statements, "RESET ROLE");
 }
 
 void replay_write_script(struct buffer *sql, const struct backend *backend, struct span settings)
@@ -247,7 +251,10 @@ static struct span list_resets(const struct tracker *tracker, struct span wanted
     bool changes_rights = settings_depend_on_role(now) && !keeps_role(now, wanted);
     if (replay_must_reseed(tracker))
         list_new_seed(statements);
-    if (tracker_tracks_state(tracker) && !same_client && (is_dirty || changes_rights)) {
+    /* RESET ALL needs no right. */
+    if (!same_client &&
+        ((tracker_tracks_state(tracker) && (is_dirty || changes_rights)) ||
+         (tracker->backend->login.has_role && role_is_in_the_way(tracker->backend, now, wanted)))) {
         write_text(statements, "RESET ALL");
         write_text(statements, "RESET SESSION AUTHORIZATION");
         write_text(statements, "RESET ROLE");

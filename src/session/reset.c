@@ -159,7 +159,7 @@ static bool judge(struct backend *backend, struct stored_code *code)
     if (effects.may_seed)
         backend->state.seeded_by = UINT64_MAX;
     stored_code_clear(code);
-    if (flags & (SQL_DOUBT | SQL_LOAD | SQL_SEED))
+    if (flags & SQL_LASTING)
         backend_close_on_release(backend, "its client left state that cannot be reset");
     backend->state.has_used_temp |= (flags & (SQL_TEMP | SQL_OPAQUE)) != 0;
     return flags & SQL_EFFECTS;

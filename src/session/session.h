@@ -28,12 +28,17 @@ struct session {
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    uint32_t pins;                   /* enum pin: why it cannot leave its backend */
-    bool has_own_defaults;           /* see session_default_matters() */
-    bool has_foreign_encoding;       /* at its start, another than the server's */
-    bool takes_precaution;           /* whatever that costs its pool: see precaution.h */
-    bool has_named_strict_isolation; /* at any time: see startup_resets_required() */
-    uint8_t unread_draws;            /* see sequences.h */
+    /* For startup_resets_required(). Strict is REPEATABLE READ or SERIALIZABLE. */
+    struct {
+        uint64_t taken_for; /* a mask: the settings whose return has taken this snapshot */
+        bool is_strict;     /* this transaction has asked for it */
+        bool may_default_to_strict;
+    } isolation;
+    uint32_t pins;             /* enum pin: why it cannot leave its backend */
+    bool has_own_defaults;     /* see session_default_matters() */
+    bool has_foreign_encoding; /* at its start, another than the server's */
+    bool takes_precaution;     /* whatever that costs its pool: see precaution.h */
+    uint8_t unread_draws;      /* see sequences.h */
 };
 
 /* Takes the settings of a startup packet, as pairs. False if memory ran out. */

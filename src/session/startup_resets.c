@@ -95,32 +95,40 @@ static void list_resets(const struct tracker *tracker, const struct sql_result *
     }
 }
 
-static bool names_strict_isolation(struct span text)
+static bool names_strict_level(struct span text)
 {
     return span_mentions(text, "serializable") || span_mentions(text, "repeatable");
+}
+
+static void note_isolation(struct tracker *tracker, const struct sql_result *scan, struct span text)
+{
+    struct session *session = tracker->session;
+    if (!(scan->runs_no_code || scan->block != SQL_BLOCK_STAYS) ||
+        !span_mentions(text, "isolation") || !names_strict_level(text))
+        return;
+    /* Where state is not tracked, a new default does not show in its settings. */
+    session->isolation.may_default_to_strict |=
+        !tracker_tracks_state(tracker) &&
+        (span_mentions(text, "default_") || span_mentions(text, "characteristics"));
+    session->isolation.is_strict = true;
 }
 
 static bool snapshot_would_tell(const struct tracker *tracker, const struct sql_result *scan)
 {
     const struct backend *backend = tracker->backend;
-    struct span settings = atom_span(tracker->session->settings);
-    bool is_outside_block = tracker_will_be_idle(tracker);
-    if ((tracker->has_snapshot && (!is_outside_block || backend->pending.group_open)) ||
-        !(backend->login.has_strict_isolation || tracker->session->has_named_strict_isolation ||
-          names_strict_isolation(settings)))
+    const struct session *session = tracker->session;
+    struct span settings = atom_span(session->settings);
+    const char *level = pairs_find(settings, "default_transaction_isolation");
+    if (!session->isolation.is_strict && !session->isolation.may_default_to_strict &&
+        !(level ? names_strict_level(span_of_text(level)) : backend->login.has_strict_isolation))
         return false;
-    return !is_outside_block || scan->block != SQL_BLOCK_STAYS ||
+    return !tracker_will_be_idle(tracker) || scan->block != SQL_BLOCK_STAYS ||
            (scan->runs_no_code &&
             (backend->state.may_defer || pairs_find(settings, DEFERRABLE_SETTING)));
 }
 
-uint64_t startup_resets_required(struct tracker *tracker, const struct sql_result *scan,
-                                 struct span text)
+static uint64_t restored_by_query(const struct tracker *tracker, const struct sql_result *scan)
 {
-    if (scan->runs_no_code || scan->block != SQL_BLOCK_STAYS)
-        tracker->session->has_named_strict_isolation |= names_strict_isolation(text);
-    if (!(scan->flags & SQL_RESETS) || !snapshot_would_tell(tracker, scan))
-        return 0;
     struct buffer resets = { 0 };
     list_resets(tracker, scan, &resets);
     uint64_t mask = resets.failed ? SQL_MASK_OF_ALL : 0;
@@ -129,6 +137,26 @@ uint64_t startup_resets_required(struct tracker *tracker, const struct sql_resul
         mask |= replay_restores_by_query(reset) ? sql_setting_mask(reset.name) : 0;
     buffer_free(&resets);
     return mask;
+}
+
+uint64_t startup_resets_required(struct tracker *tracker, const struct sql_result *scan,
+                                 struct span text)
+{
+    struct session *session = tracker->session;
+    bool is_first = tracker_will_be_idle(tracker) && !tracker->backend->pending.group_open &&
+                    !session->undone_begin;
+    bool is_too_late = tracker->has_snapshot && !is_first;
+    session->isolation.is_strict &= !is_first;
+    if (is_first || is_too_late || scan->ends_block)
+        session->isolation.taken_for = 0;
+    note_isolation(tracker, scan, text);
+    if (!is_too_late && scan->flags & SQL_RESETS) {
+        session->isolation.taken_for |= restored_by_query(tracker, scan);
+        if (snapshot_would_tell(tracker, scan))
+            return session->isolation.taken_for;
+    }
+    /* The server would refuse a level that comes behind the reset, at a second try as well. */
+    return session->isolation.is_strict ? session->isolation.taken_for : 0;
 }
 
 /* Within a Query */

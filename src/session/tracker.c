@@ -291,6 +291,7 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
     bool is_suspect = scan->flags & SQL_DEFINES_CODE || is_old || effects_matter(defined);
     tracker->changes.defined_resets |= effects_may_reset(defined);
     tracker->stored_code.defines_reset |= tracker->changes.defined_resets != 0;
+    tracker->changes.may_hide_state |= defined.flags & SQL_LASTING || defined.may_seed;
     tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
@@ -390,6 +391,7 @@ static uint32_t note_facts(struct tracker *tracker, const struct sql_result *sca
 void tracker_note(struct tracker *tracker, const struct sql_result *scan,
                   const struct message *bind)
 {
+    bool has_run_code = tracker->has_snapshot;
     tracker->changes.has_run = true;
     tracker->has_snapshot =
         !scan || (!scan->ends_block && (tracker->has_snapshot || !scan->runs_no_code));
@@ -403,6 +405,11 @@ void tracker_note(struct tracker *tracker, const struct sql_result *scan,
     if (scan->block == SQL_BLOCK_MAY_OPEN || (scan->block == SQL_BLOCK_ENDS && !bind))
         tracker->changes.block = scan->block;
     note_names(tracker, scan);
+    tracker->changes.may_hide_state |= scan->may_hide_state;
+    /* Code that is gone by the end of its transaction is in no catalog that we could read. */
+    if (tracker->changes.may_hide_state && !scan->runs_no_code &&
+        (has_run_code || !scan->is_single))
+        backend_close_on_release(tracker->backend, "code that was changed there may have run");
     tracker->changes.wrote |= (scan->flags & SQL_WRITES) != 0;
     if (!scan->fact_count && !(scan->flags & ~(SQL_WRITES | SQL_BATCHABLE)))
         return;
@@ -550,8 +557,10 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         buffer_free(&tracker->changes.resets);
     if (status != 'I')
         return;
-    if (is_last)
+    if (is_last) {
         tracker->changes.defined_resets = 0;
+        tracker->changes.may_hide_state = false;
+    }
     if (tracker->changes.parameters_before &&
         tracker->changes.parameters_before != tracker->backend->parameters &&
         !((tracker->changes.flags | tracker->forecast.flags) & (SQL_SETTINGS | SQL_RESETS)))

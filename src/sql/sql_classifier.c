@@ -158,6 +158,8 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
         classifier->findings->result.may_stand_alone |=
             is_utility(classifier) && classifier->depth == 0 && !statement->has_query &&
             previous->keyword != KW_AS;
+        /* REFRESH MATERIALIZED VIEW CONCURRENTLY works through temporary tables. */
+        sql_flag(classifier, previous->traits & TRAIT_INERT_OBJECT ? SQL_TEMP : 0);
         break;
     case KW_CREATE:
         see_creation(classifier);
@@ -274,6 +276,7 @@ static void see_language(struct sql_classifier *classifier, const struct sql_tok
         sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
     else if (classifier->statement.defines_routine)
         sql_flag(classifier, SQL_DEFINES_CODE);
+    classifier->findings->result.may_hide_state |= classifier->statement.defines_routine;
 }
 
 static void note_database(struct sql_classifier *classifier, const struct sql_token *token)
@@ -301,6 +304,8 @@ static void see_definition(struct sql_classifier *classifier, const struct sql_t
         statement->is_inert |=
             statement->verb == KW_CREATE && term->meaning.traits & TRAIT_INERT_OBJECT;
         statement->defines_routine = statement->verb == KW_CREATE && keyword == KW_ROUTINE;
+        classifier->findings->result.may_hide_state |=
+            statement->verb == KW_ALTER_OR_DROP && keyword == KW_ROUTINE;
         if (statement->defines_routine && classifier->level == 0)
             classifier->findings->body = BODY_IS_DEFINED;
         else if (statement->defines_routine)

@@ -39,6 +39,8 @@ enum sql_flag {
     SQL_NEEDS_PRIMARY = 1 << 29,    /* would not do the same on a standby */
     SQL_TRANSACTION_TIME = 1 << 30, /* asks when its transaction began */
 
+    /* What only closing the backend gets rid of. */
+    SQL_LASTING = SQL_LOAD | SQL_SEED | SQL_DOUBT,
     /* What outlasts a transaction, or reads what has. */
     SQL_EFFECTS = SQL_SETTINGS | SQL_CUSTOM | SQL_RESETS | SQL_PREPARE | SQL_LISTEN | SQL_ADVISORY |
                   SQL_TEMP | SQL_CREATES | SQL_HOLD | SQL_RELEASES | SQL_OPAQUE | SQL_LOAD |
@@ -119,6 +121,8 @@ struct sql_result {
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
     bool runs_no_code; /* it has only such as BEGIN, SET and LOCK, which take no snapshot either */
+    /* It defines code whose state cannot be cleaned, or takes away code of which that may hold. */
+    bool may_hide_state;
     bool may_seed; /* by a local setting whose name is computed: a seed outlasts the transaction */
 };
 

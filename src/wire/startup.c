@@ -84,6 +84,24 @@ static void take_setting(struct startup *startup, const char *name, const char *
     pairs_set_folded(&startup->settings, name, value);
 }
 
+/*
+ * A login looks a bare name up in the search_path of that moment, which SET cannot imitate. It
+ * mostly finds a built-in one. If there is none, SET fails, and the client gets a real login.
+ */
+static void qualify_text_search(struct startup *startup)
+{
+    const char *name = pairs_find(buffer_span(&startup->settings), TEXT_SEARCH_SETTING);
+    const char *path = pairs_find(buffer_span(&startup->settings), "search_path");
+    if (!name || !name[0] || strchr(name, '.'))
+        return;
+    struct buffer qualified = { 0 };
+    startup->needs_real_login |= path && strcasestr(path, "pg_catalog");
+    buffer_printf(&qualified, "pg_catalog.%s", name);
+    pairs_set(&startup->settings, TEXT_SEARCH_SETTING, buffer_text(&qualified));
+    startup->settings.failed |= qualified.failed;
+    buffer_free(&qualified);
+}
+
 static bool take_assignment(struct startup *startup, const char *assignment)
 {
     const char *equals = strchr(assignment, '=');
@@ -203,6 +221,7 @@ bool startup_parse(struct span packet, struct startup *out, struct startup_error
     take_options(out, options);
     for (rest = pairs; pairs_next(&rest, &pair);)
         take_parameter(out, pair);
+    qualify_text_search(out);
     out->needs_real_login |= !fits_in_options(buffer_span(&out->settings));
     if (!out->user[0])
         return fail(error, "28000", "no PostgreSQL user name specified in startup packet");

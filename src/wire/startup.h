@@ -12,6 +12,8 @@ enum {
     TLS_HANDSHAKE_BYTE = 0x16, /* no valid length starts with it */
 };
 
+#define TEXT_SEARCH_SETTING "default_text_search_config"
+
 struct startup {
     char user[NAME_SIZE], database[NAME_SIZE];
     bool replication, physical_replication;

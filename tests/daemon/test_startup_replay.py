@@ -1,4 +1,4 @@
-"""Where SET would not do what a login does, a startup setting is the backend's default."""
+"""A startup setting does what it does at a login, also where a plain SET would not."""
 
 import pytest
 import wire
@@ -6,10 +6,12 @@ from wire import SYNC
 
 JDBC = {"client_encoding": "UTF8", "DateStyle": "ISO", "TimeZone": "Asia/Tokyo"}
 DATE = "select '01/02/2020'::date"
+TENANT = {"search_path": "tenant,public"}
+STRICT = "begin isolation level serializable"
 # Each is put back behind that statement by a query, and not by SET.
 RESETS = [
-    ({"search_path": "tenant,public"}, "reset search_path"),
-    ({"search_path": "tenant,public"}, "reset all"),
+    (TENANT, "reset search_path"),
+    (TENANT, "reset all"),
     ({"app.tenant": "a"}, "reset all"),
 ]
 
@@ -60,7 +62,7 @@ def test_a_connected_client_keeps_its_date_style(drover, database):
 @pytest.mark.parametrize(("startup", "reset"), RESETS)
 def test_the_isolation_level_can_be_set_behind_a_reset(server, startup, reset):
     client = server.connect(startup=startup)
-    client.rows(f"{reset}; begin isolation level serializable")
+    client.rows(f"{reset}; {STRICT}")
     assert [client.value(f"show {name}") for name in startup] == list(startup.values())
 
 
@@ -78,20 +80,35 @@ def test_a_reset_takes_no_snapshot(server, database, startup, reset, by_default,
     assert client.value("select count(*) from public.t") == "1"
 
 
-def test_a_reset_that_would_take_the_snapshot_fails_once(server):
-    startup, reset = RESETS[0]
+@pytest.mark.parametrize(
+    "requests",
+    [
+        [simple(f"{STRICT}; set local lock_timeout = 1000"), simple("reset all")],
+        [simple("begin"), simple("reset all"), simple(STRICT.replace("begin", "set transaction"))],
+        [wire.extended("reset all") + extended(STRICT)],
+    ],
+)
+def test_a_reset_that_would_take_the_snapshot_fails_once(server, requests):
     for sqlstates in (["0A000"], []):
-        client = server.connect(startup=startup)
-        client.rows("begin isolation level serializable; set local lock_timeout = 1000")
-        assert client.query(reset).sqlstates == sqlstates
+        client = server.connect(startup=TENANT)
+        assert [client.exchange(request).sqlstates for request in requests][-1] == sqlstates
+        client.rows("rollback")
         client.terminate()
 
 
-def test_a_reset_behind_the_snapshot_needs_no_other_backend(server):
-    startup, reset = RESETS[0]
-    client = server.connect(startup=startup)
-    client.rows("begin isolation level serializable; select")
-    assert client.value(f"{reset}; show search_path") == startup["search_path"]
+@pytest.mark.parametrize(
+    "before",
+    [
+        [f"{STRICT}; select"],
+        [STRICT, "commit", "begin; set local lock_timeout = 1000"],
+        ["set application_name = 'repeatable-job'", "begin; set local lock_timeout = 1000"],
+    ],
+)
+def test_a_reset_whose_snapshot_is_harmless_needs_no_other_backend(server, before):
+    client = server.connect(startup=TENANT)
+    for sql in before:
+        client.rows(sql)
+    assert client.value("reset search_path; show search_path; commit") == "tenant,public"
 
 
 @pytest.mark.parametrize("way", [simple, extended])
@@ -101,5 +118,60 @@ def test_a_reset_does_not_wait_for_a_serializable_writer(server, database, start
     for name, value in (("isolation", "serializable"), ("read_only", "on"), ("deferrable", "on")):
         database.sql(f"alter role app set default_transaction_{name} = {value}")
     client = server.connect(startup=startup)
-    database.admin().rows("begin isolation level serializable; insert into public.t default values")
+    database.admin().rows(f"{STRICT}; insert into public.t default values")
     assert client.exchange(way(reset)).tags == ["RESET"]
+
+
+def visit(endpoint, startup, *statements):
+    """What a client sees, or the SQLSTATE with which its login fails."""
+    try:
+        client = endpoint.connect(startup=startup)
+    except wire.ServerError as error:
+        return error.sqlstate
+    replies = [client.query(sql) for sql in statements]
+    client.terminate()
+    return [(reply.sqlstates, reply.rows) for reply in replies]
+
+
+@pytest.mark.parametrize("name", ["english", "mine", "nowhere"])
+@pytest.mark.parametrize("path", [None, "s", "s,pg_catalog"])
+@pytest.mark.parametrize("more", [{}, JDBC])
+def test_a_text_search_configuration_is_looked_up_as_at_a_login(server, database, name, path, more):
+    database.ask(
+        "create schema s authorization app; alter role app set search_path = s, pg_catalog;"
+        "create text search configuration s.english (copy = simple);"
+        "create text search configuration s.mine (copy = simple)"
+    )
+    startup = more | ({"search_path": path} if path else {}) | {"default_text_search_config": name}
+    look = "select to_tsvector('running'), current_setting('default_text_search_config')"
+    assert visit(server, startup, look) == visit(database, startup, look)
+
+
+WHO = "select current_user, current_setting('log_statement')"
+
+
+def give_default_role(database, superuser):
+    database.sql(
+        "create role worker role app",
+        f"alter role {superuser} superuser",
+        "alter role app set role = worker",
+    )
+
+
+@pytest.mark.parametrize("superuser", ["app", "worker"])
+def test_a_role_that_is_in_force_by_default(server, database, superuser):
+    give_default_role(database, superuser)
+    for startup in ({"log_statement": "ddl"}, {}, {"log_statement": "mod"}, {"app.tenant": "a"}):
+        steps = (WHO, "reset all", WHO)
+        assert visit(server, startup, *steps) == visit(database, startup, *steps)
+
+
+@pytest.mark.parametrize(("superuser", "role"), [("app", "none"), ("worker", "worker")])
+def test_a_privileged_setting_follows_past_a_default_role(drover, database, superuser, role):
+    give_default_role(database, superuser)
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=1)
+    client, other = server.connect(), server.connect()
+    client.rows(f"begin; set local role {role}; set log_statement = ddl; commit")
+    for _ in range(2):
+        assert other.rows(WHO) == [("worker", "none")]
+        assert client.rows(WHO) == [("worker", "ddl")]

@@ -604,3 +604,30 @@ def test_a_backend_is_closed_after_stored_code_has_opened_a_dblink(
     caller.terminate()
     wait_for(lambda: backend not in postgres.backends(), "the backend to close")
     assert server.value("select dblink_get_connections()", database=database) is None
+
+
+SEEDING = "create function gone() returns void language sql as 'select setseed(0.5)'"
+
+
+@pytest.mark.parametrize(
+    ("before", "statements"),
+    [
+        ("", [f"{SEEDING}; select gone(); drop function gone"]),
+        ("", ["begin", SEEDING, "select gone()", "rollback"]),
+        ("", ["begin", SEEDING, "select gone()", "drop function gone", "commit"]),
+        ("", [f"{SEEDING}; select gone(); discard temp".replace("gone", "pg_temp.gone")]),
+        (SEEDING, ["select gone(); drop function gone"]),
+    ],
+)
+def test_code_that_is_gone_again_leaves_nothing_to_others(
+    drover, mode, postgres, databases, before, statements
+):
+    database = databases(TENANT.code, [])
+    postgres.ask(f"set role app; {before}", database)
+    seeded = postgres.value("select random() from setseed(0.5)")
+    server = drover(**ONE_AT_A_TIME)
+    caller = server.connect(database=database)
+    for sql in statements:
+        caller.rows(sql)
+    caller.terminate()
+    assert server.value("select random()", database=database) != seeded

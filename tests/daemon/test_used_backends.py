@@ -118,6 +118,16 @@ def test_temp_buffers_after_a_function_has_used_a_temporary_table(server, postgr
     assert "WARNING" not in server.log()
 
 
+def test_temp_buffers_after_a_concurrent_refresh(server, postgres):
+    postgres.ask(
+        "set role app; create materialized view if not exists fresh as select 1 n;"
+        "create unique index if not exists fresh_n on fresh (n)"
+    )
+    assert visit(server, "refresh materialized view concurrently fresh")[1] == [([], [])]
+    change = "set temp_buffers = '20MB'"
+    assert visit(server, change) == visit(postgres, change)
+
+
 def test_temp_buffers_within_a_transaction(server, postgres):
     change = "set local temp_buffers = '20MB'"
     visit(server, TEMP)
