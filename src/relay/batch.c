@@ -93,7 +93,7 @@ static bool judge(struct batch_member *member, struct backend *backend)
     struct client *client = member->client;
     if (!client_is(client, CLIENT_STATE_RELAY))
         return false;
-    session_keep_lexing(&client->session, backend);
+    session_keep_parameters(&client->session, backend);
     return client->session.settings == backend->state.settings &&
            client->waiter.defaults == backend->defaults && !client->session.undone_begin &&
            client_may_use(client, backend) && !client->skip && !client->intercepted &&

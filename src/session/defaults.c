@@ -150,11 +150,17 @@ void defaults_learn(struct tracker *tracker, uint64_t mask)
         learned_add(pool_of(tracker->backend), LESSON_MUST_BE_DEFAULT, bytes_of(pair));
 }
 
+static bool is_whole_date_style(const char *value)
+{
+    return (strcasestr(value, "mdy") || strcasestr(value, "dmy") || strcasestr(value, "ymd")) &&
+           (strcasestr(value, "iso") || strcasestr(value, "sql"));
+}
+
 bool defaults_note_backend(struct session *session, const struct backend *backend)
 {
     struct span rest = atom_span(session->startup);
     for (struct pair pair; backend->login.overrides_date_style && pairs_next(&rest, &pair);)
-        if (strcmp(pair.name, "datestyle") == 0) {
+        if (strcmp(pair.name, "datestyle") == 0 && !is_whole_date_style(pair.value)) {
             session->inner_resets |= sql_setting_mask(pair.name);
             learned_add(pool_of(backend), LESSON_MUST_BE_DEFAULT, bytes_of(pair));
             return backend_has_default(backend, pair.name);

@@ -104,13 +104,14 @@ static void note_isolation(struct tracker *tracker, const struct sql_result *sca
 {
     struct session *session = tracker->session;
     if (!(scan->runs_no_code || scan->block != SQL_BLOCK_STAYS) ||
-        !span_mentions(text, "isolation") || !names_strict_level(text))
+        !span_mentions(text, "isolation"))
         return;
+    bool is_strict = names_strict_level(text);
+    session->isolation.is_strict |= is_strict;
     /* Where state is not tracked, a new default does not show in its settings. */
-    session->isolation.may_default_to_strict |=
-        !tracker_tracks_state(tracker) &&
-        (span_mentions(text, "default_") || span_mentions(text, "characteristics"));
-    session->isolation.is_strict = true;
+    if (!tracker_tracks_state(tracker) &&
+        (span_mentions(text, "default_") || span_mentions(text, "characteristics")))
+        session->isolation.may_default_to_strict = is_strict;
 }
 
 static bool snapshot_would_tell(const struct tracker *tracker, const struct sql_result *scan)
@@ -145,9 +146,9 @@ uint64_t startup_resets_required(struct tracker *tracker, const struct sql_resul
     struct session *session = tracker->session;
     bool is_first = tracker_will_be_idle(tracker) && !tracker->backend->pending.group_open &&
                     !session->undone_begin;
-    bool is_too_late = tracker->has_snapshot && !is_first;
+    bool is_too_late = !is_first && (tracker->has_snapshot || scan->ends_block);
     session->isolation.is_strict &= !is_first;
-    if (is_first || is_too_late || scan->ends_block)
+    if (is_first || is_too_late)
         session->isolation.taken_for = 0;
     note_isolation(tracker, scan, text);
     if (!is_too_late && scan->flags & SQL_RESETS) {

@@ -126,6 +126,17 @@ static bool is_utility(const struct sql_classifier *classifier)
     return classifier->level == 0 && (verb == KW_CREATE || verb == KW_ALTER_OR_DROP);
 }
 
+static void see_concurrently(struct sql_classifier *classifier)
+{
+    /* After AS it is a column's name. */
+    classifier->findings->result.may_stand_alone |=
+        is_utility(classifier) && classifier->depth == 0 && !classifier->statement.has_query &&
+        classifier->previous.keyword != KW_AS;
+    /* REFRESH MATERIALIZED VIEW CONCURRENTLY works through temporary tables. */
+    if (classifier->previous.traits & TRAIT_INERT_OBJECT)
+        sql_flag(classifier, SQL_TEMP);
+}
+
 static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyword,
                         bool before_temp)
 {
@@ -154,12 +165,8 @@ static void see_keyword(struct sql_classifier *classifier, enum sql_keyword keyw
             classifier->level == 0 && classifier->depth == 0)
             statement->atomic = ATOMIC_BETWEEN_STATEMENTS;
         break;
-    case KW_CONCURRENTLY: /* after AS it is a column's name */
-        classifier->findings->result.may_stand_alone |=
-            is_utility(classifier) && classifier->depth == 0 && !statement->has_query &&
-            previous->keyword != KW_AS;
-        /* REFRESH MATERIALIZED VIEW CONCURRENTLY works through temporary tables. */
-        sql_flag(classifier, previous->traits & TRAIT_INERT_OBJECT ? SQL_TEMP : 0);
+    case KW_CONCURRENTLY:
+        see_concurrently(classifier);
         break;
     case KW_CREATE:
         see_creation(classifier);
@@ -304,8 +311,11 @@ static void see_definition(struct sql_classifier *classifier, const struct sql_t
         statement->is_inert |=
             statement->verb == KW_CREATE && term->meaning.traits & TRAIT_INERT_OBJECT;
         statement->defines_routine = statement->verb == KW_CREATE && keyword == KW_ROUTINE;
-        classifier->findings->result.may_hide_state |=
-            statement->verb == KW_ALTER_OR_DROP && keyword == KW_ROUTINE;
+        /* What a text drops after it has defined one is that routine, which has been read. */
+        classifier->findings->result.may_hide_state |= statement->verb == KW_ALTER_OR_DROP &&
+                                                       keyword == KW_ROUTINE &&
+                                                       !classifier->findings->has_defined_routine;
+        classifier->findings->has_defined_routine |= statement->defines_routine;
         if (statement->defines_routine && classifier->level == 0)
             classifier->findings->body = BODY_IS_DEFINED;
         else if (statement->defines_routine)

@@ -27,7 +27,7 @@ struct sql_findings {
     struct sql_result result;
     enum sql_encoding encoding;
     unsigned statements;
-    bool pool_command, unbatchable, is_inexact;
+    bool pool_command, unbatchable, is_inexact, has_defined_routine;
     enum sql_body body; /* of the statement that is being read */
     struct sql_dynamic dynamic;
 };

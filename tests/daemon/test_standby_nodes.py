@@ -296,6 +296,18 @@ def test_new_defaults_of_a_role_are_followed(cluster, drover, mode):
         cluster.primary.sql("alter role other reset all")
 
 
+def test_a_part_of_a_date_style_means_the_same_on_a_standby(cluster, drover):
+    cluster.primary.sql("alter role other set datestyle = 'ISO, DMY'")
+    try:
+        server = drover(None, pool_mode="transaction", **cluster.settings(0, 1))
+        reader = server.connect("other", startup={"DateStyle": "ISO"})
+        cluster.wait_for_reads(reader)
+        assert cluster.where(reader) == [1]
+        assert reader.value("select '01/02/2020'::date") == "2020-01-02"
+    finally:
+        cluster.primary.sql("alter role other reset all")
+
+
 def test_clients_read_on_across_an_upgrade(cluster, drover, mode):
     server = drover(None, **cluster.settings(0, 1, 1))
     reader = server.connect()

@@ -8,6 +8,7 @@ JDBC = {"client_encoding": "UTF8", "DateStyle": "ISO", "TimeZone": "Asia/Tokyo"}
 DATE = "select '01/02/2020'::date"
 TENANT = {"search_path": "tenant,public"}
 STRICT = "begin isolation level serializable"
+LEVEL = "set session characteristics as transaction isolation level "
 # Each is put back behind that statement by a query, and not by SET.
 RESETS = [
     (TENANT, "reset search_path"),
@@ -47,6 +48,14 @@ def test_a_date_style_is_completed_from_the_servers_own(server, database, whose)
             client.rows(sql)
             assert client.value(DATE) == "2020-01-02"
         client.terminate()
+
+
+def test_a_whole_date_style_shares_backends(drover, database):
+    database.sql("alter database app set datestyle = 'SQL, DMY'")
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=1)
+    clients = [server.connect(startup={"DateStyle": "ISO, MDY"}), server.connect()] * 2
+    assert [client.value(DATE) for client in clients] == ["2020-01-02", "01/02/2020"] * 2
+    assert len({client.backend_pid() for client in clients}) == 1
 
 
 def test_a_connected_client_keeps_its_date_style(drover, database):
@@ -96,10 +105,17 @@ def test_a_reset_that_would_take_the_snapshot_fails_once(server, requests):
         client.terminate()
 
 
+def test_a_reset_behind_a_rollback_is_not_refused(server):
+    client = server.connect(startup=TENANT)
+    client.rows(f"{STRICT}; set local lock_timeout = 1000")
+    assert client.value("rollback; reset all; show search_path") == "tenant,public"
+
+
 @pytest.mark.parametrize(
     "before",
     [
         [f"{STRICT}; select"],
+        [LEVEL + "serializable", LEVEL + "read committed", "begin; set local lock_timeout = 1000"],
         [STRICT, "commit", "begin; set local lock_timeout = 1000"],
         ["set application_name = 'repeatable-job'", "begin; set local lock_timeout = 1000"],
     ],

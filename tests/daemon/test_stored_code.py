@@ -631,3 +631,11 @@ def test_code_that_is_gone_again_leaves_nothing_to_others(
         caller.rows(sql)
     caller.terminate()
     assert server.value("select random()", database=database) != seeded
+
+
+def test_a_harmless_function_that_is_dropped_again_costs_no_backend(drover, databases):
+    """Sequelize makes one to catch an INSERT's error."""
+    caller = drover(**ONE_BACKEND).connect(database=databases(TENANT.code, []))
+    backend = caller.backend_pid()
+    caller.rows(function("pg_temp.f()", "return 1") + "select pg_temp.f(); drop function pg_temp.f")
+    assert caller.backend_pid() == backend
