@@ -3,6 +3,7 @@
 #include "relay/cancel.h"
 #include "relay/reply.h"
 #include "relay/traffic.h"
+#include "session/arrival.h"
 #include "session/ensure_prepared.h"
 #include "session/replay.h"
 #include "session/sequences.h"

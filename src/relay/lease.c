@@ -5,6 +5,7 @@
 #include "relay/cancel.h"
 #include "relay/reply.h"
 #include "relay/traffic.h"
+#include "session/arrival.h"
 #include "session/defaults.h"
 #include "session/learned.h"
 #include "session/read_state.h"

@@ -7,6 +7,7 @@
 #include "session/prepared.h"
 #include "session/read_state.h"
 #include "session/reset.h"
+#include "session/snapshot.h"
 #include "session/startup_resets.h"
 
 #include <strings.h>
@@ -276,7 +277,7 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
     /* A text that is too long to be read now may do anything. */
     *required =
         subject->is_too_long ? SQL_MASK_OF_ALL : defaults_required(tracker, scan, subject->bind);
-    *required |= startup_resets_required(tracker, scan, subject->text);
+    *required |= snapshot_required_defaults(tracker, scan, subject->text);
     tracker->session->inner_resets |= *required;
     defaults_note_backend(tracker->session, tracker->backend);
     /* The next statement of its block will require these, and then it is too late. */

@@ -28,7 +28,7 @@ struct session {
     struct statement *unnamed;
     struct description unnamed_description; /* once the client has asked for it */
     size_t statement_bytes;
-    /* For startup_resets_required(). Strict is REPEATABLE READ or SERIALIZABLE. */
+    /* For snapshot.h. Strict is REPEATABLE READ or SERIALIZABLE. */
     struct {
         uint64_t taken_for; /* a mask: the settings whose return has taken this snapshot */
         bool is_strict;     /* this transaction has asked for it */

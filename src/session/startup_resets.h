@@ -13,12 +13,9 @@
 extern const struct refusal startup_reset_refusal;
 bool startup_resets_is_guard_error(struct span fields);
 
-/*
- * RESET takes no snapshot, but some settings can be put back only by a query. Where that would make
- * the transaction wait, fail or miss a commit, this is their mask. Call it for every request.
- */
-uint64_t startup_resets_required(struct tracker *tracker, const struct sql_result *scan,
-                                 struct span text);
+/* Adds to `resets`, as pairs, the startup settings that a text's own commands take away. */
+void startup_resets_list(const struct tracker *tracker, const struct sql_result *scan,
+                         struct buffer *resets);
 
 /* For a request of that type that is about to be sent. */
 void startup_resets_guard(struct tracker *tracker, uint8_t type, const struct sql_result *scan,

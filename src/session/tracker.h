@@ -119,16 +119,6 @@ static inline uint32_t tracker_flags_of(const struct tracker *tracker,
     return scan->flags | stored_code_effects_of(tracker_catalog(tracker), scan).flags;
 }
 
-/* The session is about to run something on a backend that may have served others since. */
-void session_note_arrival(struct session *session, struct backend *backend);
-
-/*
- * A client quotes, encodes and writes dates as it has been told to. If the backend's defaults would
- * have it read otherwise, as after an ALTER ROLE, what it was told becomes a setting of the
- * session.
- */
-void session_keep_parameters(struct session *session, struct backend *backend);
-
 /* Adds to `resets` the startup settings that such a RESET takes away, as pairs. */
 void tracker_list_reset(const struct tracker *tracker, const char *name, bool is_local,
                         struct buffer *resets);
