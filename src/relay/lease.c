@@ -433,7 +433,7 @@ static bool on_reply(struct backend *backend, const struct pending_reply *head,
     lease->retry.is_possible = false;
     if (reply->type == 'S') {
         if (head) {
-            tracker_note_report(&lease->tracker);
+            tracker_note_report(&lease->tracker, reply->body);
             fingerprints_note_run(&client->relay->fingerprints, client->pool, &lease->run,
                                   RUN_CHANGED_SESSION);
         }

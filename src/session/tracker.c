@@ -498,9 +498,14 @@ bool tracker_note_sync(struct tracker *tracker)
     return must_wait;
 }
 
-void tracker_note_report(struct tracker *tracker)
+void tracker_note_report(struct tracker *tracker, struct span report)
 {
-    tracker->name.is_in_doubt = true;
+    /* PostgreSQL 13 also reports a value that has stayed as it was. */
+    struct pair pair;
+    const char *was = pairs_next(&report, &pair)
+                          ? pairs_find(atom_span(tracker->backend->parameters), pair.name)
+                          : NULL;
+    tracker->name.is_in_doubt |= !was || strcmp(was, pair.value) != 0;
     if (!tracker->changes.parameters_before && tracker_tracks_state(tracker))
         atom_assign(&tracker->changes.parameters_before, tracker->backend->parameters);
 }

@@ -70,7 +70,7 @@ struct tracker {
 
     /* startup_name.c, and tracker.c for what the client sends. */
     struct {
-        bool is_in_doubt; /* requests under way may reset it, or have had a parameter reported */
+        bool is_in_doubt; /* requests under way may reset it, or have changed a parameter */
         bool is_local;    /* it has been put back for this transaction alone */
     } name;
 
@@ -179,7 +179,7 @@ void tracker_note_close(struct tracker *tracker, uint8_t kind);
 bool tracker_note_sync(struct tracker *tracker);
 
 /* A reported parameter that changes betrays code that ran unseen. Call it before the change. */
-void tracker_note_report(struct tracker *tracker);
+void tracker_note_report(struct tracker *tracker, struct span report);
 
 /* A ReadyForQuery has arrived. `is_last`: the client has sent nothing after its request. */
 void tracker_note_ready(struct tracker *tracker, bool is_last);
