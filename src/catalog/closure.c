@@ -193,7 +193,8 @@ void closure_add_effects(struct closure *closure, struct code_owner owner, uint3
 void closure_add_update_of_settings(struct closure *closure, struct code_owner owner)
 {
     struct node *node = node_for(closure, owner.name);
-    struct effects effects = { .flags = SQL_SETTINGS, .resets = ~SQL_MASK_OF_ROLE };
+    struct effects effects = { .flags = SQL_SETTINGS,
+                               .resets = SQL_MASK_OF_ALL & ~SQL_MASK_OF_ROLE };
     if (node)
         add_effects(node, owner.route, effects, "through ", "pg_settings");
 }

@@ -49,9 +49,8 @@ static inline bool suspects_include_unreadable(const struct suspects *suspects)
 /* The mask of all that any stored code might reset. */
 static inline uint64_t suspects_may_reset(const struct suspects *suspects)
 {
-    return suspects_include_unreadable(suspects) ? SQL_MASK_OF_ALL
-           : suspects                            ? suspects->resets
-                                                 : 0;
+    return (suspects_include_unreadable(suspects) ? SQL_MASK_OF_ALL : 0) |
+           (suspects ? suspects->resets : 0);
 }
 
 static inline void effects_add(struct effects *effects, struct effects more)
@@ -65,7 +64,7 @@ static inline void effects_add(struct effects *effects, struct effects more)
 /* The mask of all that such code might reset. */
 static inline uint64_t effects_may_reset(struct effects effects)
 {
-    return effects.flags & SQL_UNREADABLE ? SQL_MASK_OF_ALL : effects.resets;
+    return (effects.flags & SQL_UNREADABLE ? SQL_MASK_OF_ALL : 0) | effects.resets;
 }
 
 /* Whether they can tell on a session. */

@@ -129,9 +129,8 @@ static enum step use_backend(struct client *client, const struct message *reques
 {
     if ((!client->backend && !client_acquire(client)) || must_wait(client))
         return STEP_LATER;
-    enum suitability suitability = suitability_is_in_doubt(client) && !client->is_on_detour
-                                       ? suitability_judge(client, request)
-                                       : SUITS;
+    enum suitability suitability =
+        client->is_on_detour ? SUITS : suitability_judge(client, request);
     if (suitability != SUITS)
         return suitability == SUITS_NEVER ? refuse_reset(client, request->type) : STEP_LATER;
     struct lease *lease = client->lease;

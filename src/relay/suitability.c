@@ -8,6 +8,7 @@
 #include "session/read_state.h"
 #include "session/reset.h"
 #include "session/snapshot.h"
+#include "session/startup_name.h"
 #include "session/startup_resets.h"
 
 #include <strings.h>
@@ -306,9 +307,14 @@ static bool may_run(const struct pending *pending, const struct sql_result *scan
 enum suitability suitability_judge(struct client *client, const struct message *request)
 {
     struct lease *lease = client->lease;
-    if (!strchr("QPBF", request->type))
+    if (!(client->session.startup || client->backend->state.has_used_temp ||
+          client->session.undone_begin) ||
+        !strchr("QPBF", request->type))
         return SUITS;
     struct subject subject = subject_of(&lease->tracker, request);
+    startup_name_heed_catalog(&client->session, client->pool);
+    if (!subject.bind)
+        startup_name_heed_text(&lease->tracker, subject.text);
     struct sql_result scan = { 0 };
     if (request->type == 'F') {
         scan = tracker_scan_call(request);
@@ -324,7 +330,7 @@ enum suitability suitability_judge(struct client *client, const struct message *
         (!client->session.has_own_defaults || suits_defaults(lease, &subject, &required)) &&
         (!client->session.undone_begin || redo_begin(lease));
     bool is_refused = is_admitted && subject.scan && request->type != 'P' &&
-                      defaults_are_lacking(&lease->tracker, required) &&
+                      defaults_forbid(&lease->tracker, required) &&
                       may_run(&client->backend->pending, subject.scan);
     if (is_admitted)
         note_begin(lease, &subject);

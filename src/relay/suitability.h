@@ -14,12 +14,6 @@
 /* A longer text is not scanned before it is sent, since that would hold up all other clients. */
 enum { MAX_TEXT_TO_JUDGE = 2 << 20 };
 
-static inline bool suitability_is_in_doubt(const struct client *client)
-{
-    return client->session.has_own_defaults || client->backend->state.has_used_temp ||
-           client->session.undone_begin;
-}
-
 enum suitability {
     SUITS,       /* the request may be sent now */
     SUITS_LATER, /* it is to be offered again; the client may have lost its lease */

@@ -4,6 +4,7 @@
 #include "session/bind_message.h"
 #include "session/learned.h"
 #include "session/prepared.h"
+#include "session/startup_name.h"
 
 #include <sys/param.h>
 
@@ -91,7 +92,8 @@ uint64_t defaults_needed(const struct session *session, const struct pool *pool)
 
 uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 {
-    return precaution_is_due(session, pool) ? SQL_MASK_OF_ALL : defaults_needed(session, pool);
+    return (precaution_is_due(session, pool) ? SQL_MASK_OF_ALL : 0) |
+           defaults_needed(session, pool);
 }
 
 static bool is_among(const struct session *session, struct pair pair, uint64_t mask)
@@ -113,6 +115,11 @@ bool defaults_are_lacking(const struct tracker *tracker, uint64_t mask)
 {
     struct span rest = atom_span(tracker->session->startup);
     return defaults_next_lacking(tracker, mask, &rest, &(struct pair){ 0 });
+}
+
+bool defaults_forbid(const struct tracker *tracker, uint64_t required)
+{
+    return defaults_are_lacking(tracker, required & ~SQL_MASK_OF_NAME);
 }
 
 static bool choose(const struct session *session, uint64_t mask, uint64_t *old_mask,
@@ -172,7 +179,7 @@ bool defaults_forbid_long_query(struct tracker *tracker, const struct sql_result
 {
     uint64_t mask =
         reset_within(tracker_catalog(tracker), scan, NULL, true) | tracker->changes.defined_resets;
-    if (!defaults_are_lacking(tracker, mask))
+    if (!defaults_forbid(tracker, mask))
         return false;
     defaults_learn(tracker, mask);
     return true;
@@ -184,13 +191,15 @@ void defaults_recall(struct session *session, struct pool *pool)
     const char *encoding = pairs_find(rest, "client_encoding");
     if (encoding && learned_has(pool, LESSON_IS_FOREIGN_ENCODING, span_of_text(encoding)))
         session_note_encoding(session, true);
+    if (session->startup)
+        catalog_was_checked_since(&pool->catalog,
+                                  catalog_oldest_good_check(&pool->catalog, clock_now_us()));
+    startup_name_heed_catalog(session, pool);
     if (!session->has_own_defaults)
         return;
     for (struct pair pair; pairs_next(&rest, &pair);)
         if (learned_has(pool, LESSON_MUST_BE_DEFAULT, bytes_of(pair)))
             session->inner_resets |= sql_setting_mask(pair.name);
-    catalog_was_checked_since(&pool->catalog,
-                              catalog_oldest_good_check(&pool->catalog, clock_now_us()));
 }
 
 void defaults_note_greeting(struct session *session, const struct pool *pool)

@@ -22,6 +22,9 @@ uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 /* Whether a startup setting in that mask is not a default of the session's backend. */
 bool defaults_are_lacking(const struct tracker *tracker, uint64_t mask);
 
+/* Whether a statement must be refused for that. Its application_name is too little a reason. */
+bool defaults_forbid(const struct tracker *tracker, uint64_t required);
+
 /* Goes through those settings: `rest` starts as session->startup. */
 bool defaults_next_lacking(const struct tracker *tracker, uint64_t mask, struct span *rest,
                            struct pair *pair);

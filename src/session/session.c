@@ -27,7 +27,7 @@ bool session_default_matters(const struct session *session, struct pair startup)
 {
     return strcmp(startup.name, "client_encoding") == 0
                ? session->has_foreign_encoding
-               : strcmp(startup.name, "application_name") != 0;
+               : session->name_is_at_stake || strcmp(startup.name, "application_name") != 0;
 }
 
 void session_note_encoding(struct session *session, bool is_foreign)

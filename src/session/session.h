@@ -37,6 +37,7 @@ struct session {
     uint32_t pins;             /* enum pin: why it cannot leave its backend */
     bool has_own_defaults;     /* see session_default_matters() */
     bool has_foreign_encoding; /* at its start, another than the server's */
+    bool name_is_at_stake;     /* see startup_name.h */
     bool takes_precaution;     /* whatever that costs its pool: see precaution.h */
     uint8_t unread_draws;      /* see sequences.h */
 };

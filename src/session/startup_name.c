@@ -7,6 +7,30 @@ static const char *name_in(const struct atom *pairs)
     return pairs_find(atom_span(pairs), "application_name");
 }
 
+static void heed(struct session *session, uint64_t resets)
+{
+    if (!(resets & SQL_MASK_OF_NAME) || session->name_is_at_stake || !name_in(session->startup))
+        return;
+    session->name_is_at_stake = true;
+    session_note_encoding(session, session->has_foreign_encoding);
+}
+
+void startup_name_heed_catalog(struct session *session, const struct pool *pool)
+{
+    heed(session, suspects_may_reset(suspects_of(pool->catalog.suspects)));
+}
+
+void startup_name_heed_text(struct tracker *tracker, struct span text)
+{
+    /* That spares nearly every text a second scan. */
+    if (tracker->session->name_is_at_stake ||
+        !(span_mentions(text, "reset") || span_mentions(text, "application_name")))
+        return;
+    struct sql_result scan = sql_scan_text(text, &tracker->backend->scan_options);
+    heed(tracker->session, scan.resets | scan.defined_resets);
+    sql_result_free(&scan);
+}
+
 bool startup_name_may_be_lost(const struct tracker *tracker)
 {
     const struct backend *backend = tracker->backend;
@@ -29,6 +53,8 @@ void startup_name_restore(struct tracker *tracker, internal_query_handler *done,
     if (tracker->name.is_local && (is_idle || !tracker->has_snapshot)) {
         buffer_printf(&sql, "SET %s application_name TO ", is_idle ? "SESSION" : "LOCAL");
         write_sql_literal(&sql, name_in(tracker->session->startup));
+        /* The session's state has been read with that value in it, so it is read again. */
+        tracker->changes.flags |= is_idle ? SQL_SETTINGS : 0;
     } else {
         if (is_idle)
             internal_query_add(tracker->backend, INTERNAL_ISOLATION);

@@ -1,11 +1,17 @@
 /*
- * startup_name.h - puts a client's application_name back after code has reset it. That setting is
- * never among a backend's defaults, or hardly two clients would share one. But the server reports
- * it, so a reset shows at the end of the request, whatever the catalog knows.
+ * startup_name.h - keeps a client's application_name through code that resets it. If a mere doubt
+ * put that setting among a backend's defaults (defaults.h), hardly two clients would share one. So
+ * only a plain reset does, and until there is a sign of one, a name is no reason to judge requests.
+ * Any other reset shows at the end of the request, since the server reports it, and is undone then.
  */
 #pragma once
 
 #include "session/tracker.h"
+
+/* These look for that sign: in the stored code, and in a Query or Parse that is about to be sent.
+ */
+void startup_name_heed_catalog(struct session *session, const struct pool *pool);
+void startup_name_heed_text(struct tracker *tracker, struct span text);
 
 bool startup_name_may_be_lost(const struct tracker *tracker);
 

@@ -51,6 +51,8 @@ void sql_note_reset(struct sql_classifier *classifier, uint64_t mask, bool is_pl
     struct sql_findings *findings = classifier->findings;
     if (is_data(classifier))
         return;
+    if (!is_plain)
+        mask &= ~SQL_MASK_OF_NAME;
     if (is_being_defined(classifier)) {
         findings->result.defined_resets |= mask;
         findings->result.flags |= SQL_DEFINES_CODE;

@@ -22,9 +22,10 @@ uint64_t sql_setting_mask(const char *name)
     size_t size = 0;
     for (; size < sizeof folded && name[size] && isascii(name[size]); size++)
         folded[size] = (char)tolower(name[size]);
-    uint64_t hash = hash_unseeded(0, span_of(folded, size)), mask = 0;
-    for (int i = 0; i < 4; i++, hash /= 63)
-        mask |= (uint64_t)1 << hash % 63;
+    uint64_t hash = hash_unseeded(0, span_of(folded, size));
+    uint64_t mask = strcasecmp(name, "application_name") == 0 ? SQL_MASK_OF_NAME : 0;
+    for (int i = 0; i < 4; i++, hash /= 62)
+        mask |= (uint64_t)1 << hash % 62;
     return mask;
 }
 

@@ -94,10 +94,12 @@ struct sql_fact {
 
 /*
  * A mask stands for a set of settings. Each name has a few bits, so a mask may seem to hold one
- * that it does not. The role has a bit to itself, since RESET ALL leaves it alone.
+ * that it does not. The role has a bit to itself, since RESET ALL leaves it alone. One of
+ * application_name's bits is its own too, and only a plain reset has it: see startup_name.h.
  */
 #define SQL_MASK_OF_ROLE ((uint64_t)1 << 63)
-#define SQL_MASK_OF_ALL UINT64_MAX
+#define SQL_MASK_OF_NAME ((uint64_t)1 << 62)
+#define SQL_MASK_OF_ALL (~SQL_MASK_OF_NAME)
 uint64_t sql_setting_mask(const char *name);
 
 static inline bool sql_mask_has(uint64_t mask, const char *name)

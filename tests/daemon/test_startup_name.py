@@ -1,0 +1,104 @@
+"""Code that plainly resets application_name gets the client's own, within the statement too."""
+
+import pytest
+import wire
+from traffic import hold
+from wire import SYNC
+
+NAME = "current_setting('application_name')"
+NOTE = f"insert into public.seen select {NAME}"
+RESETS = [
+    "set application_name = job; reset application_name",
+    "RESET ALL",
+    "set local Application_Name to default",
+    "perform set_config('application_name', null, true)",
+    "execute 'reset application_name'",
+]
+
+
+@pytest.fixture
+def database(own_postgres):
+    """One of their own, since any code that other tests have left would count."""
+    database = own_postgres({"log_connections": True})
+    database.ask("set role app; create table public.seen (t text)")
+    return database
+
+
+@pytest.fixture
+def server(drover, mode, database):
+    return drover(database, num_init_children=1, num_workers=1, pool_size=1, auth_cache_ttl="1h")
+
+
+def body(source):
+    return f"$$ begin {source}; {NOTE}; end $$"
+
+
+def visit(server, name, *statements, send=wire.query):
+    client = server.connect(startup={"application_name": name})
+    replies = [client.exchange(send(sql)) for sql in statements]
+    client.terminate()
+    assert [reply.sqlstates for reply in replies] == [[]] * len(statements), statements
+    return replies[-1].rows
+
+
+def seen(database):
+    return [text for (text,) in database.ask("delete from public.seen returning t")]
+
+
+def extended(sql):
+    return wire.extended(sql) + SYNC
+
+
+@pytest.mark.parametrize("send", [wire.query, extended])
+def test_a_statement_that_resets_it(server, database, send):
+    for source in RESETS:
+        visit(server, "first", f"do {body(source)}", send=send)
+        visit(server, "second", "select 1", "begin", f"do {body(source)}", "commit", send=send)
+        assert seen(database) == ["first", "second"], source
+    sql = f"select set_config('application_name', null, false), {NAME}"
+    assert visit(server, "third", sql, send=send) == [("third", "third")]
+
+
+@pytest.mark.parametrize("source", RESETS)
+def test_stored_code_that_resets_it(server, database, source):
+    visit(server, "setup", f"create procedure public.job() language plpgsql as {body(source)}")
+    visit(server, "first", "call public.job()")
+    visit(server, "second", "begin", NOTE, "call public.job()", NOTE, "commit")
+    visit(server, "third", "create temp table t ()", "call public.job()")
+    assert seen(database) == ["first", "second", "second", "second", "third"]
+
+
+def test_no_client_gets_the_name_that_its_backend_was_opened_with(server, database):
+    visit(server, "first", f"do {body('reset all')}")
+    client = server.connect()
+    assert client.value(f"select {NAME}") == ""
+    client.rows(f"do {body('reset all')}")
+    assert seen(database) == ["first", ""]
+
+
+def test_a_client_that_cannot_change_backends_is_not_refused_for_its_name(server):
+    steps = "begin", NOTE, f"do {body('reset application_name')}", "commit", f"select {NAME}"
+    assert visit(server, "mine", *steps) == [("mine",)]
+
+
+def test_other_code_leaves_a_backend_to_all_names(server, database):
+    for number, source in enumerate(
+        ("perform set_config('application_name', s, true)", "execute s", "reset work_mem")
+    ):
+        database.ask(f"create procedure p{number}(s text) language plpgsql as {body(source)}")
+    steps = "call p0('job')", "call p2('')", "reset all", "reset application_name"
+    visit(server, "first", *steps)
+    before = database.log().count("authorized: user=app")
+    for name in ("second", "third"):
+        assert visit(server, name, *steps, f"select {NAME}") == [(name,)]
+    assert database.log().count("authorized: user=app") == before
+
+
+@pytest.mark.parametrize("source", [*RESETS, "perform set_config('application_name', s, false)"])
+def test_a_name_that_is_put_back_follows_its_client(drover, database, source):
+    server = drover(database, pool_mode="transaction", num_workers=1, pool_size=2)
+    client = server.connect(startup={"application_name": "mine"})
+    for sql in ("begin", NOTE, f"do $$ declare s text; begin {source}; end $$", "commit"):
+        client.rows(sql)
+    hold(server)
+    assert client.value(f"select {NAME}") == "mine"
