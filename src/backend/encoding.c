@@ -1,6 +1,6 @@
 #include "backend/encoding.h"
 
-enum { BACKEND_ENCODING_VERSION = 4 };
+enum { BACKEND_ENCODING_VERSION = 5 };
 
 void backend_encode(const struct backend *backend, struct buffer *out)
 {

@@ -4,7 +4,7 @@
  * A process may die or stop at any instruction, so there are no locks and no totals. Each table
  * holds records that one process owns and writes; whoever needs a total counts, and a dead
  * process is cleared by freeing its records. Readers must expect torn records and text without a
- * terminator. There are no pointers. Change SHARED_VERSION with any change of layout: an
+ * terminator. There are no pointers. Change SHARED_VERSION with any change of layout or meaning: an
  * upgrade then starts with a new area, and carries over only what move/saved_shared.c lists.
  */
 #pragma once
@@ -23,7 +23,7 @@
 #include <sys/types.h>
 
 enum {
-    SHARED_VERSION = 2,
+    SHARED_VERSION = 3,
     SHARED_PROCESSES = 1 << 16,
     SHARED_CLIENTS = 1 << 20,
     SHARED_BACKENDS = 1 << 17,

@@ -241,6 +241,15 @@ static bool knows_catalog(struct lease *lease, bool has_new_object)
     return hold(lease);
 }
 
+/* A name alone gets a client's requests judged only once something is seen to reset it. */
+static void watch_name(struct lease *lease, const struct subject *subject)
+{
+    struct tracker *tracker = &lease->tracker;
+    tracker->session->has_own_defaults =
+        startup_name_is_reset_by_code(tracker->session, pool_of(tracker->backend)) ||
+        (!subject->bind && startup_name_is_reset_by_text(tracker, subject->text));
+}
+
 /* The mask of the defaults for which it changes backends if it can, whatever the request. */
 static uint64_t worth_a_change(const struct lease *lease)
 {
@@ -255,9 +264,8 @@ static uint64_t worth_a_change(const struct lease *lease)
      * A session loses its process id and lastval(), and is lost if the login fails. Its login may
      * have come before the catalog was read.
      */
-    return session->inner_resets | (lease->tracker.changes.has_run
-                                        ? 0
-                                        : suspects_may_reset(suspects_of(pool->catalog.suspects)));
+    uint64_t by_code = suspects_may_reset(suspects_of(pool->catalog.suspects)) & ~SQL_MASK_OF_NAME;
+    return session->inner_resets | (lease->tracker.changes.has_run ? 0 : by_code);
 }
 
 /* `required` gets the mask of the defaults without which the request must be refused. */
@@ -312,9 +320,8 @@ enum suitability suitability_judge(struct client *client, const struct message *
         !strchr("QPBF", request->type))
         return SUITS;
     struct subject subject = subject_of(&lease->tracker, request);
-    startup_name_heed_catalog(&client->session, client->pool);
-    if (!subject.bind)
-        startup_name_heed_text(&lease->tracker, subject.text);
+    if (!client->session.has_own_defaults)
+        watch_name(lease, &subject);
     struct sql_result scan = { 0 };
     if (request->type == 'F') {
         scan = tracker_scan_call(request);
@@ -334,6 +341,7 @@ enum suitability suitability_judge(struct client *client, const struct message *
                       may_run(&client->backend->pending, subject.scan);
     if (is_admitted)
         note_begin(lease, &subject);
+    lease->fitting.has_unknown_past |= !client->session.has_own_defaults && !lease->fitting.begin;
     if (is_refused)
         defaults_learn(&lease->tracker, required);
     sql_result_free(&scan);

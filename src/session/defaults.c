@@ -87,13 +87,12 @@ uint64_t defaults_required(const struct tracker *tracker, const struct sql_resul
 uint64_t defaults_needed(const struct session *session, const struct pool *pool)
 {
     const struct suspects *suspects = suspects_of(pool->catalog.suspects);
-    return session->inner_resets | (suspects ? suspects->resets : 0);
+    return session->inner_resets | (suspects ? suspects->resets & ~SQL_MASK_OF_NAME : 0);
 }
 
 uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 {
-    return (precaution_is_due(session, pool) ? SQL_MASK_OF_ALL : 0) |
-           defaults_needed(session, pool);
+    return precaution_mask(session, pool) | defaults_needed(session, pool);
 }
 
 static bool is_among(const struct session *session, struct pair pair, uint64_t mask)
@@ -194,7 +193,7 @@ void defaults_recall(struct session *session, struct pool *pool)
     if (session->startup)
         catalog_was_checked_since(&pool->catalog,
                                   catalog_oldest_good_check(&pool->catalog, clock_now_us()));
-    startup_name_heed_catalog(session, pool);
+    session->has_own_defaults |= startup_name_is_reset_by_code(session, pool);
     if (!session->has_own_defaults)
         return;
     for (struct pair pair; pairs_next(&rest, &pair);)

@@ -1,6 +1,7 @@
 #include "session/precaution.h"
 
 #include "session/learned.h"
+#include "session/startup_name.h"
 
 enum { BACKENDS_FOR_A_CONFLICT = 4, CONFLICTS_FOR_CODE_IN_USE = 500 };
 enum { PINS_FOR_LONG = SQL_PREPARE | SQL_LISTEN | SQL_TEMP | SQL_HOLD | SQL_LOAD | SQL_SEED };
@@ -24,6 +25,11 @@ static bool stays_within(const struct pool *pool, uint32_t conflicts)
     return !learned_has(pool, LESSON_HAS_MORE_CONFLICTS, subject);
 }
 
+static bool has_few_conflicts(const struct pool *pool)
+{
+    return stays_within(pool, pool->settings.size / BACKENDS_FOR_A_CONFLICT);
+}
+
 /*
  * The first session of its kind cannot be known by what others have done. Migrations mostly come
  * from psql, or through JDBC or Go's lib/pq, which always send DateStyle.
@@ -35,7 +41,7 @@ static bool may_be_migration(const struct session *session)
            (name && strcmp(name, "psql") == 0);
 }
 
-bool precaution_is_due(const struct session *session, const struct pool *pool)
+static bool is_due(const struct session *session, const struct pool *pool)
 {
     bool has_code = has_unreadable_code(pool),
          keeps_backend = !pool->settings.policy.releases_after_transaction;
@@ -46,7 +52,15 @@ bool precaution_is_due(const struct session *session, const struct pool *pool)
         return stays_within(pool, CONFLICTS_FOR_CODE_IN_USE);
     return (has_code || learned_has(pool, LESSON_GETS_TIED, settings_of(session)) ||
             (keeps_backend && may_be_migration(session))) &&
-           stays_within(pool, pool->settings.size / BACKENDS_FOR_A_CONFLICT);
+           has_few_conflicts(pool);
+}
+
+uint64_t precaution_mask(const struct session *session, const struct pool *pool)
+{
+    uint64_t mask = is_due(session, pool) ? SQL_MASK_OF_ALL : 0;
+    if (startup_name_is_reset_by_code(session, pool) && has_few_conflicts(pool))
+        mask |= sql_setting_mask("application_name");
+    return mask;
 }
 
 void precaution_note_request(struct tracker *tracker, const struct sql_result *scan, bool prepares)

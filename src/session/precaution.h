@@ -11,8 +11,8 @@
 
 #include "session/tracker.h"
 
-/* Whether all its startup settings should be its backend's defaults, by what is known now. */
-bool precaution_is_due(const struct session *session, const struct pool *pool);
+/* Which of its startup settings should be its backend's defaults, by what is known now. */
+uint64_t precaution_mask(const struct session *session, const struct pool *pool);
 
 /* For each of its requests, before that is judged. `prepares`: it is a Parse with a name. */
 void precaution_note_request(struct tracker *tracker, const struct sql_result *scan, bool prepares);

@@ -8,7 +8,7 @@
 #include <ctype.h>
 #include <strings.h>
 
-enum { SESSION_ENCODING_VERSION = 1 };
+enum { SESSION_ENCODING_VERSION = 2 };
 
 /* The server ignores all but letters and digits. */
 static bool is_same_encoding(const char *a, const char *b)
@@ -25,9 +25,7 @@ static bool is_same_encoding(const char *a, const char *b)
 
 bool session_default_matters(const struct session *session, struct pair startup)
 {
-    return strcmp(startup.name, "client_encoding") == 0
-               ? session->has_foreign_encoding
-               : session->name_is_at_stake || strcmp(startup.name, "application_name") != 0;
+    return session->has_foreign_encoding || strcmp(startup.name, "client_encoding") != 0;
 }
 
 void session_note_encoding(struct session *session, bool is_foreign)
@@ -39,7 +37,7 @@ void session_note_encoding(struct session *session, bool is_foreign)
     atom_assign(&session->defaults, NULL);
     atom_assign(&session->least_defaults, NULL);
     for (struct pair pair; pairs_next(&rest, &pair);) {
-        if (!session_default_matters(session, pair))
+        if (!session_default_matters(session, pair) || strcmp(pair.name, "application_name") == 0)
             continue;
         session->has_own_defaults = true;
         session->own_defaults_hash +=

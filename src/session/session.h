@@ -35,9 +35,8 @@ struct session {
         bool may_default_to_strict;
     } isolation;
     uint32_t pins;             /* enum pin: why it cannot leave its backend */
-    bool has_own_defaults;     /* see session_default_matters() */
+    bool has_own_defaults;     /* see session_default_matters(), and startup_name.h */
     bool has_foreign_encoding; /* at its start, another than the server's */
-    bool name_is_at_stake;     /* see startup_name.h */
     bool takes_precaution;     /* whatever that costs its pool: see precaution.h */
     uint8_t unread_draws;      /* see sequences.h */
 };

@@ -7,28 +7,21 @@ static const char *name_in(const struct atom *pairs)
     return pairs_find(atom_span(pairs), "application_name");
 }
 
-static void heed(struct session *session, uint64_t resets)
+bool startup_name_is_reset_by_code(const struct session *session, const struct pool *pool)
 {
-    if (!(resets & SQL_MASK_OF_NAME) || session->name_is_at_stake || !name_in(session->startup))
-        return;
-    session->name_is_at_stake = true;
-    session_note_encoding(session, session->has_foreign_encoding);
+    return suspects_may_reset(suspects_of(pool->catalog.suspects)) & SQL_MASK_OF_NAME &&
+           name_in(session->startup);
 }
 
-void startup_name_heed_catalog(struct session *session, const struct pool *pool)
-{
-    heed(session, suspects_may_reset(suspects_of(pool->catalog.suspects)));
-}
-
-void startup_name_heed_text(struct tracker *tracker, struct span text)
+bool startup_name_is_reset_by_text(const struct tracker *tracker, struct span text)
 {
     /* That spares nearly every text a second scan. */
-    if (tracker->session->name_is_at_stake ||
-        !(span_mentions(text, "reset") || span_mentions(text, "application_name")))
-        return;
+    if (!span_mentions(text, "reset") && !span_mentions(text, "application_name"))
+        return false;
     struct sql_result scan = sql_scan_text(text, &tracker->backend->scan_options);
-    heed(tracker->session, scan.resets | scan.defined_resets);
+    uint64_t resets = scan.resets | scan.defined_resets;
     sql_result_free(&scan);
+    return resets & SQL_MASK_OF_NAME && name_in(tracker->session->startup);
 }
 
 bool startup_name_may_be_lost(const struct tracker *tracker)

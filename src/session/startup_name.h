@@ -8,10 +8,9 @@
 
 #include "session/tracker.h"
 
-/* These look for that sign: in the stored code, and in a Query or Parse that is about to be sent.
- */
-void startup_name_heed_catalog(struct session *session, const struct pool *pool);
-void startup_name_heed_text(struct tracker *tracker, struct span text);
+/* That sign: in the stored code, or in a Query or Parse that is about to be sent. */
+bool startup_name_is_reset_by_code(const struct session *session, const struct pool *pool);
+bool startup_name_is_reset_by_text(const struct tracker *tracker, struct span text);
 
 bool startup_name_may_be_lost(const struct tracker *tracker);
 

@@ -99,7 +99,7 @@ struct sql_fact {
  */
 #define SQL_MASK_OF_ROLE ((uint64_t)1 << 63)
 #define SQL_MASK_OF_NAME ((uint64_t)1 << 62)
-#define SQL_MASK_OF_ALL (~SQL_MASK_OF_NAME)
+#define SQL_MASK_OF_ALL (~SQL_MASK_OF_NAME) /* what a doubt reaches */
 uint64_t sql_setting_mask(const char *name);
 
 static inline bool sql_mask_has(uint64_t mask, const char *name)

@@ -53,14 +53,15 @@ def extended(sql):
 def test_a_statement_that_resets_it(server, database, send):
     for source in RESETS:
         visit(server, "first", f"do {body(source)}", send=send)
-        visit(server, "second", "select 1", "begin", f"do {body(source)}", "commit", send=send)
+        visit(server, "second", "begin", f"do {body(source)}", "commit", send=send)
         assert seen(database) == ["first", "second"], source
     sql = f"select set_config('application_name', null, false), {NAME}"
     assert visit(server, "third", sql, send=send) == [("third", "third")]
 
 
 @pytest.mark.parametrize("source", RESETS)
-def test_stored_code_that_resets_it(server, database, source):
+def test_stored_code_that_resets_it(drover, mode, database, source):
+    server = drover(database, process_model="workers", num_workers=1, pool_size=16)
     visit(server, "setup", f"create procedure public.job() language plpgsql as {body(source)}")
     visit(server, "first", "call public.job()")
     visit(server, "second", "begin", NOTE, "call public.job()", NOTE, "commit")
@@ -102,3 +103,34 @@ def test_a_name_that_is_put_back_follows_its_client(drover, database, source):
         client.rows(sql)
     hold(server)
     assert client.value(f"select {NAME}") == "mine"
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        (wire.parse("select 'kept'", "s") + SYNC, "execute s"),
+        (wire.query("select public.enter('tenant')"), "show app.tenant"),
+    ],
+    ids=["statement", "setting"],
+)
+def test_a_client_loses_nothing_to_the_first_reset_of_its_name(server, database, before, after):
+    database.ask(
+        "create function public.enter(key text) returns text language sql"
+        " as $$ select set_config('app.' || key, 'kept', false) $$"
+    )
+    client = server.connect(startup={"application_name": "mine"})
+    client.exchange(before).check()
+    client.rows(f"do {body('reset application_name')}")
+    assert (client.value(after), client.value(f"select {NAME}")) == ("kept", "mine")
+
+
+def test_many_names_share_a_backend_while_they_leave_that_code_alone(server, database):
+    visit(server, "setup", f"create procedure public.job() language plpgsql as {body('reset all')}")
+    for number in range(4):
+        visit(server, f"early {number}", "select 1")
+    before = database.log().count("authorized: user=app")
+    for number in range(10):
+        assert visit(server, f"app {number}", f"select {NAME}") == [(f"app {number}",)]
+    assert database.log().count("authorized: user=app") == before
+    visit(server, "caller", "select 1", "begin", "call public.job()", "commit")
+    assert seen(database) == ["caller"]
