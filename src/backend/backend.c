@@ -381,6 +381,8 @@ void backend_close(struct backend *backend, const char *reason)
     backend_set_activity(backend, BACKEND_CLOSING, clock_now_us());
     backend_set_held(backend, true);
     backend->stream.handler = &closing_handler;
+    /* What a job works for, such as another pool's catalog, may be gone before the backend is. */
+    pending_end_jobs(&backend->pending);
     if (!backend->pending.request_is_cut)
         write_empty_message(backend_output(backend), 'X');
     stream_finish(&backend->stream);

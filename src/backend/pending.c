@@ -38,14 +38,23 @@ void pending_pop(struct pending *pending)
     buffer_consume(&pending->queue, sizeof *entry);
 }
 
-void pending_clear(struct pending *pending)
+void pending_end_jobs(struct pending *pending)
 {
     static const char lost[] = "C" SQLSTATE_BACKEND_LOST "\0Mthe backend is gone";
-    for (; pending_count(pending); pending_pop(pending)) {
-        const struct pending_reply *entry = pending_head(pending);
-        if (entry->is_job)
-            entry->done(entry->context, span_of(NULL, 0), span_of(lost, sizeof lost));
+    for (size_t i = 0; i < pending_count(pending); i++) {
+        struct pending_reply *entry = pending_at(pending, i);
+        if (!entry->is_job)
+            continue;
+        entry->is_job = false;
+        entry->done(entry->context, span_of(NULL, 0), span_of(lost, sizeof lost));
     }
+}
+
+void pending_clear(struct pending *pending)
+{
+    pending_end_jobs(pending);
+    while (pending_count(pending))
+        pending_pop(pending);
     buffer_free(&pending->queue);
 }
 

@@ -123,6 +123,9 @@ bool pending_push(struct pending *pending, struct pending_reply entry);
 void pending_pop(struct pending *pending);
 void pending_clear(struct pending *pending);
 
+/* Tells them that the backend is lost. No reply may be taken afterwards. */
+void pending_end_jobs(struct pending *pending);
+
 /* Whether a message of that type is the last of the entry's reply, errors aside. */
 bool pending_ends_with(const struct pending_reply *entry, uint8_t type);
 

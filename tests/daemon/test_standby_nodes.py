@@ -1,6 +1,7 @@
 """Which standbys take reads: never a stale one, and only those that are right."""
 
 import contextlib
+import signal
 
 import pytest
 import wire
@@ -10,6 +11,7 @@ from operator_tools import console, metrics, table, wait_for_row, with_http
 from standbys import Cluster, add_standby, catch_up, mark
 
 from harness import HarnessError, droverd_binary, run, wait_for
+from harness.process import send_signal
 
 WRITE, READ = "update counter set n = n + 1 returning n", "select n from counter"
 
@@ -134,6 +136,26 @@ def test_a_standby_that_is_paused_frozen_or_down_is_left_out_until_it_is_right(
     finally:
         cluster.standby.start()
     cluster.wait_for_reads(reader)
+
+
+def test_a_pool_may_end_while_a_standby_owes_it_a_check_of_the_catalog(cluster, drover):
+    server = drover(None, **cluster.settings(0, 1), pool_mode="transaction", num_workers=1)
+    reader, admin = server.connect(), console(server)
+    cluster.wait_for_reads(reader)
+    cluster.primary.end_backends(cluster.primary.backends("usename = 'app'"))
+    (pid,) = cluster.standby.backends("usename = 'app'")
+    send_signal(pid, signal.SIGSTOP)
+    try:
+        reader.send(wire.query("select a_name_that_is_new()"))
+        wait_for(
+            lambda: [row for row in table(admin, "show backends") if row["state"] != "idle"],
+            "the check to be sent",
+        )
+        reader.close()
+        wait_for(lambda: not table(admin, "show backends"), "that backend to be given up")
+    finally:
+        send_signal(pid, signal.SIGCONT)
+    cluster.wait_for_reads(server.connect())
 
 
 @pytest.mark.parametrize("hold", ["delayed", "paused"])
