@@ -308,13 +308,14 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     int32_t index = claim->reservation;
     struct backend_record *record = &shared_of(claim)->backends.records[index];
     record->slot = SLOT_HELD;
+    bool is_count_sure = now >= shared_of(claim)->old_may_grow_until;
     struct slot_counts counts;
     uint32_t handovers;
     do {
         handovers = shared_of(claim)->handovers;
         counts = count_slots(claim, now);
     } while (handovers != shared_of(claim)->handovers);
-    bool pool_has_room = counts.in_pool < ceiling;
+    bool pool_has_room = is_count_sure && counts.in_pool < ceiling;
     enum slot_cap full = find_full_cap(claim, &counts);
     claim->full_cap = full;
     if (pool_has_room && full == SLOT_CAPS) {

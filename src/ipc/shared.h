@@ -299,6 +299,7 @@ struct shared {
     /* While a generation with another area lives: see move/generations.h. */
     _Atomic bool is_superseded; /* that one is newer; the rest is of one that is older */
     _Atomic uint64_t old_monitor_mailbox;
+    _Atomic int64_t old_may_grow_until; /* no backend is opened here before that */
     _Atomic uint32_t old_backend_count;
     struct {
         _Atomic uint64_t user, database; /* as in a backend's groups */

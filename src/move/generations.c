@@ -24,6 +24,7 @@ static void ask_old_monitor(const struct process *monitor)
         errno == ECONNREFUSED) {
         shared->old_monitor_mailbox = 0;
         shared->old_backend_count = 0;
+        shared->old_may_grow_until = 0;
     }
     buffer_free(&pauses);
 }

@@ -1,5 +1,6 @@
 #include "move/saved_shared.h"
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "wire/fields.h"
 
@@ -8,6 +9,9 @@ enum { SAVED_SHARED_VERSION = 1 };
 
 /* The old generation gives out ids until the new one is ready, which takes a minute at most. */
 enum { IDS_LEFT_TO_OLD_GENERATION = 10000000 };
+
+/* An old monitor that never says that its generation has stopped must not hold up the new one. */
+#define LONGEST_WAIT_FOR_OLD_US (2 * US_PER_S)
 
 static const struct member shared_members[] = {
     MEMBER(struct shared, hash_seed),
@@ -123,8 +127,10 @@ bool saved_shared_restore(struct shared *shared, struct span saved)
     for (size_t i = 0; i < ARRAY_LENGTH(tables); i++)
         get_table(saved, shared, &tables[i]);
     shared->old_monitor_mailbox = fields_get_number(saved, "monitor");
-    if (shared->old_monitor_mailbox)
+    if (shared->old_monitor_mailbox) {
+        shared->old_may_grow_until = clock_now_us() + LONGEST_WAIT_FOR_OLD_US;
         saved_backends_restore(shared, saved);
+    }
     return true;
 }
 
@@ -177,6 +183,8 @@ static void put_backend(struct buffer *list, uint64_t user, uint64_t database)
 void saved_backends_write(const struct shared *shared, struct buffer *out)
 {
     struct buffer list = { 0 };
+    /* Until then its pools grow as ever, so the list may be too short by the time it is read. */
+    fields_put_number(out, "is_superseded", shared->is_superseded);
     for (int32_t i = 0, used = table_used(shared->backends); i < used; i++) {
         const struct backend_record *record = &shared->backends.records[i];
         if (record->slot == SLOT_HELD)
@@ -196,4 +204,6 @@ void saved_backends_restore(struct shared *shared, struct span saved)
         shared->old_backends[count].database = read_u64(&in);
     }
     shared->old_backend_count = count;
+    if (fields_get_number(saved, "is_superseded"))
+        shared->old_may_grow_until = 0;
 }
