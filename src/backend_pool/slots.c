@@ -297,6 +297,17 @@ static bool make_room(struct slot_claim *claim, enum slot_cap cap, const struct 
     return true;
 }
 
+/*
+ * Generations with different areas count each other's backends late or not at all. So the new one
+ * waits until the old has stopped growing, and the old opens none for clients that are about to
+ * move.
+ */
+static bool is_this_generations_turn(const struct process *process, int64_t now)
+{
+    return now >= process->shared->old_may_grow_until &&
+           (!process->shared->is_superseded || (process->draining && now >= process->moving_until));
+}
+
 int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
 {
     int64_t now = clock_now_us();
@@ -308,14 +319,14 @@ int32_t slot_take(struct slot_claim *claim, uint32_t ceiling, bool has_waiters)
     int32_t index = claim->reservation;
     struct backend_record *record = &shared_of(claim)->backends.records[index];
     record->slot = SLOT_HELD;
-    bool is_count_sure = now >= shared_of(claim)->old_may_grow_until;
+    bool may_grow = is_this_generations_turn(claim->queue->process, now);
     struct slot_counts counts;
     uint32_t handovers;
     do {
         handovers = shared_of(claim)->handovers;
         counts = count_slots(claim, now);
     } while (handovers != shared_of(claim)->handovers);
-    bool pool_has_room = is_count_sure && counts.in_pool < ceiling;
+    bool pool_has_room = may_grow && counts.in_pool < ceiling;
     enum slot_cap full = find_full_cap(claim, &counts);
     claim->full_cap = full;
     if (pool_has_room && full == SLOT_CAPS) {

@@ -54,9 +54,10 @@ struct process {
     struct list tunnels, lingerers; /* sockets that belong to no client or backend of ours */
     size_t tunnel_count;
     size_t holds;
-    bool draining;      /* no more clients will come */
-    bool expiring;      /* and shutdown_timeout has passed */
-    bool moves_clients; /* it drains into processes that are running: see move/departure.h */
+    bool draining;        /* no more clients will come */
+    bool expiring;        /* and shutdown_timeout has passed */
+    bool moves_clients;   /* it drains into processes that are running: see move/departure.h */
+    int64_t moving_until; /* before that, clients may still be waiting for their turn to move */
 };
 
 struct process_setup {

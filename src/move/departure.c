@@ -229,6 +229,12 @@ static bool pass_on(struct departure *departure, const struct client *client)
     return is_passed;
 }
 
+/* Until a sweep has reached every client. Offers that nobody answers must not hold up the rest. */
+static void expect_more_moves(struct departures *departures)
+{
+    process_of(departures)->moving_until = clock_now_us() + OFFER_TIMEOUT_US;
+}
+
 static bool offer(struct departures *departures, struct client *client, struct span unread)
 {
     struct departure *departure = calloc(1, sizeof *departure);
@@ -246,7 +252,8 @@ static bool offer(struct departures *departures, struct client *client, struct s
     departure->has_work =
         unread.size || buffer_size(&client->stream.in) || buffer_size(&client->stream.out);
     list_push_back(&departures->open, &departure->link);
-    departures->open_count++;
+    if (++departures->open_count == MAX_OPEN_OFFERS)
+        expect_more_moves(departures);
     process_hold(client->process);
     client->process->record->clients++; /* it still counts, for as long as it may come back */
     departure->sockets = saved_client_take_out(client);
@@ -318,6 +325,8 @@ static void sweep(evutil_socket_t fd, short what, void *context)
          client = client->hh.next)
         if (!client_is(client, CLIENT_STATE_CLOSED) && !hooks_see_out(client))
             see_out(client, span_of(NULL, 0));
+    if (departures->open_count < MAX_OPEN_OFFERS)
+        relay->process->moving_until = 0;
     if (relay->clients || departures->open_count)
         sweep_after(departures, SWEEP_US);
 }
@@ -333,7 +342,9 @@ void departures_set_plan(struct departures *departures, enum departure_plan plan
     departures->plan = plan;
     departures->logins->relay->usher = plan == DEPARTURE_NONE ? NULL : &departures->usher;
     process_of(departures)->moves_clients = plan == DEPARTURE_MOVE;
-    if (plan != DEPARTURE_MOVE)
+    if (plan == DEPARTURE_MOVE)
+        expect_more_moves(departures);
+    else
         list_for_each (link, &departures->open)
             withdraw(container_of(link, struct departure, link));
     if (plan == DEPARTURE_NONE)

@@ -21,6 +21,7 @@ from test_failover import frozen
 from traffic import ONE_AT_A_TIME, SLEEP, Load, Waiter, hold
 
 from harness import droverd_binary, wait_for
+from harness.process import send_signal
 
 LAYOUT_CHANGED = "lays out its shared memory differently"
 
@@ -441,6 +442,29 @@ def test_a_full_pool_stays_within_its_size_through_upgrades(upgradable, mode, po
             pinned.advance(1)
     # The rest were checks of logins, which no limit counts.
     assert max(len(pids & used) for pids in seen) == 3
+
+
+@only(("other", "transaction"))
+def test_an_old_worker_opens_no_backend_for_clients_that_are_about_to_move(
+    upgradable, mode, postgres
+):
+    server = upgradable(pool_size=1, num_workers=1, **ADMIN)
+    clients = [server.connect() for _ in range(60)]  # more than can be on their way at once
+    postgres.end_backends(postgres.backends("usename = 'app'"))
+    with console(server) as admin:
+        wait_for(lambda: not table(admin, "show backends"), "the pool to be empty")
+    worker = process_of(server, clients[0])
+    send_signal(worker, signal.SIGSTOP)
+    try:
+        for client in clients:
+            client.send(wire.query("select pg_backend_pid()"))
+        server.upgrade()
+        holder = hold(server)
+    finally:
+        send_signal(worker, signal.SIGCONT)
+    wait_for(lambda: worker not in server.pids(), "the clients to move")
+    holder.rows("commit")
+    assert {client.read_until().check().rows[0][0] for client in clients} == {str(holder.backend)}
 
 
 @only(("same", "transaction"))
