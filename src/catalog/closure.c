@@ -231,9 +231,11 @@ void closure_spread(struct closure *closure, struct buffer *new_names)
     const struct code *codes = codes_of(closure, &count);
     for (bool is_news = any; is_news;) {
         is_news = false;
-        for (struct node *node = closure->nodes; node; node = node->hh.next)
-            is_news |= add_effects(any, WHEN_NAMED, effects_of_use(node->effects, NAME_USES),
-                                   "through ", node->name);
+        for (struct node *node = closure->nodes; node; node = node->hh.next) {
+            struct effects effects = effects_of_use(node->effects, NAME_USES);
+            effects.resets &= SQL_MASK_OF_ALL; /* a computed name is only a doubt */
+            is_news |= add_effects(any, WHEN_NAMED, effects, "through ", node->name);
+        }
         for (size_t i = 0; i < count; i++)
             is_news |= spread_to_code(closure, &codes[i]);
     }

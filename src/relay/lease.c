@@ -532,7 +532,7 @@ bool lease_resume(struct client *client, struct backend *backend)
     struct lease *lease = lease_new(client, backend, clock_now_us());
     if (lease) {
         lease_keep_after_login(lease);
-        lease->fitting.has_unknown_past = true;
+        lease->fitting.has_unknown_past = lease->fitting.is_past_begin = true;
         lease->tracker.changes.wrote |= !tracker_tracks_state(&lease->tracker);
         backend_check_rest_after(backend, 0); /* its server may have been left meanwhile */
     }

@@ -28,6 +28,7 @@ struct lease {
         struct atom *begin;    /* its text, if that is all that the transaction has run */
         int64_t checked_since; /* a check of the catalog was made for this Query or group; or 0 */
         bool has_fixed_temp_buffers;
+        bool is_past_begin;    /* it has had a request other than its first BEGIN */
         bool has_unknown_past; /* it began in another process, or was not judged at first */
         bool is_stuck;         /* its state is not tracked, and has been found to pin it */
     } fitting;

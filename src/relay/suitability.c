@@ -247,7 +247,8 @@ static void watch_name(struct lease *lease, const struct subject *subject)
     struct tracker *tracker = &lease->tracker;
     tracker->session->has_own_defaults =
         startup_name_is_reset_by_code(tracker->session, pool_of(tracker->backend)) ||
-        (!subject->bind && startup_name_is_reset_by_text(tracker, subject->text));
+        (subject->bind ? subject->scan && startup_name_is_reset_by_scan(tracker, subject->scan)
+                       : startup_name_is_reset_by_text(tracker, subject->text));
 }
 
 /* The mask of the defaults for which it changes backends if it can, whatever the request. */
@@ -265,7 +266,10 @@ static uint64_t worth_a_change(const struct lease *lease)
      * have come before the catalog was read.
      */
     uint64_t by_code = suspects_may_reset(suspects_of(pool->catalog.suspects)) & ~SQL_MASK_OF_NAME;
-    return session->inner_resets | (lease->tracker.changes.has_run ? 0 : by_code);
+    uint64_t mask = session->inner_resets | (lease->tracker.changes.has_run ? 0 : by_code);
+    bool name_costs_nothing =
+        !lease->fitting.is_past_begin && !pool_waives_precaution(pool, &lease->client->waiter);
+    return name_costs_nothing ? mask : mask & ~SQL_MASK_OF_NAME;
 }
 
 /* `required` gets the mask of the defaults without which the request must be refused. */
@@ -294,7 +298,8 @@ static bool suits_defaults(struct lease *lease, const struct subject *subject, u
         tracker->session->inner_resets |= effects_may_reset(stored_code_defined_by(catalog, scan));
     precaution_note_request(tracker, scan, subject->type == 'P' && !subject->is_unnamed);
 
-    uint64_t mask = *required | (lease->fitting.is_stuck ? 0 : worth_a_change(lease));
+    uint64_t mask =
+        (*required & ~SQL_MASK_OF_NAME) | (lease->fitting.is_stuck ? 0 : worth_a_change(lease));
     if (defaults_are_lacking(tracker, mask) && may_get_between_transactions(lease)) {
         if (may_change(lease, subject))
             return get_between_transactions(lease) && change_backend(lease);
@@ -341,6 +346,7 @@ enum suitability suitability_judge(struct client *client, const struct message *
                       may_run(&client->backend->pending, subject.scan);
     if (is_admitted)
         note_begin(lease, &subject);
+    lease->fitting.is_past_begin |= is_admitted && !lease->fitting.begin;
     lease->fitting.has_unknown_past |= !client->session.has_own_defaults && !lease->fitting.begin;
     if (is_refused)
         defaults_learn(&lease->tracker, required);

@@ -87,12 +87,12 @@ uint64_t defaults_required(const struct tracker *tracker, const struct sql_resul
 uint64_t defaults_needed(const struct session *session, const struct pool *pool)
 {
     const struct suspects *suspects = suspects_of(pool->catalog.suspects);
-    return session->inner_resets | (suspects ? suspects->resets & ~SQL_MASK_OF_NAME : 0);
+    return (session->inner_resets | (suspects ? suspects->resets : 0)) & ~SQL_MASK_OF_NAME;
 }
 
 uint64_t defaults_wanted(const struct session *session, const struct pool *pool)
 {
-    return precaution_mask(session, pool) | defaults_needed(session, pool);
+    return precaution_mask(session, pool) | session->inner_resets | defaults_needed(session, pool);
 }
 
 static bool is_among(const struct session *session, struct pair pair, uint64_t mask)

@@ -15,7 +15,10 @@
 uint64_t defaults_required(const struct tracker *tracker, const struct sql_result *scan,
                            const struct message *bind);
 
-/* Masks of what this session must find as defaults, by what is known now; and with precaution. */
+/*
+ * Masks of what this session must find as defaults, by what is known now; and with precaution.
+ * Its application_name is never more than wanted, so it can do without while logins fail.
+ */
 uint64_t defaults_needed(const struct session *session, const struct pool *pool);
 uint64_t defaults_wanted(const struct session *session, const struct pool *pool);
 

@@ -13,15 +13,21 @@ bool startup_name_is_reset_by_code(const struct session *session, const struct p
            name_in(session->startup);
 }
 
+bool startup_name_is_reset_by_scan(const struct tracker *tracker, const struct sql_result *scan)
+{
+    return (scan->resets | scan->defined_resets) & SQL_MASK_OF_NAME &&
+           name_in(tracker->session->startup);
+}
+
 bool startup_name_is_reset_by_text(const struct tracker *tracker, struct span text)
 {
     /* That spares nearly every text a second scan. */
     if (!span_mentions(text, "reset") && !span_mentions(text, "application_name"))
         return false;
     struct sql_result scan = sql_scan_text(text, &tracker->backend->scan_options);
-    uint64_t resets = scan.resets | scan.defined_resets;
+    bool is_reset = startup_name_is_reset_by_scan(tracker, &scan);
     sql_result_free(&scan);
-    return resets & SQL_MASK_OF_NAME && name_in(tracker->session->startup);
+    return is_reset;
 }
 
 bool startup_name_may_be_lost(const struct tracker *tracker)
@@ -33,7 +39,9 @@ bool startup_name_may_be_lost(const struct tracker *tracker)
         return false;
     const char *own = name_in(tracker->session->startup), *now = name_in(backend->parameters),
                *usual = name_in(backend->login.parameters);
-    return own && now && usual && strcmp(now, usual) == 0 && strcmp(now, own) != 0;
+    /* The server may have cleaned or cut its default, and then that does not look like our own. */
+    return own && now && usual && strcmp(now, usual) == 0 && strcmp(now, own) != 0 &&
+           !backend_has_default(backend, "application_name");
 }
 
 /* The reset may have been a local one, so in a transaction this is too. The commit will show. */

@@ -8,8 +8,9 @@
 
 #include "session/tracker.h"
 
-/* That sign: in the stored code, or in a Query or Parse that is about to be sent. */
+/* That sign: in the stored code, or in a statement that is about to be sent. */
 bool startup_name_is_reset_by_code(const struct session *session, const struct pool *pool);
+bool startup_name_is_reset_by_scan(const struct tracker *tracker, const struct sql_result *scan);
 bool startup_name_is_reset_by_text(const struct tracker *tracker, struct span text);
 
 bool startup_name_may_be_lost(const struct tracker *tracker);

@@ -2,8 +2,11 @@
 
 import pytest
 import wire
+from observe import process_of
 from traffic import hold
 from wire import SYNC
+
+from harness import wait_for
 
 NAME = "current_setting('application_name')"
 NOTE = f"insert into public.seen select {NAME}"
@@ -132,5 +135,68 @@ def test_many_names_share_a_backend_while_they_leave_that_code_alone(server, dat
     for number in range(10):
         assert visit(server, f"app {number}", f"select {NAME}") == [(f"app {number}",)]
     assert database.log().count("authorized: user=app") == before
-    visit(server, "caller", "select 1", "begin", "call public.job()", "commit")
+    visit(server, "caller", "begin", "call public.job()", "commit")
     assert seen(database) == ["caller"]
+
+
+@pytest.fixture
+def crowded(drover, mode, database):
+    """A pool with job(), which has had too many names to open backends for them beforehand."""
+    server = drover(
+        database, process_model="workers", num_workers=1, pool_size=4, auth_cache_ttl="1h"
+    )
+    visit(server, "setup", f"create procedure public.job() language plpgsql as {body('reset all')}")
+    visit(server, "setup", "create table orders (id serial)")
+    for number in range(12):
+        visit(server, f"early {number}", "select 1")
+    return server
+
+
+def test_a_computed_table_name_is_no_plain_reset(crowded, database):
+    source = "execute format('delete from %I', 'orders')"
+    visit(crowded, "setup", f"create procedure public.tidy() language plpgsql as {body(source)}")
+    before = database.log().count("authorized: user=app")
+    for number in range(20):
+        visit(crowded, f"app {number}", "call public.tidy()")
+    assert database.log().count("authorized: user=app") - before <= 4
+
+
+def test_a_client_does_not_lose_its_number_for_its_name(crowded, mode):
+    draw, read = "insert into orders default values", "select currval('orders_id_seq')"
+    assert visit(crowded, "first", "begin", draw, read, "commit", "select 1") == [("1",)]
+    client = crowded.connect(startup={"application_name": "mine"})
+    # All at once, since a pool keeps the backend only for a moment.
+    client.send(b"".join(map(wire.query, (draw, "call public.job()", read))))
+    assert [client.read_until().check().rows for _ in range(3)] == [[], [], [("2",)]]
+
+
+@pytest.mark.parametrize("bar", ["nologin", "connection limit 0"])
+@pytest.mark.parametrize("first", ["select 1", "begin"])
+def test_a_client_goes_on_when_no_backend_can_be_opened_with_its_name(
+    crowded, database, first, bar
+):
+    client = crowded.connect(startup={"application_name": "mine"})
+    client.rows(first)
+    with hold(crowded) as spare:  # so that the pool has another backend without a name
+        spare.rows("commit")
+    database.ask(f"alter role app {bar}")
+    client.rows("call public.job()")
+    assert client.value(f"select {NAME}") == "mine"
+
+
+def test_a_prepared_reset_gets_the_name_after_an_upgrade(server, database):
+    client = server.connect(startup={"application_name": "mine"})
+    client.exchange(wire.parse(f"do {body('reset application_name')}", "s") + SYNC).check()
+    old = set(server.pids())
+    assert server.control("upgrade").returncode == 0
+    wait_for(lambda: process_of(server, client) not in old, "the client to move")
+    client.exchange(wire.run("s") + SYNC).check()
+    assert seen(database) == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["plain", "café", "long" * 20], ids=["plain", "accent", "long"])
+def test_a_name_that_the_server_rewrites_is_not_taken_for_lost(server, database, name):
+    reset = "do $$ begin reset all; end $$"
+    local = "do $$ begin set local application_name to default; end $$"
+    steps = reset, "begin", "set application_name = x", local, reset, "commit", f"select {NAME}"
+    assert visit(server, name, *steps) == visit(database, name, *steps)
