@@ -14,6 +14,10 @@
 #define EVICTION_WAIT_US (250 * US_PER_MS)
 #define EVICTION_POLL_US (2 * US_PER_MS)
 enum { MAX_EVICTIONS = 8 };
+/* Nothing shows when a backend that was hung up on has ended. Each wait for that is twice as long.
+ */
+#define FIRST_REPLACEMENT_WAIT_US (10 * US_PER_MS)
+#define LAST_REPLACEMENT_WAIT_US (320 * US_PER_MS)
 
 static void connect_next(struct dial *dial, const char *last_error);
 static void on_timer(evutil_socket_t fd, short what, void *context);
@@ -196,13 +200,20 @@ static void take_tls_answer(struct dial *dial, struct span answer)
 bool dial_make_room(struct dial *dial, struct span error)
 {
     struct refused_login login = { dial->destination.address, dial->user, dial->database, error };
-    if (dial->evictions++ == MAX_EVICTIONS ||
-        !server_full_make_room(dial->process, &login, dial->eviction, &dial->evicted))
+    if (dial->evictions++ == MAX_EVICTIONS)
         return false;
+    if (server_full_make_room(dial->process, &login, dial->eviction, &dial->evicted)) {
+        dial->deadline = clock_now_us() + EVICTION_WAIT_US;
+        set_timer(dial, EVICTION_POLL_US);
+    } else if (dial->replacement_wait && dial->replacement_wait <= LAST_REPLACEMENT_WAIT_US) {
+        dial->deadline = clock_now_us();
+        set_timer(dial, dial->replacement_wait);
+        dial->replacement_wait *= 2;
+    } else {
+        return false;
+    }
     drop_connection(dial);
     dial->step = DIAL_MAKING_ROOM;
-    dial->deadline = clock_now_us() + EVICTION_WAIT_US;
-    set_timer(dial, EVICTION_POLL_US);
     return true;
 }
 
@@ -336,7 +347,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     } else if (dial->step != DIAL_MAKING_ROOM) {
         dial->contact = dial->step == DIAL_RESOLVING ? DIAL_CONTACTED : DIAL_UNANSWERED;
         connect_next(dial, "no answer within connect_timeout");
-    } else if (evicted_backend_is_gone(&dial->evicted) || clock_now_us() > dial->deadline) {
+    } else if (clock_now_us() >= dial->deadline || evicted_backend_is_gone(&dial->evicted)) {
         dial_connect_here(dial);
     } else {
         set_timer(dial, EVICTION_POLL_US);
@@ -372,6 +383,7 @@ static bool copy_request(struct dial *dial, const struct dial_request *request)
     dial->node = request->node;
     dial->deadline = timeout ? clock_now_us() + timeout : 0;
     dial->eviction = request->eviction;
+    dial->replacement_wait = request->is_replacement ? FIRST_REPLACEMENT_WAIT_US : 0;
     dial->only_asks = request->only_asks;
     dial->inspects = request->inspects;
     dial->is_compared = request->is_compared;

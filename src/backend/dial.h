@@ -25,6 +25,7 @@ struct dial_request {
     struct span parameters; /* pairs */
     struct credentials credentials;
     enum eviction eviction; /* should the server be full */
+    bool is_replacement;    /* for a backend just hung up on, which the server may still count */
     bool inspects;          /* after the login, the server is asked what it is */
     bool is_for_backend;    /* then the route's connect_query is run */
     bool is_compared;       /* and for the defaults that a standby must share with its primary */

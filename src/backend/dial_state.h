@@ -42,7 +42,8 @@ struct dial {
     enum eviction eviction;
     struct evicted_backend evicted;
     int evictions;
-    struct offload *offload; /* a name lookup, or a key derivation */
+    int64_t replacement_wait; /* the next one; 0 unless it is a replacement */
+    struct offload *offload;  /* a name lookup, or a key derivation */
     struct endpoints endpoints;
     size_t position;
     bool with_tls;

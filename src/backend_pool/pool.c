@@ -8,7 +8,7 @@
 
 enum { IDLE_TO_CONSIDER = 8, WAITERS_TO_CONSIDER = 64, GRANTS_FOR_A_CONFLICT = 100 };
 
-static void open_for(struct pool *pool, int32_t slot, struct waiter *alone);
+static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, bool is_replacement);
 
 static struct backend *backend_at(struct fair_resource *idle_link)
 {
@@ -164,7 +164,7 @@ static void grant(struct pool *pool, struct waiter *waiter, struct backend *back
         return;
     }
     backend_release_soon(backend);
-    open_for(pool, slot, waiter);
+    open_for(pool, slot, waiter, false);
 }
 
 static struct backend *take_idle(struct pool *pool, const struct waiter *waiter)
@@ -464,12 +464,13 @@ static enum eviction eviction_for(struct pool *pool, const struct waiter *alone)
     return peers_totals(&pool->peers).open ? EVICT_UNNEEDED : EVICT_IDLE;
 }
 
-static void open_for(struct pool *pool, int32_t slot, struct waiter *alone)
+static void open_for(struct pool *pool, int32_t slot, struct waiter *alone, bool is_replacement)
 {
     static const char fields[] = "C53200\0Mout of memory";
     const struct waiter *first = alone ? alone : pool_next_waiter(pool, NULL);
     struct dial_request request = pool_dial_request(pool);
     struct buffer options = { 0 };
+    request.is_replacement = is_replacement;
     request.is_for_backend = !pool->owner.key.replication;
     request.is_for_sharing = !alone || !alone->own_parameters;
     if (alone && request.is_for_sharing)
@@ -507,7 +508,7 @@ void pool_open(struct pool *pool, int32_t slot)
         first && (first->own_parameters || defaults_to_open(first)) ? first : NULL;
     if (alone)
         pool_end_wait(pool, alone, clock_now_us());
-    open_for(pool, slot, alone);
+    open_for(pool, slot, alone, false);
 }
 
 void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *instead_of)
@@ -517,7 +518,7 @@ void pool_open_own(struct pool *pool, struct waiter *waiter, struct backend *ins
         instead_of->slot = -1;
         backend_free(instead_of);
     }
-    open_for(pool, slot, waiter);
+    open_for(pool, slot, waiter, instead_of != NULL);
 }
 
 /* The rest of what a backend tells its owner */

@@ -178,6 +178,19 @@ def test_such_a_client_waits_while_the_server_is_full(drover, database):
     assert client.read_until().check().rows == [("tenant",)]
 
 
+def test_a_backend_is_replaced_in_a_pool_as_large_as_the_roles_limit(drover, mode, database):
+    server = drover(database, process_model="workers", num_workers=1, pool_size=1)
+    client = server.connect()
+    client.rows("select 1")
+    client.terminate()
+    database.sql("alter role app connection limit 1")
+    for number in range(30):
+        client = server.connect(startup={"search_path": f"tenant{number}"})
+        client.rows("do $$ begin reset search_path; end $$")
+        assert client.value("show search_path") == f"tenant{number}"
+        client.terminate()
+
+
 def test_a_default_that_was_withdrawn_reaches_no_new_client(drover, database):
     server = drover(database, pool_mode="transaction", pool_size=4, auth_cache_ttl=0)
     client = server.connect(startup=TENANT)
