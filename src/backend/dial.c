@@ -14,8 +14,7 @@
 #define EVICTION_WAIT_US (250 * US_PER_MS)
 #define EVICTION_POLL_US (2 * US_PER_MS)
 enum { MAX_EVICTIONS = 8 };
-/* Nothing shows when a backend that was hung up on has ended. Each wait for that is twice as long.
- */
+/* Nothing shows when a backend that was hung up on has ended, so the waits for that double. */
 #define FIRST_REPLACEMENT_WAIT_US (10 * US_PER_MS)
 #define LAST_REPLACEMENT_WAIT_US (320 * US_PER_MS)
 
