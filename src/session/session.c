@@ -119,21 +119,14 @@ static void encode_names(struct buffer *out, const struct name_set *names)
 
 /* Not is_exact, since the facts' values stay behind: the server will be asked what it has done. */
 static const struct member scan_members[] = {
-    MEMBER(struct sql_result, flags),
-    MEMBER(struct sql_result, fingerprint),
-    MEMBER(struct sql_result, resets),
-    MEMBER(struct sql_result, may_reset),
-    MEMBER(struct sql_result, defined_resets),
-    MEMBER(struct sql_result, block),
-    MEMBER(struct sql_result, is_single),
-    MEMBER(struct sql_result, ends_block),
-    MEMBER(struct sql_result, rolls_back),
-    MEMBER(struct sql_result, may_draw),
-    MEMBER(struct sql_result, may_stand_alone),
-    MEMBER(struct sql_result, runs_no_code),
-    MEMBER(struct sql_result, may_seed),
-    MEMBER(struct sql_result, may_hide_state),
-    { 0 },
+    MEMBER(struct sql_result, flags),           MEMBER(struct sql_result, fingerprint),
+    MEMBER(struct sql_result, resets),          MEMBER(struct sql_result, may_reset),
+    MEMBER(struct sql_result, defined_resets),  MEMBER(struct sql_result, block),
+    MEMBER(struct sql_result, is_single),       MEMBER(struct sql_result, ends_block),
+    MEMBER(struct sql_result, rolls_back),      MEMBER(struct sql_result, may_draw),
+    MEMBER(struct sql_result, may_stand_alone), MEMBER(struct sql_result, runs_no_code),
+    MEMBER(struct sql_result, may_seed),        MEMBER(struct sql_result, defines_lasting),
+    MEMBER(struct sql_result, may_hide_state),  { 0 },
 };
 
 static void encode_scan(struct buffer *out, const struct sql_result *scan)

@@ -256,7 +256,8 @@ static void note_definition(struct tracker *tracker, const struct sql_result *sc
     bool is_suspect = scan->flags & SQL_DEFINES_CODE || is_old || effects_matter(defined);
     tracker->changes.defined_resets |= effects_may_reset(defined);
     tracker->stored_code.defines_reset |= tracker->changes.defined_resets != 0;
-    tracker->changes.may_hide_state |= defined.flags & SQL_LASTING || defined.may_seed;
+    tracker->changes.defines_lasting |= scan->defines_lasting || defined.flags & SQL_LASTING;
+    tracker->changes.may_hide_state |= tracker->changes.defines_lasting || defined.may_seed;
     tracker->changes.affects_catalog |= is_suspect || catalog->settings->balances_reads;
     /* It may be used and dropped again before the catalog is read. */
     if (is_suspect)
@@ -271,8 +272,12 @@ static void note_names(struct tracker *tracker, const struct sql_result *scan)
     /* What goes there has been judged already, and that server's catalog may be an old one. */
     if (tracker->backend->owner->key.standby)
         return;
+    bool follows_definition = tracker->changes.defines_lasting || !scan->is_single;
     if (scan->flags & SQL_DEFINES)
         note_definition(tracker, scan);
+    /* The code may be gone before the catalog is read, so nothing will show whether it has run. */
+    if (tracker->changes.defines_lasting && follows_definition && !scan->runs_no_code)
+        doubt(tracker);
     stored_code_add(&tracker->stored_code, catalog, &scan->names, scan->flags & SQL_WRITES);
     note_effects(tracker, stored_code_effects_of(catalog, scan));
     note_doubt_of_name(tracker, (struct effects){ .flags = scan->flags,
@@ -529,7 +534,7 @@ void tracker_note_ready(struct tracker *tracker, bool is_last)
         return;
     if (is_last) {
         tracker->changes.defined_resets = 0;
-        tracker->changes.may_hide_state = false;
+        tracker->changes.defines_lasting = tracker->changes.may_hide_state = false;
     }
     if (tracker->changes.parameters_before &&
         tracker->changes.parameters_before != tracker->backend->parameters &&

@@ -40,10 +40,10 @@ struct tracker {
         bool startup_was_reset, code_has_reset;
         bool affects_logins;
         bool affects_catalog;
-        bool may_hide_state;  /* as in sql_result, for any statement of this transaction */
-        bool has_read_number; /* with lastval() or currval(), since the last draw */
-        bool has_drawn;       /* a number from a sequence, perhaps, in this transaction */
-        uint8_t block; /* enum sql_block: of what has been sent since the last ReadyForQuery */
+        bool defines_lasting, may_hide_state; /* as in sql_result, for this whole transaction */
+        bool has_read_number;                 /* with lastval() or currval(), since the last draw */
+        bool has_drawn; /* a number from a sequence, perhaps, in this transaction */
+        uint8_t block;  /* enum sql_block: of what has been sent since the last ReadyForQuery */
     } changes;
     bool has_snapshot; /* so a query of ours changes nothing for this transaction */
     struct forecast forecast;

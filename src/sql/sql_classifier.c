@@ -283,7 +283,7 @@ static void see_language(struct sql_classifier *classifier, const struct sql_tok
         sql_flag(classifier, SQL_DOUBT | SQL_UNREADABLE);
     else if (classifier->statement.defines_routine)
         sql_flag(classifier, SQL_DEFINES_CODE);
-    classifier->findings->result.may_hide_state |= classifier->statement.defines_routine;
+    classifier->findings->result.defines_lasting |= classifier->statement.defines_routine;
 }
 
 static void note_database(struct sql_classifier *classifier, const struct sql_token *token)

@@ -32,7 +32,7 @@ void sql_flag(struct sql_classifier *classifier, uint32_t flags)
     }
     if (flags & SQL_UNREADABLE && findings->body == BODY_IS_DEFINED)
         sql_note_reset(classifier, SQL_MASK_OF_ALL, false);
-    findings->result.may_hide_state |= flags & SQL_LASTING && findings->body == BODY_IS_DEFINED;
+    findings->result.defines_lasting |= flags & SQL_LASTING && findings->body == BODY_IS_DEFINED;
     /* It may take away statements of the protocol's. */
     if (flags & SQL_DEALLOCATE)
         flags |= SQL_OPAQUE;

@@ -123,8 +123,8 @@ struct sql_result {
     bool may_draw;               /* a number from a sequence, in plain sight */
     bool may_stand_alone; /* a statement in it may commit, or refuse to run in a transaction */
     bool runs_no_code; /* it has only such as BEGIN, SET and LOCK, which take no snapshot either */
-    /* It defines code whose state cannot be cleaned, or takes away code of which that may hold. */
-    bool may_hide_state;
+    bool defines_lasting; /* code whose state cannot be cleaned */
+    bool may_hide_state;  /* it takes away code of which that may hold */
     bool may_seed; /* by a local setting whose name is computed: a seed outlasts the transaction */
 };
 

@@ -633,6 +633,50 @@ def test_code_that_is_gone_again_leaves_nothing_to_others(
     assert server.value("select random()", database=database) != seeded
 
 
+HIDDEN = "execute concat('set app.', 'tenant = a')"
+MAKE = function("gone()", HIDDEN, "void")
+DISARM = function("gone()", "null", "void").replace("create", "create or replace")
+WRAP = function("gone()", "perform act()", "void")
+FIRE = "create trigger gone before insert on r_gone execute function fire()"
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        [f"{MAKE} select gone(); drop function gone"],
+        ["begin", MAKE, "select gone()", "drop function gone", "commit"],
+        ["begin", MAKE, "select gone()", DISARM, "commit"],
+        ["begin", WRAP, "select gone()", "drop function gone", "commit"],
+        ["begin", FIRE, "insert into r_gone values (1)", "drop trigger gone on r_gone", "commit"],
+    ],
+    ids=["one text", "dropped", "replaced", "wrapper", "trigger"],
+)
+def test_what_code_that_is_gone_has_left_stays_with_its_client(drover, databases, statements):
+    database = databases(HIDDEN, [road("create table r_gone (i int)")])
+    caller = drover(**ONE_BACKEND).connect(database=database)
+    caller.rows("select 1 from r_gone")  # so that the catalog has been read
+    for sql in statements:
+        caller.rows(sql)
+    assert caller.value(TENANT.look) == "t"
+    caller.rows("drop function if exists gone")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["begin", "select 1", function("kept()", HIDDEN, "void"), "commit"],
+        ["begin", "drop function if exists absent", "select 1", "commit"],
+    ],
+    ids=["defined", "dropped"],
+)
+def test_a_migration_that_runs_no_such_code_pins_nobody(drover, databases, statements):
+    server, database = drover(**ONE_BACKEND), databases("null", [road("create table log ()")])
+    caller = server.connect(database=database)
+    for sql in statements:
+        caller.rows(sql)
+    assert server.value("select 1", database=database) == "1"
+
+
 def test_a_harmless_function_that_is_dropped_again_costs_no_backend(drover, databases):
     """Sequelize makes one to catch an INSERT's error."""
     caller = drover(**ONE_BACKEND).connect(database=databases(TENANT.code, []))
