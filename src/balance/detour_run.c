@@ -4,6 +4,7 @@
 #include "balance/detour_end.h"
 #include "balance/standby_pools.h"
 #include "catalog/catalog_check.h"
+#include "relay/own_queries.h"
 #include "relay/reply.h"
 
 enum { MAX_HELD_BYTES = 256 * 1024 };

@@ -1,6 +1,7 @@
 #include "relay/extended.h"
 
 #include "backend/internal_query.h"
+#include "relay/own_queries.h"
 #include "relay/query.h"
 #include "relay/suitability.h"
 #include "relay/traffic.h"

@@ -50,25 +50,6 @@ static inline void lease_step(struct lease *lease, enum lease_event event)
         lease->state = next;
 }
 
-/* The client's first message is about to be sent: what must come before it goes in the same write.
- */
-void lease_send_prologue(struct lease *lease);
-
-/*
- * After a prologue that has failed, the transaction is aborted and nothing runs. So a statement
- * that would end it waits until the prologue is known to have succeeded. `scan` is NULL if it is
- * unknown.
- */
-static inline bool lease_must_await_prologue(struct lease *lease, const struct sql_result *scan)
-{
-    struct backend *backend = lease->tracker.backend;
-    return (!scan || scan->ends_block) && pending_may_outrun_prologue(&backend->pending) &&
-           !backend_await(backend);
-}
-
-/* The client has nothing more to send: the questions that its request raises go along with it. */
-void lease_ask_ahead(struct lease *lease);
-
 /* A statement is about to run. Only one that is alone in its lease shows if it suits a batch. */
 static inline void lease_note_statement(struct lease *lease, const struct sql_result *scan)
 {
@@ -83,9 +64,6 @@ static inline void lease_note_sync(struct lease *lease)
     if (tracker_note_sync(&lease->tracker))
         lease_step(lease, LEASE_HOLD_REQUESTS);
 }
-
-/* Starts a check of the catalog, or waits a little for whoever is reading it. */
-void lease_check_catalog(struct tracker *tracker);
 
 /* The client has logged in on its backend, and keeps it. */
 void lease_keep_after_login(struct lease *lease);

@@ -1,5 +1,6 @@
 #include "relay/query.h"
 
+#include "relay/own_queries.h"
 #include "session/aborted_transaction.h"
 #include "session/defaults.h"
 #include "session/prepared.h"

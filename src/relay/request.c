@@ -3,6 +3,7 @@
 #include "relay/batch.h"
 #include "relay/deferred_set.h"
 #include "relay/extended.h"
+#include "relay/own_queries.h"
 #include "relay/query.h"
 #include "relay/reply.h"
 #include "relay/suitability.h"

@@ -1,6 +1,7 @@
 #include "relay/suitability.h"
 
 #include "backend/internal_query.h"
+#include "relay/own_queries.h"
 
 #include "session/defaults.h"
 #include "session/learned.h"
